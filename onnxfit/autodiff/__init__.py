@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation of a traced graph into standard ONNX operators."""

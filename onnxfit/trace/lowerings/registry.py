@@ -1,0 +1,17 @@
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from onnxfit.trace.tensor import Tensor
+from onnxfit.trace.versions import Source
+
+Lowering = Callable[[Source], Tensor | Sequence[Tensor]]
+LOWERINGS: dict[str, Lowering] = {}
+_L = TypeVar("_L", bound=Lowering)
+
+
+def lowers(*ops: str) -> Callable[[_L], _L]:
+    def register(lowering: _L) -> _L:
+        LOWERINGS.update(dict.fromkeys(ops, lowering))
+        return lowering
+
+    return register
