@@ -1,0 +1,1 @@
+"""BatchNormalization: classify, validate, repair, rewrite for training, restore and recalibrate."""

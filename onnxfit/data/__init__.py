@@ -1,0 +1,1 @@
+"""Datasets: read a file, match its arrays to a model, and cut batches."""

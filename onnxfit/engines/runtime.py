@@ -1,0 +1,90 @@
+"""Sessions on the installed ONNX Runtime."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias
+
+import onnx
+import onnxruntime
+
+from onnxfit.arrays import Arrays
+from onnxfit.errors import Problem
+
+Session: TypeAlias = onnxruntime.InferenceSession
+_CUDA = "CUDAExecutionProvider"
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: str = "cpu"
+    index: int = 0
+    tf32: bool = False
+    threads: int = 0
+    """0 leaves the number to the runtime."""
+
+    @classmethod
+    def parse(cls, name: str, tf32: bool = False, threads: int = 0) -> "Device":
+        kind, _, index = name.partition(":")
+        return cls(kind, int(index or 0), tf32, threads)
+
+    @property
+    def name(self) -> str:
+        return "cpu" if self.kind == "cpu" else f"cuda:{self.index}"
+
+
+CPU = Device()
+
+
+def session_options(threads: int = 0) -> Any:
+    options = onnxruntime.SessionOptions()
+    # The tracer has folded the constants. The runtime's fusions differ by version, and need the weights as constants.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # its errors come as exceptions
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    # An idle session's threads would otherwise spin, and take the cores from the one that runs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
+def open_session(model: onnx.ModelProto, device: Device = CPU) -> Session:
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if device.kind == "cuda":
+        getattr(onnxruntime, "preload_dlls", lambda: None)()
+        providers.insert(0, (_CUDA, {"device_id": device.index, "use_tf32": int(device.tf32)}))
+    session = Session(model.SerializeToString(), session_options(device.threads), providers, enable_fallback=False)
+    if device.kind == "cuda" and _CUDA not in session.get_providers():  # the runtime falls back without raising
+        detail = (
+            f"ONNX Runtime cannot use {device.name}. It needs the extra `ondevice-gpu` or `gpu`, and CUDA's libraries."
+        )
+        raise Problem("no_cuda", detail)
+    return session
+
+
+def run_session(session: Session, feeds: Arrays) -> Arrays:
+    return dict(zip((output.name for output in session.get_outputs()), session.run(None, feeds), strict=True))
+
+
+def run_once(model: onnx.ModelProto, feeds: Arrays) -> Arrays:
+    return run_session(open_session(model), feeds)
+
+
+def _identity(opset: int) -> onnx.ModelProto:
+    return onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": {opset}]> identity (float[1] x) => (float[1] y) {{ y = Identity(x) }}'
+    )
+
+
+def check_device(name: str) -> None:
+    open_session(_identity(18), Device.parse(name))
+
+
+@cache
+def newest_opset() -> int:
+    for opset in range(onnx.defs.onnx_opset_version(), 21, -1):
+        try:
+            open_session(_identity(opset), Device(threads=1))
+        except Exception:  # the runtime's errors share no base class
+            continue
+        return opset
+    return 21

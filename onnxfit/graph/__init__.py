@@ -1,0 +1,1 @@
+"""The uploaded graph: load it, repair it, describe it, and write results back into it."""

@@ -1,0 +1,134 @@
+"""A model's forward pass for one concrete batch shape, and the choice of how to reach the wanted batch size."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnxfit.arrays import Array, Arrays
+from onnxfit.data.table import Table
+from onnxfit.engines.runtime import run_once
+from onnxfit.errors import Notice, Refusal, one_line
+from onnxfit.graph.edit import name_of, values_by_name
+from onnxfit.graph.flow import data_inputs
+from onnxfit.graph.ports import Port
+from onnxfit.graph.probe import confirm, relative_error
+from onnxfit.trace.builder import Builder
+from onnxfit.trace.lowerings import Lowering
+from onnxfit.trace.noise import STATE_NAME, Noise
+from onnxfit.trace.rebatch import Rebatcher
+from onnxfit.trace.sequences import as_tensor
+from onnxfit.trace.tensor import FLOAT, Tensor
+from onnxfit.trace.tracer import Tracer
+
+_PROBE_ROWS = 3
+_ROW_BY_ROW_TOLERANCE = 1e-4  # both sides run the same kernels
+
+
+@dataclass
+class Trace:
+    g: Builder
+    inputs: dict[str, Tensor]
+    state: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+    values: dict[ir.Value, Tensor]
+    noise: Noise
+
+    def model(self, outputs: Mapping[str, Tensor], state: Arrays) -> onnx.ModelProto:
+        """A graph of the batch alone, with the state built in."""
+        model = self.g.model(list(self.inputs.values()), outputs)
+        _, needed = self.g.needed_for(outputs.values())
+        model.graph.initializer.extend(onnx.numpy_helper.from_array(state[n], n) for n in self.state if n in needed)
+        return model
+
+
+@dataclass(frozen=True)
+class Forward:
+    example: Arrays
+    """Any batch of inputs; it gives their types and the shapes of their rows."""
+    outputs: list[str]
+    baked_rows: int | None = None
+    """The batch size in the model's constants, if they must be rescaled for another."""
+    only_rows: int | None = None
+    """The one batch size that the model takes, if it cannot be rebatched."""
+
+    def trace(
+        self, model: ir.Model, rows: int, state: Arrays, overrides: Mapping[str, Lowering] | None = None
+    ) -> Trace:
+        """`state` holds the stored tensors that become inputs; only their shapes are read."""
+        g, values = Builder(), values_by_name(model)
+        inputs = {
+            name: g.input(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), [rows, *array.shape[1:]])
+            for name, array in self.example.items()
+        }
+        variables = {name: g.input(name, FLOAT, array.shape) for name, array in state.items()}
+        noise = Noise(variables.setdefault(STATE_NAME, g.input(STATE_NAME, FLOAT, [2])))
+        tracer = Tracer(g, model.opset_imports, inputs | variables, overrides or {}, noise)
+        tracer.values.update({values[name]: tensor for name, tensor in inputs.items()})
+        if self.baked_rows not in (None, rows) and self.baked_rows:
+            baked = self.trace(model, self.baked_rows, state).values
+            shapes = {value: tensor.shape for value, tensor in baked.items() if tensor.static_shape is not None}
+            tracer.adjust = Rebatcher(self.baked_rows, rows, shapes)
+        results = tracer.trace(model.graph, [values[name] for name in self.outputs])
+        outputs = {name: as_tensor(g, result) for name, result in zip(self.outputs, results, strict=True)}
+        tensors = {value: tensor for value, tensor in tracer.values.items() if isinstance(tensor, Tensor)}
+        return Trace(g, inputs, variables, outputs, tensors, noise)
+
+    def predict(self, model: ir.Model, state: Arrays, feeds: Arrays, rows: int | None = None) -> Arrays:
+        """The outputs for the feeds, computed `rows` at a time."""
+        total = len(next(iter(feeds.values())))
+        rows = rows or total
+        trace = self.trace(model, rows, state)
+        graph = trace.model(trace.outputs, state)
+        try:
+            parts = [run_once(graph, {k: v[i : i + rows] for k, v in feeds.items()}) for i in range(0, total, rows)]
+        except Exception as error:  # the runtime's errors share no base class
+            raise Refusal("model_does_not_run", f"The model does not run on this data: {one_line(error)}") from error
+        return {name: _joined([part[name] for part in parts]) for name in self.outputs}
+
+
+def _joined(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate([np.atleast_1d(part) for part in parts])
+
+
+def fit_batch(
+    model: ir.Model, outputs: list[str], state: Arrays, data: Table, rows: int
+) -> tuple[Forward, list[Notice]]:
+    """Find a way to run `rows` rows at once, and check it against the model on the first rows of the data."""
+    sample = data.first
+    plain = Forward(sample(1), outputs)
+    ports = [Port.of(value) for value in data_inputs(model.graph) if name_of(value) in plain.example]
+    fixed = next((port.fixed_batch for port in ports if port.fixed_batch), None)
+    free_error = None
+    if fixed is None:
+        feeds = sample(min(rows, _PROBE_ROWS))
+        try:
+            results = plain.predict(model, state, feeds)
+            if all(result.size == 1 or len(result) != 1 or rows == 1 for result in results.values()):
+                return plain, confirm(model, feeds, results, "The compiled graph")
+        except Refusal as error:
+            if error.code == "probe_mismatch":
+                raise
+            free_error = error
+
+    own = fixed or 1  # a batch that is declared free is often baked in as 1 all the same
+    try:
+        results = plain.predict(model, state, sample(own))
+    except Refusal as error:
+        raise free_error or error from None
+    notices = confirm(model, sample(own), results, "The compiled graph")
+    feeds = sample(own * _PROBE_ROWS)
+    expected = plain.predict(model, state, feeds, own)
+    for candidate in (plain, replace(plain, baked_rows=own)):
+        try:
+            results = candidate.predict(model, state, feeds)
+        except Refusal:
+            continue
+        if all(relative_error(results[name], expected[name]) <= _ROW_BY_ROW_TOLERANCE for name in outputs):
+            return candidate, notices
+    if own != rows:
+        detail = f"The model works only on batches of {own}, so it runs at that size instead of {rows}."
+        notices.append(Notice("fixed_batch", f"{detail} Export it with a free batch axis to lift this."))
+    return replace(plain, only_rows=own), notices

@@ -1,0 +1,125 @@
+"""Tells a model's parameters from its constants, by their use.
+
+A parameter is a float tensor that
+- fills a weight slot, directly or through a computation on weights alone (a transpose, a standardisation), or
+- has a name from the source model and is added to, multiplied with or joined to activations.
+Scalars, masks, the scaling of raw inputs, and the anonymous ones and zeros of a norm without parameters are constants.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from onnxfit.arrays import Array, Shape
+from onnxfit.graph.edit import input_of, is_fill, is_standard, name_of, stored
+from onnxfit.graph.flow import content_inputs, data_inputs, downstream
+from onnxfit.graph.names import aliases, is_anonymous
+
+NORMALIZATIONS = tuple(f"{kind}Normalization" for kind in ("Batch", "Instance", "Layer", "Group", "RMS"))
+_WEIGHT_SLOTS = {
+    **dict.fromkeys(("Conv", "ConvTranspose", "CausalConvWithState", *NORMALIZATIONS), (1, 2)),
+    **dict.fromkeys(("Gemm", "MatMul", "Einsum"), (0, 1, 2)),
+    **dict.fromkeys(("RNN", "GRU", "LSTM"), (1, 2, 3, 7)),
+    "DeformConv": (1, 3),
+    "GroupedMatMul": (1, 3),
+    "Gather": (0,),
+    "PRelu": (1,),
+}
+_NAMED_SLOTS = {"RNN": (5,), "GRU": (5,), "LSTM": (5, 6), "Attention": (0, 1, 2, 3), "Where": (1, 2)}
+_COMBINING = ("Add", "Mul", "Sum", "Concat")
+_SETTINGS_AFTER_FIRST = ("Clip", "Pad", "Resize", "Upsample", "Pow", "Dropout")
+_QUANTISING = ("QuantizeLinear", "DequantizeLinear")
+_BUFFER = re.compile(r"(^|[._/])(mask|(cos|sin)(_cached?)?|inv_freq|freqs|anchors?|anchor_grid|grid|pe)$")
+_LEARNED = re.compile("weight|bias|embed|pos|token|gamma|beta")
+_MASK_VALUE = -1e4
+
+
+@dataclass
+class Parameter:
+    name: str
+    shape: Shape
+    node: str
+    op: str
+    aliases: list[str] = field(default_factory=list)
+    """Everything that a glob may match to mean this parameter."""
+
+
+def is_float(array: Array | None) -> bool:
+    return array is not None and (array.dtype.kind == "f" or array.dtype.name == "bfloat16")
+
+
+def find_parameters(model: ir.Model) -> dict[str, Parameter]:
+    varying = downstream(model.graph, data_inputs(model.graph))
+    nodes = [node for node in model.graph.all_nodes() if any(value in varying for value in node.outputs)]
+    weights = [(value, node) for node in nodes for value in _weights(node, varying)]
+    learned = downstream(model.graph, [value for value, _ in weights])
+    offsets = [(value, node) for node in nodes for value in _offsets(node, varying, learned)]
+
+    position = {node: i for i, node in enumerate(nodes)}
+    parameters: dict[str, Parameter] = {}
+    for value, node in sorted(weights + offsets, key=lambda use: position[use[1]]):
+        name, array = name_of(value), stored(value)
+        assert array is not None
+        parameter = parameters.setdefault(name, Parameter(name, array.shape, name_of(node), node.op_type, [name]))
+        parameter.aliases += aliases(node)
+    return parameters
+
+
+def _weights(node: ir.Node, varying: set[ir.Value]) -> Iterator[ir.Value]:
+    for index in _WEIGHT_SLOTS.get(node.op_type, ()) if is_standard(node) else ():
+        slot = input_of(node, index)
+        for value, array in _sources(slot, varying):
+            name = name_of(value)
+            placeholder = is_anonymous(name) and is_fill(array)
+            if placeholder and (node.op_type in NORMALIZATIONS or not _is_alias(slot, value)):
+                continue
+            if not (node.op_type == "Gather" and _BUFFER.search(name)):
+                yield value
+
+
+def _offsets(node: ir.Node, varying: set[ir.Value], learned: set[ir.Value]) -> Iterator[ir.Value]:
+    indices = range(len(node.inputs)) if node.op_type in _COMBINING else _NAMED_SLOTS.get(node.op_type, ())
+    on_raw_input = not any(value in learned for value in node.inputs if value in varying)
+    for index in indices if is_standard(node) else ():
+        for value, array in _sources(input_of(node, index), varying):
+            name = name_of(value)
+            if _BUFFER.search(name) or array.min() <= _MASK_VALUE or (on_raw_input and not _LEARNED.search(name)):
+                continue
+            if not is_anonymous(name) or _is_layer_bias(node, array, varying):
+                yield value
+
+
+def _is_layer_bias(node: ir.Node, array: Array, varying: set[ir.Value]) -> bool:
+    """A vector added to the result of a layer that has no bias of its own."""
+    if node.op_type != "Add" or array.size != max(array.shape) or array.size == 1:
+        return False
+    layers = [value.producer() for value in node.inputs if value is not None and value in varying]
+    return any(
+        layer and layer.op_type in ("MatMul", "Conv", "ConvTranspose") and layer.inputs[-1] not in varying
+        for layer in layers
+        if layer and len(layer.inputs) == 2
+    )
+
+
+def _is_alias(slot: ir.Value | None, value: ir.Value) -> bool:
+    while slot is not None and (node := slot.producer()) and node.op_type in ("Identity", "Cast", "Transpose"):
+        slot = node.inputs[0]
+    return slot is value
+
+
+def _sources(slot: ir.Value | None, varying: set[ir.Value]) -> Iterator[tuple[ir.Value, Array]]:
+    """The stored float tensors, scalars aside, that a slot is computed from, if the data has no part in it."""
+    pending = [] if slot is None or slot in varying else [slot]
+    seen = set(pending)
+    while pending:
+        value = pending.pop()
+        if (array := stored(value)) is not None:
+            if is_float(array) and array.ndim and array.size:
+                yield value, array
+        elif (node := value.producer()) and node.op_type not in _QUANTISING:
+            count = 1 if node.op_type in _SETTINGS_AFTER_FIRST else 3 if node.op_type in NORMALIZATIONS else None
+            fresh = [source for source in content_inputs(node)[:count] if source not in seen]
+            seen.update(fresh)
+            pending += fresh

@@ -1,0 +1,64 @@
+"""Looks behind a model's last Softmax, LogSoftmax or Sigmoid, so that a cross-entropy can start from the logits."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from onnxfit.trace.builder import Step
+from onnxfit.trace.tensor import Tensor
+
+_SQUASHING = ("Softmax", "LogSoftmax", "Sigmoid")
+_REARRANGING = ("Reshape", "Transpose")
+
+
+@dataclass(frozen=True)
+class Ending:
+    output: Tensor
+    last: Step | None
+    """The last step that does more than rearrange."""
+    rearranging: list[Step]
+
+    @classmethod
+    def of(cls, output: Tensor) -> "Ending":
+        producers = {y: step for step in output.g.tape for y in step.outputs}
+        rearranging: list[Step] = []
+        step = producers.get(output)
+        while step and step.op in _REARRANGING:
+            rearranging.insert(0, step)
+            step = producers.get(step.x)
+        return cls(output, step, rearranging)
+
+    @property
+    def op(self) -> str:
+        return self.last.op if self.last else ""
+
+    @property
+    def softmax_axis(self) -> int | None:
+        """The output's axis that a final Softmax normalises, if the rearranging keeps it whole."""
+        if self.last is None or "Softmax" not in self.op:
+            return None
+        axis: int = self.last.attrs["axis"]
+        for step in self.rearranging:
+            if step.op == "Transpose":
+                axis = step.attrs["perm"].index(axis)
+                continue
+            place = (step.x.count(range(axis)), step.x.shape[axis])
+            found = [i for i, size in enumerate(step.y.shape) if (step.y.count(range(i)), size) == place]
+            if not found:
+                return None
+            axis = found[0]
+        return axis
+
+    def logits(self) -> Tensor:
+        return self._replay(lambda last: last.x) if self.op in _SQUASHING else self.output
+
+    def log_probabilities(self, axis: int) -> Tensor:
+        if "Softmax" in self.op:
+            return self._replay(lambda last: last.x.apply("LogSoftmax", axis=last.attrs["axis"]))
+        return self.logits().apply("LogSoftmax", axis=axis)
+
+    def _replay(self, instead: Callable[[Step], Tensor]) -> Tensor:
+        assert self.last is not None
+        x = instead(self.last)
+        for step in self.rearranging:
+            x = x.reshape(step.y.shape) if step.op == "Reshape" else x.transpose(step.attrs["perm"])
+        return x

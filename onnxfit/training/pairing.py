@@ -1,0 +1,46 @@
+"""Pairs a model's outputs with the dataset's target arrays."""
+
+from collections.abc import Collection, Sequence
+
+from onnxfit.data.matching import TARGET_NAMES, find_array
+from onnxfit.errors import Refusal, listing
+from onnxfit.graph.ports import Port
+from onnxfit.training.config import Config, LossConfig
+
+
+def pair_targets(config: Config, outputs: Sequence[Port], arrays: Collection[str]) -> dict[str, LossConfig]:
+    """The settings of each output that has a loss, with `target` filled in."""
+    names = [port.name for port in outputs if port.dtype is not None and port.dtype.is_floating_point()]
+    if isinstance(config.loss, dict):
+        wanted = dict(config.loss)
+        if unknown := [name for name in wanted if name not in names]:
+            detail = f"`loss` names {listing(unknown)}, but the model's float outputs are {listing(names)}."
+            raise Refusal("unknown_output", detail)
+    else:
+        shared = LossConfig(name=config.loss) if isinstance(config.loss, str) else config.loss
+        named = [name for name in names if find_array(arrays, [name])]
+        wanted = dict.fromkeys(named if named and shared.name != "output" else names, shared)
+        if len(wanted) > 1 and (not named or shared.name == "output"):
+            detail = (
+                f"The model has the outputs {listing(names)}, and nothing says which to train. Name the dataset's "
+                f'arrays after them, or set `loss` to {{"{names[0]}": {{"name": "auto", "target": "y"}}}}.'
+            )
+            raise Refusal("ambiguous_target", detail)
+    if not wanted:
+        raise Refusal("unknown_output", "The model has no float output to attach a loss to.")
+    return {
+        output: settings.model_copy(update={"target": _target(output, settings, config, arrays, len(wanted) == 1)})
+        for output, settings in wanted.items()
+    }
+
+
+def _target(output: str, settings: LossConfig, config: Config, arrays: Collection[str], alone: bool) -> str | None:
+    if settings.name == "output":
+        return None
+    explicit = settings.target or (config.data.target if alone else None)
+    found = find_array(arrays, [explicit] if explicit else [output, *(TARGET_NAMES if alone else ())])
+    if found is None:
+        missing = f"no array {explicit!r}" if explicit else "no targets"
+        detail = f"The dataset has {missing} for the output {output!r}; it has {listing(arrays)}."
+        raise Refusal("missing_target", f"{detail} Name an array {output!r}, or set `data.target`.")
+    return found
