@@ -1,0 +1,73 @@
+"""The worker processes of `onnxfit serve`. Each is this module, run with its settings on standard input.
+
+A worker has its own process group, so that only `serve` decides when it stops. It does so by closing that pipe, which
+also happens if `serve` is killed.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from types import TracebackType
+
+from app.cli.commands import configure_logging
+from onnxfit.errors import Problem
+from workers.worker import JobWorker, WorkerSettings
+
+_READY = "ready"
+_SHUTDOWN_SECONDS = 20
+
+
+class EmbeddedWorkers:
+    def __init__(self, settings: WorkerSettings, count: int) -> None:
+        self._settings, self._count = settings, count
+        self._processes: list[subprocess.Popen[bytes]] = []
+
+    def __enter__(self) -> "EmbeddedWorkers":
+        for _ in range(self._count):
+            command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
+            process = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
+            assert process.stdin
+            pickle.dump(self._settings, process.stdin)
+            process.stdin.flush()
+            self._processes.append(process)
+        return self
+
+    def wait_until_ready(self) -> None:
+        for process in self._processes:
+            assert process.stdout
+            if (answer := process.stdout.readline().decode().strip()) != _READY:
+                raise Problem("worker_failed", answer or "A worker could not start; the cause is above.")
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, at: TracebackType | None) -> None:
+        for process in self._processes:
+            assert process.stdin
+            process.stdin.close()
+        for process in self._processes:
+            try:
+                process.wait(_SHUTDOWN_SECONDS)
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def _stop_when_input_closes() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _run_worker() -> None:
+    configure_logging()
+    settings = pickle.load(sys.stdin.buffer)
+    answer = os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # nobody reads the pipe after the first line
+    threading.Thread(target=_stop_when_input_closes, daemon=True).start()
+    try:
+        JobWorker(settings).run(on_ready=lambda: print(_READY, file=answer))
+    except Problem as problem:
+        print(problem, file=answer)
+
+
+if __name__ == "__main__":
+    _run_worker()

@@ -1,0 +1,57 @@
+"""Renders every error as RFC 9457 problem+json."""
+
+import errno
+import json
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from onnxfit.errors import Conflict, NotFound, Problem, TooLarge, Unavailable
+from onnxfit.training.config import config_refusal
+from workers.isolation import Crash, Interrupted
+
+MEDIA_TYPE = "application/problem+json"
+_STATUS: dict[type[Problem], int] = {NotFound: 404, Conflict: 409, TooLarge: 413, Crash: 500, Unavailable: 503}
+
+
+def problem_response(status: int, code: str, detail: str) -> Response:
+    body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "code": code, "detail": detail}
+    return Response(json.dumps(body), status, media_type=MEDIA_TYPE)
+
+
+def _render(request: Request, error: Exception) -> Response:
+    match error:
+        case Problem():
+            return problem_response(_STATUS.get(type(error), 422), error.code, error.detail)
+        case RequestValidationError():
+            return _render_invalid(error)
+        case HTTPException():
+            detail = f"{error.detail}: {request.method} {request.url.path}. The routes are listed at /docs."
+            response = problem_response(error.status_code, HTTPStatus(error.status_code).name.lower(), detail)
+            response.headers.update(error.headers or {})
+            return response
+        case ClientDisconnect():
+            return problem_response(400, "upload_incomplete", "The connection closed before the upload ended.")
+        case Interrupted():
+            return problem_response(503, "shutting_down", "The service is shutting down. Send the request again later.")
+        case OSError(errno=errno.ENOSPC):
+            return problem_response(507, "disk_full", "The service's disk is full. Delete jobs or uploads.")
+    return problem_response(500, "internal_error", "The service failed unexpectedly. Its log has the cause.")
+
+
+def _render_invalid(error: RequestValidationError) -> Response:
+    errors = error.errors()
+    if in_config := [item | {"loc": item["loc"][2:]} for item in errors if item["loc"][:2] == ("body", "config")]:
+        refusal = config_refusal(in_config)
+        return problem_response(422, refusal.code, refusal.detail)
+    sentences = (f"In {'.'.join(map(str, item['loc']))}: {item['msg']}." for item in errors[:5])
+    hint = " Send JSON, as `application/json`." if any(isinstance(item.get("input"), bytes) for item in errors) else ""
+    return problem_response(422, "invalid_request", " ".join(sentences) + hint)
+
+
+def install_error_handlers(api: FastAPI) -> None:
+    for kind in (Problem, RequestValidationError, HTTPException, ClientDisconnect, Interrupted, Exception):
+        api.add_exception_handler(kind, _render)

@@ -1,0 +1,31 @@
+"""The FastAPI application."""
+
+from typing import Any
+
+from fastapi import FastAPI
+
+from app import schemas
+from app.errors import MEDIA_TYPE, install_error_handlers
+from app.routes import artifacts, datasets, health, jobs, models, train
+from app.service import Service
+from onnxfit import __version__
+
+_PROBLEM: dict[str, Any] = {
+    "description": "An RFC 9457 problem, with a stable `code`.",
+    "content": {MEDIA_TYPE: {"schema": schemas.ProblemBody.model_json_schema()}},
+}
+
+
+def create_api(service: Service) -> FastAPI:
+    api = FastAPI(
+        title="onnxfit",
+        version=__version__,
+        summary="Train an ONNX model as it was exported.",
+        redoc_url=None,
+        responses={"4XX": _PROBLEM, "5XX": _PROBLEM},
+    )
+    api.state.service = service
+    install_error_handlers(api)
+    for routes in (train, models, datasets, jobs, artifacts, health):
+        api.include_router(routes.router)
+    return api

@@ -1,0 +1,171 @@
+"""Streams a request's files into a scratch folder on the data disk, hashing them on the way.
+
+FastAPI's own form parsing would first copy them to the system's temporary folder, with no limit.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from fastapi import Request
+from fastapi.concurrency import run_in_threadpool
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import MultipartParser, parse_options_header
+
+from onnxfit.errors import Refusal, TooLarge, listing
+from onnxfit.store.files import Staged, Staging
+
+MAX_TEXT_BYTES = 1 << 20
+MAX_NAME_LENGTH = 255
+_WRITE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Part:
+    file: Staged
+    filename: str
+
+    def json(self) -> Any:
+        """In UTF-8, 16 or 32, with or without a byte order mark."""
+        try:
+            return json.loads(self._bytes(), object_pairs_hook=_without_repeats)
+        except (ValueError, RecursionError) as error:
+            raise Refusal("invalid_config", f"`config` is not valid JSON: {error}.") from error
+
+    def text(self) -> str:
+        return self._bytes().decode(errors="replace")
+
+    def _bytes(self) -> bytes:
+        if self.file.size > MAX_TEXT_BYTES:
+            raise TooLarge("upload_too_large", f"{self.filename!r} is over {MAX_TEXT_BYTES >> 20} MiB of text.")
+        return self.file.path.read_bytes()
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in result:
+            raise ValueError(f"the key {key!r} appears twice")
+        result[key] = value
+    return result
+
+
+async def receive(
+    request: Request, folder: Path, limit: int, required: Sequence[str], optional: Sequence[str] = ()
+) -> dict[str, Part]:
+    """The non-empty parts of a multipart form. Where one part is required, it may also be the whole body."""
+    media_type, options = parse_options_header(request.headers.get("content-type"))
+    form = _Form(folder, [*required, *optional])
+    try:
+        if media_type.lower() == b"multipart/form-data":
+            await _pump(request, limit, form.parser(options.get(b"boundary", b"")).write)
+            if not form.complete:
+                raise Refusal("invalid_request", "The multipart body ends before its closing boundary.")
+        elif len(required) == 1:
+            form.begin(required[0], request.query_params.get("filename", ""))
+            await _pump(request, limit, form.write)
+            await run_in_threadpool(form.end)
+    except FormParserError as error:
+        raise Refusal("invalid_request", f"The multipart body is malformed: {error}") from error
+    finally:
+        form.close()
+    if missing := [name for name in required if name not in form.parts]:
+        example = " ".join(f"-F {name}=@FILE" for name in required)
+        raise Refusal("missing_file", f"The request has no {listing(missing)}, or it is empty. With curl: {example}.")
+    return form.parts
+
+
+async def _pump(request: Request, limit: int, write: Callable[[bytes], object]) -> None:
+    too_large = TooLarge("upload_too_large", f"The request is over {limit / 2**30:g} GiB (`--max-upload-gib`).")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    received, pending = 0, bytearray()
+    async for chunk in request.stream():
+        received += len(chunk)
+        if received > limit:
+            raise too_large
+        pending += chunk
+        if len(pending) >= _WRITE_BYTES or not chunk:  # the stream ends with an empty chunk
+            await run_in_threadpool(write, bytes(pending))
+            pending.clear()
+
+
+class _Form:
+    def __init__(self, folder: Path, fields: list[str]) -> None:
+        self.parts: dict[str, Part] = {}
+        self.complete = False
+        self._folder, self._fields = folder, fields
+        self._staging: Staging | None = None
+        self._field = self._filename = ""
+        self._headers: list[bytes] = [b""]
+
+    def parser(self, boundary: bytes) -> MultipartParser:
+        def on_header(data: bytes, start: int, end: int) -> None:
+            self._headers[-1] += data[start:end]
+
+        return MultipartParser(
+            boundary,
+            {
+                "on_header_field": on_header,
+                "on_header_value": on_header,
+                "on_header_end": lambda: self._headers.append(b""),
+                "on_headers_finished": self._begin_part,
+                "on_part_data": lambda data, start, end: self.write(memoryview(data)[start:end]),
+                "on_part_end": self.end,
+                "on_end": lambda: setattr(self, "complete", True),
+            },
+        )
+
+    def _begin_part(self) -> None:
+        key = b"content-disposition"
+        disposition = next((header[len(key) :] for header in self._headers if header.lower().startswith(key)), b"")
+        self._headers = [b""]
+        _, options = parse_options_header(disposition)
+        self.begin(*(options.get(name, b"").decode(errors="replace") for name in (b"name", b"filename")))
+
+    def begin(self, field: str, filename: str) -> None:
+        if field not in self._fields:
+            raise Refusal(
+                "invalid_request", f"The form has the field {field!r}; the fields are {listing(self._fields)}."
+            )
+        if field in self.parts:
+            raise Refusal("invalid_request", f"The form has the field {field!r} twice.")
+        self._field, self._filename = field, PureWindowsPath(filename).name[:MAX_NAME_LENGTH] or field
+        self._staging = Staging(self._folder / field)
+
+    def write(self, data: bytes | memoryview) -> None:
+        if self._staging:
+            self._staging.write(data)
+
+    def end(self) -> None:
+        if self._staging and (file := self._staging.finish()).size:  # a browser sends an unused file input as empty
+            self.parts[self._field] = Part(file, self._filename)
+        self._staging = None
+
+    def close(self) -> None:
+        if self._staging:
+            self._staging.close()
+
+
+def form_schema(required: dict[str, str], optional: dict[str, str], text: Sequence[str] = ()) -> dict[str, Any]:
+    """The OpenAPI description of what `receive` takes, from each field's description."""
+    binary = {"type": "string", "format": "binary"}
+    properties = {
+        name: ({"type": "string"} if name in text else binary) | {"description": description}
+        for name, description in (required | optional).items()
+    }
+    content = {
+        "multipart/form-data": {"schema": {"type": "object", "required": list(required), "properties": properties}}
+    }
+    if len(required) > 1:
+        return {"requestBody": {"required": True, "content": content}}
+    filename = {
+        "name": "filename",
+        "in": "query",
+        "schema": {"type": "string"},
+        "description": "The name of a raw body.",
+    }
+    raw = {"application/octet-stream": {"schema": binary}}
+    return {"requestBody": {"required": True, "content": content | raw}, "parameters": [filename]}

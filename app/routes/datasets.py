@@ -1,0 +1,44 @@
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from app import schemas
+from app.receive import form_schema, receive
+from app.service import CurrentService
+from app.views import upload_view
+from onnxfit.spec import DatasetFile
+from onnxfit.store import uploads
+from onnxfit.store.tables import Dataset
+
+router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
+_FORM = form_schema({"file": "An .npz file."}, {})
+
+
+@router.post("", status_code=201, response_model=schemas.DatasetReport, openapi_extra=_FORM)
+async def upload_dataset(request: Request, response: Response, service: CurrentService) -> Any:
+    """Upload a dataset, and get its arrays and its row count."""
+    with service.store.files.scratch() as folder:
+        part = (await receive(request, folder, service.settings.max_upload_bytes, ["file"]))["file"]
+        report = await service.check("describe_dataset", DatasetFile(part.file.path, part.filename, folder))
+        dataset = await run_in_threadpool(uploads.add_dataset, service.store, part.filename, part.file, report)
+    response.headers["Location"] = f"/v1/datasets/{dataset.id}"
+    return upload_view(dataset)
+
+
+@router.get("", response_model=schemas.Page[schemas.DatasetReport])
+def list_datasets(service: CurrentService, limit: schemas.Limit = 50, cursor: schemas.Cursor = None) -> Any:
+    """Newest first."""
+    datasets, next_cursor = service.store.page(Dataset, limit, cursor)
+    return {"data": [upload_view(dataset) for dataset in datasets], "next_cursor": next_cursor}
+
+
+@router.get("/{dataset_id}", response_model=schemas.DatasetReport)
+def get_dataset(dataset_id: str, service: CurrentService) -> Any:
+    return upload_view(service.store.get(Dataset, dataset_id))
+
+
+@router.delete("/{dataset_id}", status_code=204)
+def delete_dataset(dataset_id: str, service: CurrentService) -> None:
+    """A 409 while an unfinished job needs it."""
+    uploads.delete_upload(service.store, Dataset, dataset_id)

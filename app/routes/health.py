@@ -1,0 +1,39 @@
+from fastapi import APIRouter
+from fastapi.responses import RedirectResponse
+
+from app import schemas
+from app.service import CurrentService
+from onnxfit import __version__
+from onnxfit.store.workers import live_workers, running_jobs
+
+router = APIRouter(tags=["service"])
+
+
+@router.get("/", include_in_schema=False)
+async def home() -> RedirectResponse:
+    return RedirectResponse("docs")
+
+
+@router.get("/healthz")
+async def health() -> schemas.Health:
+    """Answers as long as the API runs."""
+    return schemas.Health(version=__version__)
+
+
+@router.get("/v1/workers")
+def list_workers(service: CurrentService) -> schemas.Items[schemas.Worker]:
+    """The workers that are alive."""
+    jobs = running_jobs(service.store)
+    workers = [
+        schemas.Worker(
+            id=worker.id,
+            engine=worker.engines[0],
+            engines=worker.engines,
+            runtime=worker.runtime,
+            runtime_version=worker.runtime_version,
+            device=worker.device,
+            job_id=jobs.get(worker.id),
+        )
+        for worker in live_workers(service.store)
+    ]
+    return schemas.Items(data=workers)

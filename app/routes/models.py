@@ -1,0 +1,69 @@
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse
+
+from app import schemas
+from app.receive import Part, form_schema, receive
+from app.service import CurrentService
+from app.views import upload_view
+from onnxfit.spec import ModelFiles
+from onnxfit.store import uploads
+from onnxfit.store.tables import Model
+
+router = APIRouter(prefix="/v1/models", tags=["models"])
+SIDECAR = {"model_data": "The file that holds the model's weights, if they are outside it."}
+_FORM = form_schema({"file": "An .onnx file, or a zip of one with its weights."}, SIDECAR)
+
+
+def staged_model(parts: dict[str, Part], field: str) -> ModelFiles:
+    sidecar = parts["model_data"].file.path if "model_data" in parts else None
+    return ModelFiles(parts[field].file.path, sidecar, parts[field].filename)
+
+
+@router.post("", status_code=201, response_model=schemas.ModelReport, openapi_extra=_FORM)
+async def upload_model(request: Request, response: Response, service: CurrentService) -> Any:
+    """Upload a model, and get its report."""
+    with service.store.files.scratch() as folder:
+        parts = await receive(request, folder, service.settings.max_upload_bytes, ["file"], list(SIDECAR))
+        report = await service.check("inspect_model", staged_model(parts, "file"))
+        part, sidecar = parts["file"], parts["model_data"].file if "model_data" in parts else None
+        model = await run_in_threadpool(uploads.add_model, service.store, part.filename, part.file, sidecar, report)
+    response.headers["Location"] = f"/v1/models/{model.id}"
+    return upload_view(model)
+
+
+@router.get("", response_model=schemas.Page[schemas.ModelReport])
+def list_models(service: CurrentService, limit: schemas.Limit = 50, cursor: schemas.Cursor = None) -> Any:
+    """Newest first."""
+    models, next_cursor = service.store.page(Model, limit, cursor)
+    return {"data": [upload_view(model) for model in models], "next_cursor": next_cursor}
+
+
+@router.get("/{model_id}", response_model=schemas.ModelReport)
+def get_model(model_id: str, service: CurrentService) -> Any:
+    return upload_view(service.store.get(Model, model_id))
+
+
+def _scratch(service: CurrentService) -> Iterator[Path]:
+    with service.store.files.scratch() as folder:  # lives until the response is sent
+        yield folder
+
+
+@router.get("/{model_id}/repaired", response_class=FileResponse)
+async def get_repaired_model(
+    model_id: str, service: CurrentService, folder: Annotated[Path, Depends(_scratch)]
+) -> FileResponse:
+    """The model in one file, with the report's repairs and no training-mode node. Needs no dataset."""
+    files = await run_in_threadpool(uploads.model_files, service.store, model_id)
+    await service.check("write_repaired", files, folder / "repaired.onnx")
+    return FileResponse(folder / "repaired.onnx", media_type="application/octet-stream", filename="repaired.onnx")
+
+
+@router.delete("/{model_id}", status_code=204)
+def delete_model(model_id: str, service: CurrentService) -> None:
+    """A 409 while an unfinished job needs it."""
+    uploads.delete_upload(service.store, Model, model_id)

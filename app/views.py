@@ -1,0 +1,32 @@
+"""Records as the API shows them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from app import schemas
+from onnxfit.store import tables
+from onnxfit.store.store import Store
+from onnxfit.store.workers import live_workers
+from workers.queue import queue_of, queues_of
+
+
+def upload_view(upload: tables.Upload) -> dict[str, Any]:
+    return upload.report | dict(schemas.Upload.model_validate(upload))
+
+
+def job_views(store: Store, jobs: Sequence[tables.Job]) -> list[schemas.Job]:
+    """A queued job that no live worker can take says what it waits for."""
+    views = [schemas.Job.model_validate(job) for job in jobs]
+    workers = live_workers(store) if any(job.status == "queued" for job in jobs) else []
+    served = {queue for worker in workers for queue in queues_of(worker)}
+    for job, view in zip(jobs, views, strict=True):
+        if job.status == "queued" and queue_of(job) not in served:
+            needs = [f"the {key} {job.config[key]!r}" for key in ("engine", "device") if job.config[key] != "auto"]
+            wanted = f"a worker with {' and '.join(needs)}" if needs else "a worker"
+            detail = f"The job waits for {wanted}, and none is running. Start one with `onnxfit worker`."
+            view.warnings.append(schemas.Notice(code="no_worker", detail=detail))
+    return views
+
+
+def job_view(store: Store, job: tables.Job) -> schemas.Job:
+    return job_views(store, [job])[0]

@@ -1,0 +1,75 @@
+"""Files addressed by their content: written to a scratch folder, then renamed into place."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A finished file in the scratch folder."""
+
+    path: Path
+    sha256: str
+    size: int
+
+    @classmethod
+    def of(cls, path: Path) -> "Staged":
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            return cls(path, hashlib.file_digest(file, "sha256").hexdigest(), file.tell())
+
+
+class Staging:
+    """Takes a file in pieces, and hashes it on the way."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._hash, self.size = path, hashlib.sha256(), 0
+        self._file = path.open("wb")
+
+    def write(self, data: bytes | memoryview) -> None:
+        self._file.write(data)
+        self._hash.update(data)
+        self.size += len(data)
+
+    def finish(self) -> Staged:
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        self.close()
+        return Staged(self._path, self._hash.hexdigest(), self.size)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Files:
+    def __init__(self, folder: Path) -> None:
+        self._stored, self._scratch = folder / "files", folder / "scratch"
+        for path in (self._stored, self._scratch):
+            path.mkdir(parents=True, exist_ok=True)
+
+    def path(self, sha256: str) -> Path:
+        return self._stored / sha256[:2] / sha256
+
+    @contextmanager
+    def scratch(self, owner: str = "request") -> Iterator[Path]:
+        """A folder on the same disk, removed with whatever was not kept."""
+        with tempfile.TemporaryDirectory(prefix=f"{owner}-", dir=self._scratch, ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+
+    def clear_scratch(self, owner: str) -> None:
+        """Remove what a killed process left."""
+        for folder in self._scratch.glob(f"{owner}-*"):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def keep(self, file: Staged) -> None:
+        self.path(file.sha256).parent.mkdir(exist_ok=True)
+        file.path.replace(self.path(file.sha256))
+
+    def remove(self, sha256: str) -> None:
+        self.path(sha256).unlink(missing_ok=True)

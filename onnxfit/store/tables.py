@@ -1,0 +1,133 @@
+"""The records. A change here needs a migration: what a release has stored must open in every later one."""
+
+import secrets
+from datetime import UTC, datetime
+from typing import Any, ClassVar
+
+from sqlalchemy import JSON, BigInteger, DateTime, Dialect, ForeignKey, Index, TypeDecorator
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+Json = dict[str, Any]
+UNFINISHED = ("queued", "running")
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_hex(10)}"
+
+
+class UtcDateTime(TypeDecorator[datetime]):
+    """SQLite forgets the time zone."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value.replace(tzinfo=UTC) if value and not value.tzinfo else value
+
+
+class Base(DeclarativeBase):
+    type_annotation_map: ClassVar = {Json: JSON, list[Json]: JSON, list[str]: JSON, datetime: UtcDateTime}
+
+
+class Listed(Base):
+    """A resource that is listed newest first, by `position`."""
+
+    __abstract__ = True
+    noun: ClassVar[str]
+
+    position: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
+    id: Mapped[str] = mapped_column(unique=True, sort_order=-1)
+    created_at: Mapped[datetime] = mapped_column(default=now, sort_order=-1)
+
+
+class Upload(Listed):
+    __abstract__ = True
+
+    filename: Mapped[str]
+    size: Mapped[int] = mapped_column(BigInteger)
+    sha256: Mapped[str] = mapped_column(index=True)
+    report: Mapped[Json]
+
+
+class Model(Upload):
+    __tablename__ = "models"
+    noun = "model"
+
+    sidecar_sha256: Mapped[str | None] = mapped_column(index=True)
+
+
+class Dataset(Upload):
+    __tablename__ = "datasets"
+    noun = "dataset"
+
+
+class Job(Listed):
+    __tablename__ = "jobs"
+    __table_args__ = (Index("ix_jobs_status", "status", "position"),)
+    noun = "job"
+
+    name: Mapped[str | None]
+    status: Mapped[str] = mapped_column(default="queued")
+    attempt: Mapped[int] = mapped_column(default=1)
+    lost_attempts: Mapped[int] = mapped_column(default=0)
+    cancel_requested: Mapped[bool] = mapped_column(default=False)
+    # No foreign keys: a finished job outlives its uploads.
+    model_id: Mapped[str]
+    dataset_id: Mapped[str]
+    validation_dataset_id: Mapped[str | None]
+    requested_config: Mapped[Json]
+    config: Mapped[Json]
+    progress: Mapped[Json]
+    metrics: Mapped[Json] = mapped_column(default=dict)
+    baseline: Mapped[Json] = mapped_column(default=dict)
+    warnings: Mapped[list[Json]]
+    error: Mapped[Json | None]
+    worker_id: Mapped[str | None]
+    engine: Mapped[str | None]
+    device: Mapped[str | None]
+    started_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None]
+
+
+class Point(Base):
+    """One step of a job's curves."""
+
+    __tablename__ = "points"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    step: Mapped[int] = mapped_column(BigInteger, primary_key=True)
+    figures: Mapped[Json]
+
+
+class Event(Base):
+    __tablename__ = "events"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), index=True)
+    at: Mapped[datetime] = mapped_column(default=now)
+    level: Mapped[str]
+    message: Mapped[str]
+
+
+class Artifact(Base):
+    __tablename__ = "artifacts"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    size: Mapped[int] = mapped_column(BigInteger)
+    sha256: Mapped[str] = mapped_column(index=True)
+
+
+class Worker(Base):
+    __tablename__ = "workers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    engines: Mapped[list[str]]
+    runtime: Mapped[str]
+    runtime_version: Mapped[str]
+    device: Mapped[str]
+    seen_at: Mapped[datetime] = mapped_column(default=now)

@@ -1,0 +1,37 @@
+"""What the API has done in a child process before it accepts an upload or a job."""
+
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxfit.data.npz import describe_dataset
+from onnxfit.engines.runtime import check_device
+from onnxfit.errors import Refusal
+from onnxfit.graph.network import Network
+from onnxfit.graph.probe import confirm_repairs_without_data
+from onnxfit.graph.report import describe_model
+from onnxfit.spec import JobSpec, ModelFiles
+from onnxfit.training.run import preview
+
+__all__ = ["check_device", "describe_dataset", "inspect_all", "inspect_model", "preview", "write_repaired"]
+
+
+def inspect_model(files: ModelFiles) -> dict[str, Any]:
+    return describe_model(Network.load(files))
+
+
+def inspect_all(spec: JobSpec) -> dict[str, Any]:
+    reports = {"model": inspect_model(spec.model), "dataset": describe_dataset(spec.dataset)}
+    if spec.validation:
+        try:
+            reports["validation"] = describe_dataset(spec.validation)
+        except Refusal as refusal:
+            raise Refusal(refusal.code, f"In the validation data: {refusal.detail}") from refusal
+    return reports | {"job": preview(spec)}
+
+
+def write_repaired(files: ModelFiles, path: Path) -> None:
+    network = Network.load(files)
+    confirm_repairs_without_data(network)
+    path.write_bytes(ir.to_proto(network.inference_model).SerializeToString())

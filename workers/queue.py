@@ -1,0 +1,69 @@
+"""The Celery application, and the routing of a job to the workers that have its engine and device."""
+
+from pathlib import Path
+
+from celery import Celery
+from kombu.exceptions import OperationalError
+from kombu.transport import sqlalchemy
+
+from onnxfit.errors import Unavailable, one_line
+from onnxfit.store.tables import Job, Worker
+
+TASK = "onnxfit.run_job"
+_SQLITE = "sqla+sqlite:///"
+
+
+class _SqliteTransport(sqlalchemy.Transport):
+    polling_interval = 0.1  # as an option it would be passed on to SQLAlchemy, which refuses it
+
+
+def embedded_broker_url(data_dir: Path) -> str:
+    return f"{_SQLITE}{data_dir / 'broker.db'}"
+
+
+def make_celery(broker_url: str) -> Celery:
+    celery = Celery("onnxfit", set_as_current=False, fixups=[])
+    celery.conf.update(
+        broker_read_url=broker_url,
+        broker_write_url=broker_url,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        task_ignore_result=True,
+        task_publish_retry_policy={"max_retries": 2, "interval_start": 0, "interval_step": 0.2},
+        # Late, so that a busy worker holds no message that a free one could take.
+        # A second delivery finds the job claimed.
+        task_acks_late=True,
+        worker_prefetch_multiplier=1,
+        worker_enable_remote_control=False,
+        worker_redirect_stdouts=False,
+    )
+    if broker_url.startswith(_SQLITE):
+        celery.conf.broker_transport = _SqliteTransport
+    return celery
+
+
+def queue_of(job: Job) -> str:
+    return f"onnxfit.{job.config['engine']}.{job.config['device']}"
+
+
+def queues_of(worker: Worker) -> list[str]:
+    devices = ("auto", worker.device.partition(":")[0])
+    return [f"onnxfit.{engine}.{device}" for engine in ("auto", *worker.engines) for device in devices]
+
+
+def check_broker(celery: Celery) -> None:
+    """Also creates the SQLite transport's tables, which two processes must not do at once."""
+    try:
+        with celery.connection_for_write(connect_timeout=3) as connection:
+            connection.ensure_connection(max_retries=0)
+            connection.default_channel.queue_declare("onnxfit.auto.auto")
+    except OperationalError as error:
+        detail = f"The job queue cannot be reached: {one_line(error)} Start Redis, or correct `--broker-url`."
+        raise Unavailable("broker_unavailable", detail) from error
+
+
+def dispatch(celery: Celery, job: Job) -> None:
+    try:
+        celery.send_task(TASK, args=[job.id], queue=queue_of(job), ignore_result=True)
+    except OperationalError as error:
+        raise Unavailable("broker_unavailable", f"The job queue cannot be reached: {one_line(error)}") from error
