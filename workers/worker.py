@@ -3,12 +3,14 @@
 import logging
 import os
 import threading
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from celery import signals
+from celery.exceptions import SecurityWarning
 
 from onnxfit.engines.installed import installed_runtime
 from onnxfit.errors import Problem, Unavailable
@@ -64,6 +66,7 @@ class JobWorker:
         signals.setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery from replacing ours
         signals.worker_shutting_down.connect(lambda **_: self._stopping.set(), weak=False)
 
+        warnings.simplefilter("ignore", SecurityWarning)  # about root; it advises a flag that this command lacks
         queues = queues_of(self._record)
         workers.beat(self._store, self._record)
         for job in queued_jobs(self._store):  # their messages may have been lost while no worker ran

@@ -61,7 +61,7 @@ def _run_worker() -> None:
     configure_logging()
     settings = pickle.load(sys.stdin.buffer)
     answer = os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1)
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # nobody reads the pipe after the first line
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # nobody reads the pipe after the first line
     threading.Thread(target=_stop_when_input_closes, daemon=True).start()
     try:
         JobWorker(settings).run(on_ready=lambda: print(_READY, file=answer))

@@ -111,11 +111,13 @@ class Tracer:
         return source.emit()
 
     def _trace_function(self, source: Source) -> list[Traced]:
-        function = ir.serde.deserialize_function(_function_body(source))
+        proto = _function_body(source)
+        del proto.output[source.outputs :]  # the body does not compute the optional outputs that nobody asked for
+        function = ir.serde.deserialize_function(proto)
         padded = [*source.inputs, *[None] * len(function.inputs)]
         body = Tracer(self.g, function.opset_imports or self.opsets, noise=self.noise, caller=source)
         body.values.update(zip(function.inputs, padded, strict=False))
-        return body.trace(function, function.outputs[: source.outputs])
+        return body.trace(function, list(function.outputs))
 
     def _attributes(self, node: ir.Node) -> dict[str, Any]:
         attrs = dict(default_attributes(node.op_type, self.opsets[""]))

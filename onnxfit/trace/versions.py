@@ -73,7 +73,9 @@ def modernise(node: Source) -> None:
         for name in names:
             value = node.attrs.pop(name, None)
             dtype = np.float32 if name in ("min", "max", "ratio", "value", "scales") else np.int64
-            node.inputs.append(None if value is None else node.g.constant(np.array(value, dtype)))
+            node.inputs.append(
+                None if value is None else node.g.constant(np.array([value] if name == "k" else value, dtype))
+            )
     if node.op in ("Resize", "Upsample") and node.opset < 11:
         node.inputs.insert(1, None)
         shrinks = node[2].value is not None and (node[2].known < 1).any()

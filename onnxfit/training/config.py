@@ -62,8 +62,13 @@ def _loss_form(given: Any) -> str:
         return "name"
     if not isinstance(given, Mapping):
         return "settings"
-    for_all = all(key in LossConfig.model_fields for key in given) or "name" in given
-    return "settings" if for_all and not any(isinstance(v, Mapping | LossConfig) for v in given.values()) else "outputs"
+
+    def names_an_output(key: str, value: Any) -> bool:
+        return isinstance(value, Mapping | LossConfig) or (
+            isinstance(value, str) and key not in LossConfig.model_fields
+        )
+
+    return "outputs" if given and all(names_an_output(*item) for item in given.items()) else "settings"
 
 
 class OptimizerConfig(Settings):

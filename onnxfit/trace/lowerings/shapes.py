@@ -34,6 +34,12 @@ def size(n: Source) -> Tensor:
     return n.g.constant(np.int64(n.x.size))
 
 
+@lowers("Range")
+def range_(n: Source) -> list[Tensor]:
+    """Runtimes take one-element vectors for its scalars, and exporters rely on that."""
+    return n.g.ops("Range", [bound.reshape([]) for bound in n.given], {})
+
+
 @lowers("Reshape")
 def reshape(n: Source) -> Tensor:
     copies_zero = not n.attrs.get("allowzero")

@@ -1,0 +1,63 @@
+# Each target makes the environments that it needs. Python 3.11 or newer and make are enough.
+PYTHON ?= python3
+MAIN := .venv
+PORTABLE := .venv-portable
+INSTALL := -m pip install --quiet --disable-pip-version-check
+PINNED := $(INSTALL) --constraint requirements/constraints.txt
+PINS := pyproject.toml requirements/constraints.txt
+
+.PHONY: demo serve test lint docs bench-accuracy bench-models clean
+
+demo: $(MAIN)/demo.done
+	$(MAIN)/bin/python -m scripts.demo
+
+serve: $(MAIN)/installed.done
+	$(MAIN)/bin/onnxfit serve
+
+# Everything runs on the main runtime, and all but the service's tests again on current onnxruntime.
+test: lint $(PORTABLE)/test.done
+	$(PORTABLE)/bin/python -m pytest -q --ignore tests/app --ignore tests/workers --ignore tests/project -m "not ondevice"
+	$(MAIN)/bin/python -m pytest -q
+
+lint: $(MAIN)/test.done
+	$(MAIN)/bin/ruff check .
+	$(MAIN)/bin/ruff format --check --quiet .
+	$(MAIN)/bin/mypy
+	$(MAIN)/bin/lint-imports --no-cache
+
+docs: $(MAIN)/installed.done
+	$(MAIN)/bin/python -m scripts.operators_page
+
+bench-accuracy: $(MAIN)/demo.done benchmarks/models/pytorch.done
+	$(MAIN)/bin/python -m benchmarks.accuracy
+
+bench-models: $(MAIN)/demo.done $(PORTABLE)/test.done benchmarks/models/pytorch.done benchmarks/models/keras.done
+	$(MAIN)/bin/python -m benchmarks.real_models --deploy-python $(PORTABLE)/bin/python
+	$(MAIN)/bin/python -m benchmarks.compile_time
+
+clean:
+	rm -rf .venv* demo-output benchmarks/models
+
+$(MAIN)/installed.done: $(PINS)
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "onnxfit needs Python 3.11 or newer: run make with PYTHON=python3.11")'
+	$(PYTHON) -m venv --clear $(MAIN)
+	@if $(MAIN)/bin/python $(PINNED) --dry-run --no-deps --only-binary :all: onnxruntime-training-cpu >/dev/null 2>&1; \
+	then extra=ondevice; else extra=cpu; fi; \
+	echo "Installing onnxfit[$$extra]"; \
+	$(MAIN)/bin/python $(PINNED) --editable ".[$$extra]"
+	@touch $@
+
+$(MAIN)/demo.done $(MAIN)/test.done: $(MAIN)/%.done: $(MAIN)/installed.done requirements/%.txt
+	$(MAIN)/bin/python $(PINNED) --requirement requirements/$*.txt
+	@touch $@
+
+$(PORTABLE)/test.done: $(PINS)
+	$(PYTHON) -m venv --clear $(PORTABLE)
+	$(PORTABLE)/bin/python $(PINNED) --editable ".[cpu]" httpx hypothesis pytest
+	@touch $@
+
+benchmarks/models/%.done: requirements/%.txt benchmarks/export_%.py
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/python $(INSTALL) --requirement $<
+	.venv-$*/bin/python -m benchmarks.export_$*
+	@touch $@

@@ -1,0 +1,76 @@
+"""How long a job takes from its files to an engine that is ready to step, and how that grows with the model."""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from benchmarks import MODELS
+from onnxfit.engines.factory import open_engine
+from onnxfit.engines.installed import installed_runtime
+from onnxfit.engines.runtime import Device
+from onnxfit.spec import DatasetFile, JobSpec, ModelFiles
+from onnxfit.training.config import parse_config
+from onnxfit.training.run import prepare
+
+REPEATS = 3
+
+
+def measure(model: ModelFiles, side: int, config: dict[str, Any], folder: Path) -> tuple[float, float]:
+    """Median seconds to compile, which includes loading and the probe checks, and to open the engine."""
+    rng = np.random.default_rng(0)
+    np.savez(folder / "d.npz", x=rng.random((40, 3, side, side), np.float32), y=rng.integers(3, size=40))
+    spec, times = JobSpec(model, DatasetFile(folder / "d.npz"), None, parse_config(config)), []
+    for _ in range(REPEATS):
+        started = time.perf_counter()
+        plan, program = prepare(spec)
+        compiled = time.perf_counter()
+        assert program
+        open_engine(installed_runtime().engines[0], program, program.initial_state(plan.tensors, 0), Device(), folder)
+        times.append((compiled - started, time.perf_counter() - compiled))
+    compiling, opening = np.median(times, axis=0)
+    return compiling, opening
+
+
+def residual_chain(blocks: int) -> onnx.ModelProto:
+    nodes = "".join(
+        f"c{i} = Conv<pads = [1, 1, 1, 1]>(x{i}, w{i}) n{i} = BatchNormalization(c{i}, g{i}, b{i}, m{i}, v{i}) "
+        f"r{i} = Relu(n{i}) x{i + 1} = Add(x{i}, r{i}) "
+        for i in range(blocks)
+    )
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> chain (float[n, 3, 4, 4] x0) => (float[n, 3] y) '
+        f"{{ {nodes} pooled = GlobalAveragePool(x{blocks}) y = Flatten(pooled) }}"
+    )
+    rng = np.random.default_rng(0)
+    for i in range(blocks):
+        tensors = {"w": rng.normal(0, 0.01, (3, 3, 3, 3))} | {name: rng.uniform(0.1, 0.2, 3) for name in "gbmv"}
+        model.graph.initializer.extend(
+            onnx.numpy_helper.from_array(value.astype(np.float32), f"{name}{i}") for name, value in tensors.items()
+        )
+    return model
+
+
+def main(folder: Path) -> None:
+    resnet = ModelFiles(MODELS / "resnet50.onnx", MODELS / "resnet50.onnx.data")
+    compiling, opening = measure(resnet, 224, {"replace_head": True}, folder)
+    print(f"ResNet-50: {compiling:.2f} s to compile, {opening:.2f} s to open the engine")
+    first = None
+    for blocks in (25, 100, 400):
+        onnx.save(model := residual_chain(blocks), folder / "chain.onnx")
+        seconds = np.array(measure(ModelFiles(folder / "chain.onnx"), 4, {}, folder))
+        per_node = seconds / len(model.graph.node)
+        first = per_node if first is None else first
+        compile_ratio, open_ratio = per_node / first
+        print(
+            f"{len(model.graph.node):5} nodes: {seconds[0]:.2f} s to compile, {seconds[1]:.2f} s to open; "
+            f"a node costs {compile_ratio:.2f} and {open_ratio:.2f} times what it does in the smallest"
+        )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))

@@ -1,0 +1,102 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+from scripts.local_service import submit, wait
+from tests.app.conftest import files_under, problem
+from tests.batchnorm.test_forms import DATA, FORMS, assert_inference_form, plain
+from tests.processes import until
+from tests.support import mlp, predict
+
+
+def test_a_models_report(client, tmp_path):
+    onnx.save(mlp(), tmp_path / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
+    parts = {"file": ("C:\\Users\\me\\模型.onnx", (tmp_path / "m.onnx").read_bytes())}
+    assert "m.data" in problem(client.post("/v1/models", files=parts), 422, "missing_model_data")
+    response = client.post("/v1/models", files=parts | {"model_data": (tmp_path / "m.data").read_bytes()})
+    report = response.json()
+    assert (response.status_code, report["filename"], report["trainable"]) == (201, "模型.onnx", True)
+    assert report["inputs"] == [{"name": "x", "dtype": "float32", "shape": ["batch", 6]}]
+    assert report["parameters"][0] == {"name": "body_w", "shape": [6, 5], "node": "body", "op": "Gemm"}
+    assert report["batchnorm"] == [
+        {"name": "bn", "role": "running", "channels": 5, "momentum": 0.9, "epsilon": 1e-5, "repairs": []}
+    ]
+    assert client.get(response.headers["location"]).json() == report
+
+
+def test_the_repaired_model_needs_no_dataset(client):
+    report = client.post("/v1/models", content=FORMS["exposed outputs"]().SerializeToString()).json()
+    repaired = onnx.load_model_from_string(client.get(f"/v1/models/{report['id']}/repaired").content)
+    onnx.checker.check_model(repaired, full_check=True)
+    assert_inference_form(repaired)
+    np.testing.assert_array_equal(predict(repaired, x=DATA["x"]), predict(plain(), x=DATA["x"]))
+
+
+def test_a_datasets_report(client, files):
+    report = client.post("/v1/datasets?filename=train.npz", content=files["dataset"].read_bytes()).json()
+    assert (report["filename"], report["rows"]) == ("train.npz", 40)
+    assert report["arrays"][0] == {"name": "x", "dtype": "float32", "shape": [40, 6]}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_file_as_windows_saves_it(client, files, encoding):
+    config = json.dumps({"epochs": 1}, indent=2).replace("\n", "\r\n").encode(encoding)
+    parts = {field: path.read_bytes() for field, path in files.items()} | {"config": config, "validation": b""}
+    assert wait(client, client.post("/v1/train", files=parts).json())["config"]["epochs"] == 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "status", "code", "word"),
+    [
+        ({"dataset": None}, 422, "missing_file", "-F dataset=@"),
+        ({"dataset": b"a,b\n1,2\n"}, 422, "invalid_dataset", "numpy.savez"),
+        ({"validation": b"junk"}, 422, "invalid_dataset", "validation"),
+        ({"model": b"\x08\x08junk"}, 422, "invalid_model", "ONNX"),
+        ({"data": b"x"}, 422, "invalid_request", "'dataset'"),
+        ({"config": b"{epochs: 1}"}, 422, "invalid_config", "line 1 column 2"),
+        ({"config": b'{"epochs": 1, "epochs": 2}'}, 422, "invalid_config", "twice"),
+        ({"config": b'{"freeze": ["\\ud800"]}'}, 422, "unmatched_glob", "freeze"),
+        ({"config": b'{"batch_size": 1}'}, 422, "batch_too_small", "'bn'"),
+        ({"dataset": bytes(11 << 20)}, 413, "upload_too_large", "--max-upload-gib"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_refused_request_names_the_cause_and_leaves_nothing(client, data_dir, files, changes, status, code, word):
+    before = files_under(data_dir), client.get("/v1/models").json()
+    parts = {field: path.read_bytes() for field, path in files.items()} | changes
+    response = client.post("/v1/train", files={field: data for field, data in parts.items() if data})
+    assert word in problem(response, status, code)
+    assert (files_under(data_dir), client.get("/v1/models").json()) == before
+
+
+def test_an_upload_that_breaks_off_leaves_nothing(client, data_dir, files):
+    before = files_under(data_dir)
+
+    def body():
+        yield bytes(2 << 20)
+        until(lambda: files_under(data_dir) != before)
+        raise ConnectionAbortedError
+
+    with pytest.raises(Exception):  # noqa: B017, PT011
+        client.post("/v1/datasets", content=body())
+    until(lambda: files_under(data_dir) == before)
+    assert wait(client, submit(client, {}, **files).json())["status"] == "succeeded"
+
+
+def test_every_error_is_a_problem(client):
+    problem(client.get("/v1/nothing"), 404, "not_found")
+    problem(client.put("/v1/jobs"), 405, "method_not_allowed")
+    problem(client.get("/v1/jobs/job_0/metrics"), 404, "job_not_found")
+    assert "limit" in problem(client.get("/v1/jobs?limit=0"), 422, "invalid_request")
+    assert "application/json" in problem(client.post("/v1/jobs", data={"model_id": "x"}), 422, "invalid_request")
+    for content_type, body in [("multipart/form-data; boundary=b", b"--b\r\n"), ("multipart/form-data", b"junk")]:
+        problem(client.post("/v1/train", content=body, headers={"content-type": content_type}), 422, "invalid_request")
+
+
+def test_the_openapi_document_has_the_upload_form_and_the_config(client):
+    document = client.get("/openapi.json").json()
+    form = document["paths"]["/v1/train"]["post"]["requestBody"]["content"]["multipart/form-data"]["schema"]
+    assert form["required"] == ["model", "dataset"]
+    assert all(field["description"] for field in document["components"]["schemas"]["Config"]["properties"].values())

@@ -1,0 +1,71 @@
+"""Real onnxfit and Redis processes for the tests."""
+
+import os
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+
+import httpx
+import psutil
+
+from scripts.local_service import COMMAND, ready_url
+
+ENDLESS = {"epochs": 1_000_000}
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return result
+
+
+def get_job(client, job):
+    return client.get(f"/v1/jobs/{job['id']}").json()
+
+
+def until_stepping(client, job):
+    until(lambda: get_job(client, job)["progress"]["step"])
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def descendants(process):
+    return psutil.Process(process.pid).children(recursive=True)
+
+
+def training_process(process):
+    """The only one that is forked from a fork server while a job runs."""
+    (child,) = (p for p in descendants(process) if "forkserver" in " ".join(p.parent().cmdline()))
+    return child
+
+
+def all_gone(processes):
+    def gone(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    return all(map(gone, processes))
+
+
+@contextmanager
+def running(*arguments, program=COMMAND, **variables):
+    environment = os.environ | {f"ONNXFIT_{name.upper()}": str(value) for name, value in variables.items()}
+    command = [program, *map(str, arguments)]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env=environment, start_new_session=True
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def client_of(process):
+    return httpx.Client(base_url=ready_url(process), timeout=60, trust_env=False)

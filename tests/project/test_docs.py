@@ -1,0 +1,37 @@
+import re
+import subprocess
+from pathlib import Path
+
+import onnx
+
+from onnxfit.training.config import Config, LossConfig
+from scripts import demo, operators_page
+from scripts.local_service import local_service
+from tests.conftest import require_program
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_operators_page_is_current():
+    assert operators_page.PAGE.read_text() == operators_page.render(), "run `make docs`"
+
+
+def test_every_setting_is_in_the_manual():
+    text = (ROOT / "docs/training.md").read_text() + (ROOT / "docs/batchnorm.md").read_text()
+    nested = [getattr(field.annotation, "model_fields", {}) for field in Config.model_fields.values()]
+    keys = {*Config.model_fields, *LossConfig.model_fields, *(key for fields in nested for key in fields)}
+    assert {key for key in keys if not re.search(rf"[`.]{key}[`.]", text)} == set()
+
+
+def test_the_demo_learns_and_the_readmes_curl_example_works_on_its_files(tmp_path, capsys):
+    require_program("curl")
+    demo.main(tmp_path / "demo-output")
+    accuracies = [float(after) for after in re.findall(r"-> (\d\.\d+)", capsys.readouterr().out)]
+    assert len(accuracies) == 2
+    assert min(accuracies) > 0.95
+
+    (example,) = (b for b in re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S) if "curl" in b)
+    with local_service() as client:
+        script = example.replace("http://127.0.0.1:8000", str(client.base_url).rstrip("/"))
+        subprocess.run(["sh", "-ec", script], check=True, cwd=tmp_path, timeout=120)
+    onnx.checker.check_model(tmp_path / "trained.onnx")

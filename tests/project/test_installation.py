@@ -1,0 +1,54 @@
+"""The package as someone else installs it: in a new environment, away from the checkout."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from onnxfit.engines.installed import PACKAGES, installed_runtime
+from scripts.local_service import local_service, train
+from tests.conftest import require_program
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_a_wheel_and_a_git_url_both_serve_and_train(files, tmp_path):
+    git, python, command = require_program("git"), tmp_path / "env/bin/python", str(tmp_path / "env/bin/onnxfit")
+
+    def pip(*arguments):
+        subprocess.run([python, "-m", "pip", "-q", *arguments], check=True, cwd=tmp_path)
+
+    def serve_and_train():
+        with local_service(command=command) as client:
+            assert train(client, {}, **files)["metrics"]["loss"] > 0
+
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
+    pip("wheel", "--no-deps", ROOT)
+    wheel, pins = next(tmp_path.glob("onnxfit-*.whl")), ["--constraint", ROOT / "requirements/constraints.txt"]
+    pip("install", *pins, wheel)
+    without = subprocess.run([command, "serve"], capture_output=True, text=True, cwd=tmp_path)
+    assert (without.returncode, 'pip install ".[ondevice]"' in without.stderr) == (1, True)
+
+    pip("install", *pins, f"{wheel}[{PACKAGES[installed_runtime().package]}]")
+    serve_and_train()
+
+    repository = [
+        git,
+        "--git-dir",
+        tmp_path / "copy.git",
+        "--work-tree",
+        ROOT,
+        "-c",
+        "user.name=t",
+        "-c",
+        "user.email=t@t",
+    ]
+    for arguments in (
+        ["init", "-q"],
+        ["add", "-A"],
+        ["commit", "-qm", "The working tree"],
+        ["config", "core.bare", "true"],
+    ):
+        subprocess.run([*repository, *arguments], check=True, cwd=ROOT)
+    pip("uninstall", "-y", "onnxfit")
+    pip("install", *pins, f"onnxfit @ git+file://{tmp_path}/copy.git")
+    serve_and_train()

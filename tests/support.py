@@ -1,0 +1,187 @@
+"""Models written in ONNX text, and jobs run in this process."""
+
+import json
+import tempfile
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from onnxfit.engines.runtime import Device, run_once
+from onnxfit.errors import Refusal
+from onnxfit.graph.network import Network
+from onnxfit.graph.report import describe_model
+from onnxfit.spec import DatasetFile, JobSpec, ModelFiles
+from onnxfit.training.checkpoint import read_checkpoint
+from onnxfit.training.config import parse_config
+from onnxfit.training.run import run_job
+
+LR = 0.1
+ONE_STEP = {
+    "epochs": 1,
+    "batch_size": 1000,
+    "shuffle": False,
+    "validation_split": 0,
+    "schedule": "constant",
+    "optimizer": {"name": "sgd", "lr": LR},
+}
+
+
+def normal(*shape, seed=0, scale=1.0):
+    return (np.random.default_rng([seed, *shape]).normal(size=shape) * scale).astype(np.float32)
+
+
+def labels(rows, classes):
+    return np.arange(rows) % classes
+
+
+def make_model(text, tensors=None, opset=17, ir_version=8, imports=""):
+    """A tuple among the tensors is the shape of random weights."""
+    model = onnx.parser.parse_model(f'<ir_version: {ir_version}, opset_import: ["": {opset}{imports}]> {text}')
+    for seed, (name, value) in enumerate((tensors or {}).items()):
+        array = normal(*value, seed=seed, scale=0.5) if isinstance(value, tuple) else np.asarray(value)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    return model
+
+
+def norm_tensors(prefix, channels, dtype=np.float32):
+    """A trained layer's `PREFIX_scale`, `_bias`, `_mean` and `_var`."""
+    rng = np.random.default_rng([channels, *prefix.encode()])
+    ranges = {"scale": (0.5, 1.5), "bias": (-1, 1), "mean": (-1, 1), "var": (0.5, 2)}
+    return {f"{prefix}_{slot}": rng.uniform(*bounds, channels).astype(dtype) for slot, bounds in ranges.items()}
+
+
+def mlp(opset=17):
+    text = """mlp (float[batch, 6] x) => (float[batch, 3] y) {
+        [body] h = Gemm(x, body_w, body_b)
+        [bn] n = BatchNormalization(h, bn_scale, bn_bias, bn_mean, bn_var)
+        r = Tanh(n)
+        [drop] d = Dropout(r, ratio)
+        [head] y = Gemm(d, head_w, head_b)
+    }"""
+    tensors = {"body_w": (6, 5), "body_b": (5,), "head_w": (5, 3), "head_b": (3,), "ratio": np.float32(0.25)}
+    return make_model(text, tensors | norm_tensors("bn", 5), opset)
+
+
+def mlp_data(rows=24):
+    x = normal(rows, 6)
+    return {"x": x, "y": x[:, :3].argmax(axis=1)}
+
+
+def linear(features=4, outputs=3, then="Identity"):
+    text = f"linear (float[batch, {features}] x) => (float[batch, {outputs}] y) {{ z = Gemm(x, w, b) y = {then}(z) }}"
+    return make_model(text, {"w": (features, outputs), "b": (outputs,)})
+
+
+def tensors_of(model):
+    protos = {tensor.name: tensor for tensor in model.graph.initializer}
+    protos |= {n.output[0]: n.attribute[0].t for n in model.graph.node if n.op_type == "Constant"}
+    return {name: onnx.numpy_helper.to_array(proto) for name, proto in protos.items() if proto.data_type}
+
+
+def predict(model, **feeds):
+    return next(iter(run_once(model, feeds).values()))
+
+
+def report_of(model):
+    return describe_model(Network.from_proto(onnx.ModelProto.FromString(model.SerializeToString())))
+
+
+def save(folder, model, data, name="data"):
+    onnx.save(model, folder / "model.onnx")
+    np.savez(folder / f"{name}.npz", **data)
+    return {"model": folder / "model.onnx", "dataset": folder / f"{name}.npz"}
+
+
+def spec_of(folder, model, data, config, validation=None):
+    files = save(folder, model, data)
+    held_out = validation and DatasetFile(save(folder, model, validation, "validation")["dataset"])
+    return JobSpec(ModelFiles(files["model"]), DatasetFile(files["dataset"]), held_out, parse_config(config))
+
+
+@dataclass
+class Outcome:
+    """Listens to a job, and keeps all that it says."""
+
+    files: dict = field(default_factory=dict)
+    points: list = field(default_factory=list)
+    messages: list = field(default_factory=list)
+    metrics: dict = field(default_factory=dict)
+    baseline: dict = field(default_factory=dict)
+
+    def log(self, message):
+        self.messages.append(message)
+
+    def warn(self, code, detail):
+        self.messages.append(detail)
+
+    def stepped(self, point, progress, metrics):
+        self.points.append(point)
+
+    def measured(self, baseline, metrics):
+        self.baseline, self.metrics = baseline, metrics
+
+    def save(self, name, path):
+        self.files[name] = path.read_bytes()
+
+    def check_cancelled(self):
+        pass
+
+    @property
+    def model(self):
+        model = onnx.load_model_from_string(self.files["model.onnx"])
+        onnx.checker.check_model(model, full_check=True)
+        return model
+
+    @property
+    def tensors(self):
+        return tensors_of(self.model)
+
+    @property
+    def report(self):
+        return json.loads(self.files["report.json"])
+
+    @property
+    def warnings(self):
+        return {warning["code"]: warning["detail"] for warning in self.report["warnings"]}
+
+    @property
+    def state(self):
+        with tempfile.NamedTemporaryFile() as file:
+            Path(file.name).write_bytes(self.files["checkpoint"])
+            return read_checkpoint(Path(file.name))
+
+
+def fit(model, data, /, engine="portable", validation=None, outcome=None, **config):
+    """One plain SGD step on all rows, unless the config says otherwise."""
+    outcome = outcome or Outcome()
+    with tempfile.TemporaryDirectory() as name:
+        spec = spec_of(Path(name), model, data, ONE_STEP | config, validation)
+        run_job(spec, engine, Device(threads=1), outcome, Path(name))
+    return outcome
+
+
+def changed(model, outcome):
+    before, after = tensors_of(model), outcome.tensors
+    return {name for name in before if name in after and not np.array_equal(before[name], after[name])}
+
+
+@contextmanager
+def refused(code, *words):
+    with pytest.raises(Refusal) as caught:
+        yield caught
+    assert caught.value.code == code, caught.value.detail
+    for word in words:
+        assert word in caught.value.detail
+
+
+def numeric_gradient(function, value, step=1e-6):
+    value, gradient = value.astype(np.float64), np.zeros(value.shape)
+    for index in np.ndindex(value.shape):
+        shift = np.zeros(value.shape)
+        shift[index] = step
+        gradient[index] = (function(value + shift) - function(value - shift)) / (2 * step)
+    return gradient
