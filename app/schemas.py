@@ -87,6 +87,8 @@ class ModelReport(Upload):
     outputs: list[Tensor]
     opset: int
     parameters: list[Parameter]
+    constants: list[Tensor]
+    """Float tensors that are not trained unless `train_only` names them. Scalars are left out."""
     parameter_count: int
     trainable: bool
     """Whether it has parameters and no unsupported node. If not, a job with `freeze` may still work."""

@@ -11,7 +11,7 @@ if __name__ == "__main__":
     layers = keras.layers
     recurrent = [layers.Bidirectional(layers.LSTM(32, return_sequences=True)), layers.GRU(32)]
     models = {
-        "keras_convnext": keras.applications.ConvNeXtTiny(weights=None, input_shape=(64, 64, 3), classes=10),
+        "keras_resnet50v2": keras.applications.ResNet50V2(weights=None, input_shape=(64, 64, 3), classes=10),
         "keras_cnn": keras.Sequential(
             [
                 keras.Input((64, 64, 3)),

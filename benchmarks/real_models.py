@@ -34,7 +34,10 @@ def photos(side: int, channels_last: bool = False) -> Arrays:
 
 def turned_photos() -> Arrays:
     turns = np.arange(ROWS) % 4
-    return {"x": np.stack([np.rot90(x, k, (1, 2)) for x, k in zip(photos(224)["x"], turns, strict=True)]), "y": turns}
+    return {
+        "x": np.stack([np.rot90(x, int(k), (1, 2)) for x, k in zip(photos(224)["x"], turns, strict=True)]),
+        "y": turns,
+    }
 
 
 def rows_of_pixels() -> Arrays:
@@ -54,7 +57,7 @@ CASES: dict[str, tuple[Callable[[], Arrays], dict[str, Any]]] = {
     "efficientnet_b0": (lambda: photos(224), {"replace_head": True}),
     "minilm": (tokens, {"optimizer": {"lr": 1e-4}}),
     "keras_cnn": (lambda: photos(64, channels_last=True), {}),
-    "keras_convnext": (lambda: photos(64, channels_last=True), {"optimizer": {"lr": 1e-4}}),
+    "keras_resnet50v2": (lambda: photos(64, channels_last=True), {"optimizer": {"lr": 1e-4}}),
     "keras_rnn": (rows_of_pixels, {}),
     "paddle_orientation": (turned_photos, {}),
 }

@@ -1,6 +1,11 @@
 """What the fork server imports once, so that no child has to."""
 
+import logging
+
 import onnx.reference.ops  # noqa: F401
 
 import workers.checks
 import workers.training  # noqa: F401
+
+# It warns once for each oddity of each node, every time a model is copied. What matters is in the report.
+logging.getLogger("onnx_ir").setLevel(logging.ERROR)

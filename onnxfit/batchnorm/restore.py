@@ -21,7 +21,7 @@ from onnxfit.graph.parameters import NORMALIZATIONS
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 _LAYERS = (*_CONVOLUTIONS, "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN")
 # As the legacy PyTorch exporter, tf2onnx, ONNX Runtime's optimiser and onnx-simplifier name a folded weight.
-_FOLDED_WEIGHT = re.compile(r"onnx::Conv(Transpose)?_\d+|.*_fused_bn.*|ConvBnFusion_W_.*|_v_\d+")
+_FOLDED_WEIGHT = re.compile(r"onnx::Conv(Transpose)?_\d+|.*_fused_bn.*|.*/merged_input:0|ConvBnFusion_W_.*|_v_\d+")
 _BATCHNORM_RESULT = re.compile(r"getitem(_\d+)?")  # the default PyTorch exporter keeps the folded layer's output name
 _MIN_VALUES = 8  # a channel; statistics of fewer do more harm than good
 

@@ -18,6 +18,14 @@ def captured_by(node: ir.Node) -> list[ir.Value]:
     return list(captured)
 
 
+def body_arguments(graph: ir.Graph) -> dict[ir.Value, ir.Value]:
+    """For each input of a loop's body, the outer value that it starts from."""
+    bodies = ((node, body) for node in graph.all_nodes() for body in subgraphs_of(node))
+    return {
+        inner: outer for node, body in bodies for inner, outer in zip(body.inputs, node.inputs, strict=False) if outer
+    }
+
+
 def content_inputs(node: ir.Node) -> list[ir.Value]:
     """The inputs whose contents, and not just their shape or type, decide the outputs."""
     if node.op_type in _READS_ONLY_SHAPE:

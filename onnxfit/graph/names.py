@@ -10,7 +10,7 @@ _OPERATION = (
     "val|view|expand|unsqueeze|squeeze|permute|transpose|t|slice|select|cat|stack|clone|repeat|reshape|arange|"
     "full|ones|zeros|(full|ones|zeros)_like|new_(full|ones|zeros)|add|sub|rsub|mul|div|pow|neg|sin|cos|exp|sqrt|rsqrt|"
     "where|masked_fill|triu|tril|index|embedding|getitem|to|_to_copy|_unsafe_view|convert_element_type(_default)?|"
-    "scalar_tensor(_default)?|(c_)?lifted_tensor|const|constant|const_fold_opt|ortshared.*"
+    "scalar_tensor(_default)?|(c_)?lifted_tensor|const|constant|ortshared.*"
 )
 _ANONYMOUS = re.compile(
     rf"(\d+|onnx::.*|.*_output_\d+|(.*/)?({_OPERATION})|(.*/)?constant[\d_]*)(_+\d+)*", re.IGNORECASE

@@ -72,6 +72,10 @@ class Network:
     def running_layers(self) -> list[Layer]:
         return [layer for layer in self.layers if layer.role == "running"]
 
+    @property
+    def statistics(self) -> list[str]:
+        return [name for layer in self.running_layers for name in (layer.mean, layer.variance)]
+
     def refresh(self) -> None:
         """Call after changing `model`."""
         for name in ("inference_model", "parameters"):

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from onnxfit.arrays import Array, Shape
-from onnxfit.graph.edit import input_of, is_fill, is_standard, name_of, stored
-from onnxfit.graph.flow import content_inputs, data_inputs, downstream
+from onnxfit.graph.edit import input_of, is_fill, is_standard, name_of, stored, subgraphs_of
+from onnxfit.graph.flow import body_arguments, content_inputs, data_inputs, downstream
 from onnxfit.graph.names import aliases, is_anonymous
 
 NORMALIZATIONS = tuple(f"{kind}Normalization" for kind in ("Batch", "Instance", "Layer", "Group", "RMS"))
@@ -46,16 +46,25 @@ class Parameter:
     """Everything that a glob may match to mean this parameter."""
 
 
+@dataclass(frozen=True)
+class _Flow:
+    varying: set[ir.Value]
+    """What depends on the data."""
+    passed_in: dict[ir.Value, ir.Value]
+    """tf2onnx hands a loop its weights as arguments."""
+
+
 def is_float(array: Array | None) -> bool:
     return array is not None and (array.dtype.kind == "f" or array.dtype.name == "bfloat16")
 
 
 def find_parameters(model: ir.Model) -> dict[str, Parameter]:
     varying = downstream(model.graph, data_inputs(model.graph))
+    flow = _Flow(varying, body_arguments(model.graph))
     nodes = [node for node in model.graph.all_nodes() if any(value in varying for value in node.outputs)]
-    weights = [(value, node) for node in nodes for value in _weights(node, varying)]
+    weights = [(value, node) for node in nodes for value in _weights(node, flow)]
     learned = downstream(model.graph, [value for value, _ in weights])
-    offsets = [(value, node) for node in nodes for value in _offsets(node, varying, learned)]
+    offsets = [(value, node) for node in nodes for value in _offsets(node, flow, learned)]
 
     position = {node: i for i, node in enumerate(nodes)}
     parameters: dict[str, Parameter] = {}
@@ -67,10 +76,10 @@ def find_parameters(model: ir.Model) -> dict[str, Parameter]:
     return parameters
 
 
-def _weights(node: ir.Node, varying: set[ir.Value]) -> Iterator[ir.Value]:
+def _weights(node: ir.Node, flow: _Flow) -> Iterator[ir.Value]:
     for index in _WEIGHT_SLOTS.get(node.op_type, ()) if is_standard(node) else ():
         slot = input_of(node, index)
-        for value, array in _sources(slot, varying):
+        for value, array in _sources(slot, flow):
             name = name_of(value)
             placeholder = is_anonymous(name) and is_fill(array)
             if placeholder and (node.op_type in NORMALIZATIONS or not _is_alias(slot, value)):
@@ -79,15 +88,15 @@ def _weights(node: ir.Node, varying: set[ir.Value]) -> Iterator[ir.Value]:
                 yield value
 
 
-def _offsets(node: ir.Node, varying: set[ir.Value], learned: set[ir.Value]) -> Iterator[ir.Value]:
+def _offsets(node: ir.Node, flow: _Flow, learned: set[ir.Value]) -> Iterator[ir.Value]:
     indices = range(len(node.inputs)) if node.op_type in _COMBINING else _NAMED_SLOTS.get(node.op_type, ())
-    on_raw_input = not any(value in learned for value in node.inputs if value in varying)
+    on_raw_input = not any(value in learned for value in node.inputs if value in flow.varying)
     for index in indices if is_standard(node) else ():
-        for value, array in _sources(input_of(node, index), varying):
+        for value, array in _sources(input_of(node, index), flow):
             name = name_of(value)
             if _BUFFER.search(name) or array.min() <= _MASK_VALUE or (on_raw_input and not _LEARNED.search(name)):
                 continue
-            if not is_anonymous(name) or _is_layer_bias(node, array, varying):
+            if not is_anonymous(name) or _is_layer_bias(node, array, flow.varying):
                 yield value
 
 
@@ -109,17 +118,25 @@ def _is_alias(slot: ir.Value | None, value: ir.Value) -> bool:
     return slot is value
 
 
-def _sources(slot: ir.Value | None, varying: set[ir.Value]) -> Iterator[tuple[ir.Value, Array]]:
+def _sources(slot: ir.Value | None, flow: _Flow) -> Iterator[tuple[ir.Value, Array]]:
     """The stored float tensors, scalars aside, that a slot is computed from, if the data has no part in it."""
-    pending = [] if slot is None or slot in varying else [slot]
+    pending = [] if slot is None or slot in flow.varying else [slot]
     seen = set(pending)
     while pending:
         value = pending.pop()
         if (array := stored(value)) is not None:
             if is_float(array) and array.ndim and array.size:
                 yield value, array
-        elif (node := value.producer()) and node.op_type not in _QUANTISING:
-            count = 1 if node.op_type in _SETTINGS_AFTER_FIRST else 3 if node.op_type in NORMALIZATIONS else None
-            fresh = [source for source in content_inputs(node)[:count] if source not in seen]
+        else:
+            fresh = [source for source in _made_from(value, flow.passed_in) if source not in seen]
             seen.update(fresh)
             pending += fresh
+
+
+def _made_from(value: ir.Value, passed_in: dict[ir.Value, ir.Value]) -> list[ir.Value]:
+    if (node := value.producer()) is None:
+        return [passed_in[value]] if value in passed_in else []
+    if node.op_type in _QUANTISING:
+        return []
+    count = 1 if node.op_type in _SETTINGS_AFTER_FIRST else 3 if node.op_type in NORMALIZATIONS else None
+    return [*content_inputs(node)[:count], *(result for body in subgraphs_of(node) for result in body.outputs)]

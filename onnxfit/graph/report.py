@@ -8,8 +8,10 @@ import onnx
 import onnx_ir as ir
 
 from onnxfit.errors import Notice, one_line
+from onnxfit.graph.edit import stored, values_by_name
 from onnxfit.graph.flow import data_inputs
 from onnxfit.graph.network import Network
+from onnxfit.graph.parameters import is_float
 from onnxfit.graph.ports import Port
 from onnxfit.graph.probe import confirm_repairs_without_data
 from onnxfit.graph.support import find_blockers
@@ -28,12 +30,24 @@ def describe_model(network: Network) -> dict[str, Any]:
         "parameters": [
             {"name": p.name, "shape": list(p.shape), "node": p.node, "op": p.op} for p in parameters.values()
         ],
+        "constants": _constants(network),
         "parameter_count": sum(math.prod(parameter.shape) for parameter in parameters.values()),
         "trainable": bool(parameters) and not blockers,
         "unsupported": [asdict(blocker) for blocker in blockers],
         "batchnorm": [layer.describe() for layer in network.layers],
         "warnings": [asdict(notice) for notice in notices],
     }
+
+
+def _constants(network: Network) -> list[dict[str, Any]]:
+    """The float tensors, scalars aside, that are neither parameters nor statistics."""
+    known = {*network.parameters, *network.statistics}
+    arrays = {name: stored(value) for name, value in values_by_name(network.model).items() if name not in known}
+    return [
+        {"name": name, "dtype": array.dtype.name, "shape": list(array.shape)}
+        for name, array in arrays.items()
+        if array is not None and is_float(array) and array.size > 1
+    ]
 
 
 def _port(value: ir.Value) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import onnx
 import onnx_ir as ir
 
 from onnxfit.autodiff.rules import RULES, ZERO_GRADIENT
@@ -42,7 +41,7 @@ def find_blockers(model: ir.Model, parameters: dict[str, Parameter]) -> list[Blo
 def _why_not(node: ir.Node, varying: set[ir.Value]) -> str | None:
     op = node.op_type
     if not is_standard(node):
-        return f"it is a custom operator of the domain {node.domain or onnx.defs.ONNX_DOMAIN!r}"
+        return f"it is a custom operator, of the domain {node.domain!r}" if node.domain else "ONNX has no such operator"
     if op.startswith(_QUANTISED):
         return "it is quantised; train the float model, and quantise the result"
     if op in _DATA_SHAPED or (op in ("Compress", "TopK") and input_of(node, 1) in varying):

@@ -171,8 +171,7 @@ class _Planner:
         return names
 
     def _tensors(self, trained: list[str]) -> Arrays:
-        statistics = [name for layer in self.network.running_layers for name in (layer.mean, layer.variance)]
-        return read_tensors(self.network.model, [*self.network.parameters, *trained, *statistics])
+        return read_tensors(self.network.model, [*self.network.parameters, *trained, *self.network.statistics])
 
     def _split(self, objective: Objective, table: Table) -> tuple[Table, Table | None]:
         config = self.spec.config

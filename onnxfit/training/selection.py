@@ -33,8 +33,7 @@ def _chosen_by(glob: str, network: Network) -> list[str]:
     """A glob that matches no parameter may name tensors that were taken for constants."""
     if found := _matching(glob, network.parameters):
         return found
-    statistics = {name for layer in network.running_layers for name in (layer.mean, layer.variance)}
-    values = values_by_name(network.model)
+    values, statistics = values_by_name(network.model), set(network.statistics)
     if found := [n for n, v in values.items() if matches(glob, [n]) and n not in statistics and is_float(stored(v))]:
         return found
     raise _unmatched("train_only", glob, network.parameters)

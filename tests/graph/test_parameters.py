@@ -27,7 +27,24 @@ def test_parameters_are_told_from_constants_by_their_use():
     model = make_model(TEXT, TENSORS)
     parameters = ["val_7", "val_8", "layer_scale", "norm_bias"]
     assert [parameter["name"] for parameter in report_of(model)["parameters"]] == parameters
+    assert {tensor["name"] for tensor in report_of(model)["constants"]} == {
+        "input_offset",
+        "attn_mask",
+        "val_9",
+        "val_10",
+    }
     assert changed(model, fit(model, DATA)) == set(parameters)
+
+
+def test_weights_that_are_handed_to_a_loop_are_parameters():
+    text = """m (float[n, 4] x) => (float[n, 3] y) {
+        last, same = Loop(steps, yes, x, recurrence) <body = b (int64 i, bool go, float[n, 4] h, float[4, 4] w)
+            => (bool on, float[n, 4] next, float[4, 4] kept) { on = Identity(go) next = MatMul(h, w) kept = Identity(w) }>
+        y = Gemm(last, head)
+    }"""
+    model = make_model(text, {"recurrence": (4, 4), "head": (4, 3), "steps": 3, "yes": True})
+    assert report_of(model)["unsupported"] == []
+    assert changed(model, fit(model, DATA)) == {"recurrence", "head"}
 
 
 def test_train_only_can_name_a_constant():

@@ -50,5 +50,5 @@ def test_a_wheel_and_a_git_url_both_serve_and_train(files, tmp_path):
     ):
         subprocess.run([*repository, *arguments], check=True, cwd=ROOT)
     pip("uninstall", "-y", "onnxfit")
-    pip("install", *pins, f"onnxfit @ git+file://{tmp_path}/copy.git")
+    pip("install", *pins, f"git+file://{tmp_path}/copy.git")
     serve_and_train()
