@@ -33,6 +33,7 @@ They train with every attribute, under these conditions:
 |---|---|
 | If, Loop, Scan | The branch and the number of iterations follow from constants and shapes. Loops are unrolled. |
 | Compress, Pad, Reshape, Resize, Slice, TopK, sequences | Sizes and positions follow from constants and shapes. |
+| DFT, STFT | A transform has at most 4,096 points. |
 | Resize | `keep_aspect_ratio_policy` must not round a size up. |
 | RNN, GRU, LSTM | They are unrolled, so the compiled graph grows with the sequence. |
 

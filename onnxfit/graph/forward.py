@@ -11,16 +11,16 @@ from onnxfit.arrays import Array, Arrays
 from onnxfit.data.table import Table
 from onnxfit.engines.runtime import run_once
 from onnxfit.errors import Notice, Refusal, one_line
-from onnxfit.graph.edit import name_of, values_by_name
+from onnxfit.graph.edit import name_of, nodes_of, values_by_name
 from onnxfit.graph.flow import data_inputs
 from onnxfit.graph.ports import Port
 from onnxfit.graph.probe import confirm, relative_error
-from onnxfit.trace.builder import Builder
+from onnxfit.trace.builder import Builder, Unsupported
 from onnxfit.trace.lowerings import Lowering
 from onnxfit.trace.noise import STATE_NAME, Noise
-from onnxfit.trace.rebatch import Rebatcher
+from onnxfit.trace.rebatch import DEFERRED, Rebatcher, defer
 from onnxfit.trace.sequences import as_tensor
-from onnxfit.trace.tensor import FLOAT, Tensor
+from onnxfit.trace.tensor import FLOAT, DependsOnData, Tensor
 from onnxfit.trace.tracer import Tracer
 
 _PROBE_ROWS = 3
@@ -50,7 +50,7 @@ class Forward:
     """Any batch of inputs; it gives their types and the shapes of their rows."""
     outputs: list[str]
     baked_rows: int | None = None
-    """The batch size in the model's constants, if they must be rescaled for another."""
+    """The batch size in the model's constants, if it must be rebatched for another."""
     only_rows: int | None = None
     """The one batch size that the model takes, if it cannot be rebatched."""
 
@@ -65,16 +65,33 @@ class Forward:
         }
         variables = {name: g.input(name, FLOAT, array.shape) for name, array in state.items()}
         noise = Noise(variables.setdefault(STATE_NAME, g.input(STATE_NAME, FLOAT, [2])))
+        if self.baked_rows and self.baked_rows != rows:
+            rebatcher = Rebatcher(g, rows, self.baked_rows, overrides or {}, noise)
+            return self._rebatched(model, Trace(g, inputs, variables, {}, {}, noise), rebatcher, state)
         tracer = Tracer(g, model.opset_imports, inputs | variables, overrides or {}, noise)
         tracer.values.update({values[name]: tensor for name, tensor in inputs.items()})
-        if self.baked_rows not in (None, rows) and self.baked_rows:
-            baked = self.trace(model, self.baked_rows, state).values
-            shapes = {value: tensor.shape for value, tensor in baked.items() if tensor.static_shape is not None}
-            tracer.adjust = Rebatcher(self.baked_rows, rows, shapes)
         results = tracer.trace(model.graph, [values[name] for name in self.outputs])
         outputs = {name: as_tensor(g, result) for name, result in zip(self.outputs, results, strict=True)}
         tensors = {value: tensor for value, tensor in tracer.values.items() if isinstance(tensor, Tensor)}
         return Trace(g, inputs, variables, outputs, tensors, noise)
+
+    def _rebatched(self, model: ir.Model, new: Trace, rebatcher: Rebatcher, state: Arrays) -> Trace:
+        deferred = {name_of(node): defer for node in nodes_of(model, *DEFERRED)}
+        old = replace(self, baked_rows=None).trace(model, rebatcher.baked_rows, state, deferred)
+        for name, tensor in old.inputs.items():
+            rebatcher.bind_batch(tensor, new.inputs[name])
+        rebatcher.bind({tensor: new.state[name] for name, tensor in old.state.items()})
+        try:
+            rebatcher.replay(old.g.tape, list(old.outputs.values()))
+            outputs = {name: rebatcher.result(tensor) for name, tensor in old.outputs.items()}
+            tensors = {value: rebatcher.result(t) for value, t in old.values.items() if t.value is None}
+        except (Unsupported, DependsOnData) as error:
+            raise Refusal(
+                "unsupported_operator", f"Node {new.g.origin.name!r} cannot be rebatched: {error}."
+            ) from error
+        new.outputs = {name: tensor for name, tensor in outputs.items() if tensor}
+        new.values = {value: tensor for value, tensor in tensors.items() if tensor}
+        return new
 
     def predict(self, model: ir.Model, state: Arrays, feeds: Arrays, rows: int | None = None) -> Arrays:
         """The outputs for the feeds, computed `rows` at a time."""
@@ -126,9 +143,13 @@ def fit_batch(
             results = candidate.predict(model, state, feeds)
         except Refusal:
             continue
-        if all(relative_error(results[name], expected[name]) <= _ROW_BY_ROW_TOLERANCE for name in outputs):
+        if all(_same_rows(results[name], expected[name], len(feeds[ports[0].name])) for name in outputs):
             return candidate, notices
     if own != rows:
         detail = f"The model works only on batches of {own}, so it runs at that size instead of {rows}."
         notices.append(Notice("fixed_batch", f"{detail} Export it with a free batch axis to lift this."))
     return replace(plain, only_rows=own), notices
+
+
+def _same_rows(actual: Array, expected: Array, rows: int) -> bool:
+    return actual.shape[:1] == (rows,) and relative_error(actual.ravel(), expected.ravel()) <= _ROW_BY_ROW_TOLERANCE

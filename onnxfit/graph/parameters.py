@@ -2,7 +2,8 @@
 
 A parameter is a float tensor that
 - fills a weight slot, directly or through a computation on weights alone (a transpose, a standardisation), or
-- has a name from the source model and is added to, multiplied with or joined to activations.
+- is added to, multiplied with or joined to activations, and has a name from the source model, or completes a layer,
+  or looks learned: exporters fold a reshaped parameter into a tensor without a name.
 Scalars, masks, the scaling of raw inputs, and the anonymous ones and zeros of a norm without parameters are constants.
 """
 
@@ -10,6 +11,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxfit.arrays import Array, Shape
@@ -31,8 +33,11 @@ _NAMED_SLOTS = {"RNN": (5,), "GRU": (5,), "LSTM": (5, 6), "Attention": (0, 1, 2,
 _COMBINING = ("Add", "Mul", "Sum", "Concat")
 _SETTINGS_AFTER_FIRST = ("Clip", "Pad", "Resize", "Upsample", "Pow", "Dropout")
 _QUANTISING = ("QuantizeLinear", "DequantizeLinear")
-_BUFFER = re.compile(r"(^|[._/])(mask|(cos|sin)(_cached?)?|inv_freq|freqs|anchors?|anchor_grid|grid|pe)$")
+_BUFFER = re.compile(
+    r"(^|[._/])(mask|(cos|sin)(_cached?)?|inv_freq|freqs|anchors?|anchor_grid|grid|pe|mean|std|coords_table)$"
+)
 _LEARNED = re.compile("weight|bias|embed|pos|token|gamma|beta")
+_GROUP_NORM = ["Mul", "Reshape", "InstanceNormalization"]
 _MASK_VALUE = -1e4
 
 
@@ -81,11 +86,10 @@ def _weights(node: ir.Node, flow: _Flow) -> Iterator[ir.Value]:
         slot = input_of(node, index)
         for value, array in _sources(slot, flow):
             name = name_of(value)
-            placeholder = is_anonymous(name) and is_fill(array)
-            if placeholder and (node.op_type in NORMALIZATIONS or not _is_alias(slot, value)):
-                continue
-            if not (node.op_type == "Gather" and _BUFFER.search(name)):
-                yield value
+            is_weight = _is_alias(slot, value) and node.op_type not in NORMALIZATIONS
+            if is_weight or not (is_anonymous(name) and is_fill(array)):
+                if not _BUFFER.search(name) or (is_weight and node.op_type != "Gather"):
+                    yield value
 
 
 def _offsets(node: ir.Node, flow: _Flow, learned: set[ir.Value]) -> Iterator[ir.Value]:
@@ -96,20 +100,27 @@ def _offsets(node: ir.Node, flow: _Flow, learned: set[ir.Value]) -> Iterator[ir.
             name = name_of(value)
             if _BUFFER.search(name) or array.min() <= _MASK_VALUE or (on_raw_input and not _LEARNED.search(name)):
                 continue
-            if not is_anonymous(name) or _is_layer_bias(node, array, flow.varying):
+            if not is_anonymous(name) or _looks_learned(array) or _completes_a_layer(node, array, flow.varying):
                 yield value
 
 
-def _is_layer_bias(node: ir.Node, array: Array, varying: set[ir.Value]) -> bool:
-    """A vector added to the result of a layer that has no bias of its own."""
-    if node.op_type != "Add" or array.size != max(array.shape) or array.size == 1:
+def _looks_learned(array: Array) -> bool:
+    """Masks, grids and tables of sines hold a 0, a 1 or another round number. Trained weights hardly ever do."""
+    return array.size > 1 and not is_fill(array) and not (array * 2 == np.round(array * 2)).any()
+
+
+def _completes_a_layer(node: ir.Node, array: Array, varying: set[ir.Value]) -> bool:
+    """A vector that is the bias of a layer without one, or the scale or bias of a group norm in its exported form."""
+    if node.op_type not in ("Add", "Mul") or array.size != max(array.shape) or array.size == 1:
         return False
-    layers = [value.producer() for value in node.inputs if value is not None and value in varying]
-    return any(
-        layer and layer.op_type in ("MatMul", "Conv", "ConvTranspose") and layer.inputs[-1] not in varying
-        for layer in layers
-        if layer and len(layer.inputs) == 2
-    )
+    before: list[ir.Node] = []
+    step = node
+    while len(before) < 3 and (source := next((v.producer() for v in step.inputs if v and v in varying), None)):
+        before.append(step := source)
+    ops = [node.op_type, *(item.op_type for item in before)]
+    if ops[0] == "Add" and ops[1:2] in (["MatMul"], ["Conv"], ["ConvTranspose"]):
+        return len(before[0].inputs) == 2 and before[0].inputs[1] not in varying
+    return _GROUP_NORM in (ops[:3], ops[1:] if ops[0] == "Add" else None)
 
 
 def _is_alias(slot: ir.Value | None, value: ir.Value) -> bool:

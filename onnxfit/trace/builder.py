@@ -119,7 +119,9 @@ class Builder:
         dims = list(shape)
         node = helper.make_node("ConstantOfShape", [], [])
         kind = helper.make_tensor_type_proto(FLOAT, dims)
-        return self.append(node, [self.constant(np.array(dims, np.int64))], [kind])[0]
+        inputs = [self.constant(np.array(dims, np.int64))]
+        self.record(node.op_type, inputs, outputs := self.append(node, inputs, [kind]))
+        return outputs[0]
 
     def op(self, op: str, *inputs: Input, **attrs: Any) -> Tensor:
         return self.ops(op, inputs, attrs)[0]

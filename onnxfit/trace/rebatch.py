@@ -1,74 +1,216 @@
-"""Traces a model at another batch size than the one that its exporter baked into it.
+"""Runs a model on more rows than the batch size that its exporter baked into its constants.
 
-The model is first traced at its own size. Each constant that spells out a shape is then scaled along the axis that
-holds the batch. That axis is sometimes a guess, so the caller checks the result against row-by-row outputs.
+The model is traced at its own size. That tape is then replayed with one more leading axis on whatever depends on the
+data: one entry for each group of rows. No constant is guessed at, so this
+works however the model uses its batch axis.
+
+BatchNormalization must see all rows, and random nodes must draw for each, so those are lowered only in the replay.
 """
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
-import onnx_ir as ir
+import onnx
 
-from onnxfit.arrays import Shape
-from onnxfit.trace.tensor import Tensor
-from onnxfit.trace.versions import Source
+from onnxfit.trace.builder import Builder, Step, Unsupported
+from onnxfit.trace.lowerings import LOWERINGS, Lowering
+from onnxfit.trace.lowerings.normalization import standardize
+from onnxfit.trace.noise import Noise
+from onnxfit.trace.tensor import Tensor, stack
+from onnxfit.trace.versions import REDUCTIONS, Source
+
+_DRAWS = ("Dropout", "Bernoulli", "RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike")
+DEFERRED = ("BatchNormalization", *_DRAWS)
+_ELEMENTWISE = frozenset(
+    """Abs Acos Acosh Add And Asin Asinh Atan Atanh Cast Ceil Celu Cos Cosh Div Elu Equal Erf Exp Floor Greater
+    GreaterOrEqual HardSigmoid IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Min Mod Mul Neg Not Or Pow PRelu
+    Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Tan Tanh ThresholdedRelu Where
+    Xor""".split()
+)
+_ALONG_AXIS = ("Softmax", "LogSoftmax", "Hardmax", "ArgMax", "ArgMin", "TopK", "Split", "Gather")
+
+Result = Tensor | Sequence[Tensor]
+
+
+def defer(n: Source) -> Result:
+    """The lowering of `DEFERRED` operators in the first trace: it gives the shapes, and keeps the node for later."""
+    with n.g.off_tape():
+        result = LOWERINGS[n.op](replace(n, outputs=2))
+    outputs = [result] if isinstance(result, Tensor) else list(result)
+    outputs = [n.g.input(n.g.fresh_name(), tensor.dtype, tensor.shape) for tensor in outputs]
+    n.g.record(n.op, n.inputs, outputs, {"source": n})
+    return outputs
 
 
 @dataclass
 class Rebatcher:
-    baked_rows: int
+    g: Builder
     rows: int
-    baked_shapes: dict[ir.Value, Shape]
-    _outer: dict[ir.Value, int] = field(default_factory=dict)
-    """Where the batch is merged with other axes: the product of the factors in front of it."""
+    baked_rows: int
+    overrides: Mapping[str, Lowering]
+    noise: Noise
+    _new: dict[Tensor, Tensor] = field(default_factory=dict)
+    _grouped: set[Tensor] = field(default_factory=set)
+    """The old tensors whose new ones have the axis of groups."""
 
-    def __call__(self, node: ir.Node, source: Source) -> None:
-        before = self.baked_shapes.get(node.outputs[0])
-        axes = [self._batch_axis(value, tensor) for value, tensor in zip(node.inputs, source.inputs, strict=False)]
-        carrier = next((i for i, axis in enumerate(axes) if axis is not None), None)
-        if before is None or carrier is None:
-            return
-        value, axis = node.inputs[carrier], axes[carrier]
-        assert value is not None and axis is not None
-        self._outer.update(dict.fromkeys(node.outputs, self._outer.get(value, 1)))
-        if source.op == "Concat":
-            source.inputs = [self._tiled(tensor, axis, source[carrier]) for tensor in source.given]
-        elif carrier:
-            return
-        elif source.op in ("Reshape", "Squeeze"):
-            axis, self._outer[node.outputs[0]] = self._axis_after_reshape(value, axis, before)
-            source.op, source.inputs, source.attrs = "Reshape", [source.x, self._scaled(source, before, axis)], {}
-        elif source.op == "Expand":
-            source.inputs[1] = self._scaled(source, before, axis + len(before) - source.x.rank)
-        elif source.op == "Resize" and source.optional(3) and "axes" not in source.attrs:
-            source.inputs[3] = self._scaled(source, before, axis)
+    @property
+    def groups(self) -> int:
+        return math.ceil(self.rows / self.baked_rows)
 
-    def _batch_axis(self, value: ir.Value | None, tensor: Tensor | None) -> int | None:
-        if value not in self.baked_shapes or tensor is None or tensor.static_shape is None:
+    def bind(self, new_by_old: Mapping[Tensor, Tensor], grouped: bool = False) -> None:
+        self._new.update(new_by_old)
+        self._grouped.update(new_by_old if grouped else ())
+
+    def bind_batch(self, old: Tensor, new: Tensor) -> None:
+        self.bind({old: self._split_rows(new)}, grouped=True)
+
+    def replay(self, tape: Sequence[Step], outputs: Sequence[Tensor]) -> None:
+        needed, steps = set(outputs), []
+        for step in reversed(tape):
+            if needed.intersection(step.outputs):
+                steps.append(step)
+                needed.update(step.given)
+        for step in reversed(steps):
+            self.g.origin = step.origin
+            grouped = [tensor in self._grouped for tensor in step.inputs]
+            moved = replace(step, g=self.g, inputs=[tensor and self._lookup(tensor) for tensor in step.inputs])
+            if step.op in DEFERRED:
+                result = self._lower(step, moved, grouped)
+            elif any(grouped):
+                result = self._shifted(step, moved, grouped) or self._group_by_group(moved, grouped)
+            else:
+                result = _emit(moved, moved.inputs)
+            self._new.update(zip(step.outputs, _listed(result), strict=False))
+            self._grouped.update(step.outputs if any(grouped) or step.op in _DRAWS else [])
+
+    def result(self, old: Tensor) -> Tensor | None:
+        """The tensor for all rows, if it was replayed."""
+        new = self._new.get(old)
+        if new is None or old not in self._grouped:
+            return new or (None if old.value is None else self._lookup(old))
+        return self._join_rows(new) if old.shape[:1] == (self.baked_rows,) else new
+
+    def _lookup(self, old: Tensor) -> Tensor:
+        if old not in self._new:
+            self._new[old] = self.g.constant(old.known)
+        return self._new[old]
+
+    def _split_rows(self, x: Tensor) -> Tensor:
+        """The last group is filled up with repeated rows, which `_join_rows` drops again."""
+        if self.rows % self.baked_rows:
+            x = x.take(np.arange(self.groups * self.baked_rows) % self.rows, 0)
+        return x.reshape([self.groups, self.baked_rows, *x.shape[1:]])
+
+    def _join_rows(self, x: Tensor) -> Tensor:
+        return _merged(x).narrow(0, 0, self.rows)
+
+    def _lower(self, old: Step, s: Step, grouped: list[bool]) -> Result:
+        source = replace(old.attrs["source"], g=self.g, inputs=s.inputs, noise=self.noise)
+        lowering = self.overrides.get(old.origin.name) or LOWERINGS[old.op]
+        if old.op in _DRAWS:
+            source.attrs = source.attrs | ({"shape": [self.groups, *old.y.shape]} if "Random" in old.op else {})
+            source.inputs = [*self._everywhere(s.inputs[:1], grouped), *s.inputs[1:]]
+            source.outputs = 2
+            return lowering(source)
+        if not any(grouped):
+            return lowering(source)
+        if any(grouped[1:]):  # statistics that are computed from the data
+            return self._group_by_group(s, grouped, lambda inputs: lowering(replace(source, inputs=inputs)))
+        by_row = old.x.shape[0] == self.baked_rows
+        if not by_row and self.rows % self.baked_rows:
+            raise Unsupported(
+                f"it mixes rows with another axis, so `batch_size` must be a multiple of {self.baked_rows}"
+            )
+        source.inputs = [self._join_rows(s.x) if by_row else _merged(s.x), *s.inputs[1:]]
+        (y,) = _listed(lowering(source))
+        return self._split_rows(y) if by_row else y.reshape(s.x.shape)
+
+    def _everywhere(self, inputs: Sequence[Tensor | None], grouped: list[bool]) -> list[Tensor | None]:
+        pairs = zip(inputs, grouped, strict=False)
+        return [x if x is None or has else x.broadcast_to([self.groups, *x.shape]) for x, has in pairs]
+
+    def _group_by_group(
+        self, s: Step, grouped: list[bool], run: Callable[[list[Tensor | None]], Result] | None = None
+    ) -> Result:
+        """Right for every operator, but slow."""
+        columns = [x.unstack(0) if x and has else [x] * self.groups for x, has in zip(s.inputs, grouped, strict=True)]
+        results = [_listed(run(list(row)) if run else _emit(s, row)) for row in zip(*columns, strict=True)]
+        return [stack(parts, 0) for parts in zip(*results, strict=True)]
+
+    def _shifted(self, old: Step, s: Step, grouped: list[bool]) -> Result | None:
+        """The step as one operation on all groups, where that is simple."""
+        op, x, shape, only_x = s.op, s.x, [self.groups, *old.y.shape], not any(grouped[1:])
+
+        def aligned() -> list[Tensor | None]:
+            pairs = zip(s.inputs, grouped, strict=True)
+            return [
+                t.reshape([self.groups, *[1] * (len(shape) - t.rank), *t.shape[1:]]) if t and has else t
+                for t, has in pairs
+            ]
+
+        def later(axes: Sequence[int]) -> list[int]:
+            return [axis % old.x.rank + 1 for axis in axes]
+
+        if (op in _ELEMENTWISE and (grouped[0] or op != "PRelu")) or (
+            op == "MatMul" and min(t.rank for t in old.given) > 1
+        ):
+            return _emit(s, aligned())
+        if op in ("Concat", "GatherElements", "ScatterElements"):
+            return _emit(s, self._everywhere(s.inputs, grouped), axis=later([s.attrs["axis"]])[0])
+        if op == "Gather" and not grouped[0]:
+            axis = s.attrs["axis"] % x.rank
+            return x.take(s[1], axis).transpose([axis, *range(axis), *range(axis + 1, len(shape))])
+        if op == "Einsum" and "z" not in s.attrs["equation"]:
+            terms, result = s.attrs["equation"].split("->")
+            marked = ("z" * has + term for term, has in zip(terms.split(","), grouped, strict=True))
+            return _emit(s, s.inputs, equation=f"{','.join(marked)}->z{result}")
+        if not only_x:
             return None
-        sizes = zip(self.baked_shapes[value], tensor.shape, strict=False)
-        return next((axis for axis, (before, now) in enumerate(sizes) if before != now), None)
+        match op:
+            case "Clip" | "Trilu":
+                return _emit(s, s.inputs)
+            case "Reshape":
+                return x.reshape(shape)
+            case "Expand":
+                return aligned()[0].broadcast_to(shape)  # type: ignore[union-attr]
+            case "Transpose":
+                return x.transpose([0, *later(s.attrs["perm"])])
+            case "Tile":
+                return self.g.op("Tile", x, [1, *s[1].ints()])
+            case "Pad":
+                return x.pad([0, *s[1].ints()[: old.x.rank]], [0, *s[1].ints()[old.x.rank :]], s.optional(2))
+            case "Slice":
+                axes = later(s[3].ints() if s.optional(3) else range(s[1].size))
+                return self.g.op("Slice", x, s[1].ints(), s[2].ints(), axes, s[4].ints() if s.optional(4) else None)
+            case "Standardize":
+                return _emit(s, s.inputs, axes=later(s.attrs["axes"]))
+            case "Conv" | "ConvTranspose" | "MaxPool":
+                y, *indices = _listed(_emit(s, [_merged(x), *s.inputs[1:]]))
+                return [y.reshape(shape), *(index.reshape(shape) % old.x.size for index in indices)]
+            case "Gemm" if not s.attrs["transA"] and (not s.optional(2) or s[2].size == math.prod(s[2].shape[-1:])):
+                return _listed(_emit(s, [_merged(x), *s.inputs[1:]]))[0].reshape(shape)
+            case _ if op in _ALONG_AXIS:
+                return _emit(s, s.inputs, axis=later([s.attrs["axis"]])[0])
+            case _ if op in REDUCTIONS and s.optional(1) and s[1].size:
+                return self.g.op(op, x, later(s[1].ints()), **s.attrs)
+        return None
 
-    def _axis_after_reshape(self, value: ir.Value, axis: int, target: Shape) -> tuple[int, int]:
-        """A reshape keeps the number of blocks in front of the batch, which locates it in the new shape."""
-        shape = self.baked_shapes[value]
-        blocks = math.prod(shape[:axis]) * self._outer.get(value, 1)
-        fronts = [math.prod(target[:i]) for i in range(len(target))]
-        aligned = [i for i, front in enumerate(fronts) if front == blocks]
-        if own := [i for i in aligned if target[i] == self.baked_rows]:
-            return own[0], 1
-        # A batch of one that vanished between two axes: [T, 1, E] → [T, E] put it into T, [T, 1, E] → [T, H, D] into H.
-        if aligned and not (aligned[0] > 0 and target[aligned[0] :] == shape[axis + 1 :]):
-            return aligned[0], 1
-        inside = max((i for i, front in enumerate(fronts) if front < blocks), default=0)
-        return inside, blocks // fronts[inside]
 
-    def _scaled(self, source: Source, shape: Shape, axis: int) -> Tensor:
-        sizes = [size * self.rows // self.baked_rows if i == axis else size for i, size in enumerate(shape)]
-        return source.g.constant(np.array(sizes, np.int64))
+def _merged(x: Tensor) -> Tensor:
+    return x.reshape([x.shape[0] * x.shape[1], *x.shape[2:]])
 
-    def _tiled(self, tensor: Tensor, axis: int, batched: Tensor) -> Tensor:
-        """A class token or the like, repeated for every row."""
-        shape = [batched.shape[axis] if i == axis else size for i, size in enumerate(tensor.shape)]
-        return tensor if list(tensor.shape) == shape else tensor.narrow(axis, 0, 1).broadcast_to(shape)
+
+def _listed(result: Result) -> list[Tensor]:
+    return [result] if isinstance(result, Tensor) else list(result)
+
+
+def _emit(s: Step, inputs: Sequence[Tensor | None], **changes: Any) -> Result:
+    attrs = s.attrs | changes
+    if s.op == "Standardize" and inputs[0]:
+        return standardize(inputs[0], attrs["axes"], attrs["epsilon"], *inputs[1:])[0]
+    if not onnx.defs.has(s.op) or s.op in ("If", "Loop", "Scan"):
+        raise Unsupported("it cannot be repeated for more rows")
+    return s.g.ops(s.op, inputs, attrs, len(s.outputs))

@@ -3,7 +3,7 @@
 A node takes the first way that it has: a lowering, its own operator, or its ONNX function body.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -15,7 +15,7 @@ from onnxfit.graph.edit import constant_value, is_standard, name_of, subgraphs_o
 from onnxfit.graph.flow import nodes_needed_for
 from onnxfit.trace import control_flow, opaque
 from onnxfit.trace.builder import Builder, Origin, Unsupported, default_attributes, schema_of
-from onnxfit.trace.lowerings import LOWERINGS, Lowering
+from onnxfit.trace.lowerings import LOWERINGS, KeepAsIs, Lowering
 from onnxfit.trace.noise import Noise
 from onnxfit.trace.sequences import SEQUENCE_OPS, Traced, as_tensor
 from onnxfit.trace.tensor import DependsOnData, Tensor
@@ -23,7 +23,7 @@ from onnxfit.trace.versions import Source, as_training_array, modernise
 
 # Composite operators that are traced through their ONNX function bodies.
 EXPANDED = frozenset(
-    """AffineGrid Attention CausalConvWithState CenterCropPad GeGLU Gelu GroupedMatMul LinearAttention LogCumSumExp
+    """Attention CausalConvWithState CenterCropPad GeGLU Gelu GroupedMatMul LinearAttention LogCumSumExp
     MeanVarianceNormalization Mish NegativeLogLikelihoodLoss RMSNormalization RotaryEmbedding SoftmaxCrossEntropyLoss
     SwiGLU Swish""".split()
 )
@@ -38,7 +38,6 @@ class Tracer:
     overrides: Mapping[str, Lowering] = field(default_factory=dict)
     """Lowerings for single nodes, by node name."""
     noise: Noise | None = None
-    adjust: Callable[[ir.Node, Source], None] | None = None
     caller: Source | None = None
     """The node whose function body is being traced."""
     values: dict[ir.Value, Traced | None] = field(default_factory=dict)
@@ -98,13 +97,11 @@ class Tracer:
         outputs = max((i + 1 for i, value in enumerate(node.outputs) if value.name), default=1)
         source = Source(self.g, node.op_type, inputs, attrs, self.opsets[""], outputs, self.noise)
         modernise(source)
-        if self.adjust:
-            self.adjust(node, source)
         if lowering := self.overrides.get(node.name or "") or LOWERINGS.get(source.op):
             try:
                 result = lowering(source)
                 return [result] if isinstance(result, Tensor) else result
-            except DependsOnData:
+            except (DependsOnData, KeepAsIs):
                 pass  # it still runs as it is, but passes no gradient
         elif source.op in EXPANDED:
             return self._trace_function(source)

@@ -263,6 +263,26 @@ def resampling():
     yield on_runtime("GridSample", x(1, 2, 4, 5), rng.uniform(-1.2, 1.2, (1, 3, 2, 2)), mode="nearest")
     yield on_runtime("GridSample", x(1, 1, 3, 3, 4), grid_points((1, 2, 1, 2), (4, 3, 3), 0), opset=20)
     yield on_runtime("AffineGrid", x(2, 2, 3), ints(2, 1, 3, 4), opset=20)
+    yield on_runtime("AffineGrid", x(1, 3, 4), ints(1, 1, 2, 3, 2), align_corners=1, opset=20)
+
+
+def deformations():
+    def shifts(*shape):
+        return Variable(rng.integers(-2, 2, shape) + rng.uniform(0.2, 0.8, shape))
+
+    settings = {"opset": 19, "oracle": "reference32"}
+    yield case("DeformConv", x(1, 2, 4, 4), x(2, 2, 2, 2), shifts(1, 8, 3, 3), **settings)
+    settings |= {"group": 2, "offset_group": 2, "strides": [2, 1], "pads": [1, 0, 0, 1], "dilations": [1, 2]}
+    yield case("DeformConv", x(2, 4, 3, 3), x(2, 2, 2, 2), shifts(2, 16, 2, 2), x(2), x(2, 8, 2, 2), **settings)
+
+
+def fourier():
+    yield from (case("DFT", x(2, 5, 3, parts), inverse=parts - 1) for parts in (1, 2))
+    yield case("DFT", x(2, 3, 6, 1), np.array(8), np.array(-2), onesided=1, opset=20)
+    yield case("DFT", x(2, 4, 2), np.array(3), axis=1)
+    yield case("DFT", x(2, 4, 2), inverse=1, onesided=1, opset=20)
+    yield on_runtime("STFT", x(2, 16, 1), np.array(3), x(6))
+    yield on_runtime("STFT", x(1, 16, 1), np.array(4), None, np.array(8), onesided=0)
 
 
 def normalizations():
@@ -351,6 +371,6 @@ def control_flow():
 
 FAMILIES = [
     elementwise, products, reductions, shapes, indexing, convolutions, pools, resampling, normalizations, recurrent,
-    attention, control_flow,
+    attention, control_flow, deformations, fourier,
 ]  # fmt: skip
 CASES = [item for family in FAMILIES for item in family()]

@@ -18,7 +18,8 @@ TEXT = """m (float[n, 4] x) => (float[n, 3] y) {
 }"""
 TENSORS = {
     "input_offset": (4,), "val_7": (3, 4), "val_8": (3,), "layer_scale": (3,), "temperature": np.float32(0.5),
-    "attn_mask": (3,), "val_9": (3,), "low": np.float32(-9), "val_10": np.ones(3, np.float32), "norm_bias": (3,),
+    "attn_mask": (3,), "val_9": np.float32([0, 0.84, 0.91]),
+    "low": np.float32(-9), "val_10": np.ones(3, np.float32), "norm_bias": (3,),
 }  # fmt: skip
 DATA = {"x": normal(6, 4), "y": labels(6, 3)}
 
@@ -27,13 +28,25 @@ def test_parameters_are_told_from_constants_by_their_use():
     model = make_model(TEXT, TENSORS)
     parameters = ["val_7", "val_8", "layer_scale", "norm_bias"]
     assert [parameter["name"] for parameter in report_of(model)["parameters"]] == parameters
-    assert {tensor["name"] for tensor in report_of(model)["constants"]} == {
+    constants = {entry["name"] for entry in report_of(model)["constants"]}
+    assert constants == {
         "input_offset",
         "attn_mask",
         "val_9",
         "val_10",
     }
     assert changed(model, fit(model, DATA)) == set(parameters)
+
+
+def test_parameters_that_lost_their_names_to_folding():
+    text = """m (float[n, 4, 2] x) => (float[n, 4, 2] y) {
+        c = Conv(x, w) grouped = Reshape(c, groups) normal = InstanceNormalization(grouped, val_1, val_2)
+        back = Reshape(normal, shape) scaled = Mul(back, val_3) shifted = Add(scaled, val_4) y = Add(shifted, val_5)
+    }"""
+    fills = {"val_1": np.ones(2), "val_2": np.zeros(2), "val_3": np.ones((4, 1)), "val_4": np.zeros((4, 1))}
+    tensors = {"w": (4, 4, 1), "groups": [0, 2, -1], "shape": [0, 4, 2], "val_5": (1, 4, 2)}
+    model = make_model(text, tensors | {name: np.float32(fill) for name, fill in fills.items()})
+    assert [parameter["name"] for parameter in report_of(model)["parameters"]] == ["w", "val_3", "val_4", "val_5"]
 
 
 def test_weights_that_are_handed_to_a_loop_are_parameters():

@@ -3,6 +3,12 @@
 import numpy as np
 import pytest
 
+from onnxfit.engines.runtime import run_once
+from onnxfit.trace.builder import Builder
+from onnxfit.trace.rebatch import Rebatcher
+from onnxfit.trace.tensor import FLOAT
+from tests.autodiff.cases import CASES
+from tests.autodiff.finite_differences import trace
 from tests.support import fit, labels, make_model, norm_tensors, normal, predict, refused
 
 ATTENTION = """m (float[{batch}, 4, 6] x) => (float[{batch}, 3] y) {{
@@ -45,13 +51,36 @@ def test_a_baked_batch_trains_like_a_free_one(baked, declared):
     assert predict(outcome.model, x=data["x"][:baked]).shape == (baked, 3)
 
 
-SINGLE_ROW = """m (float[1, 4] x) => (float[1, 3] y) {{
-    row = Gather(x, zero) h = MatMul(row, w) z = Unsqueeze(h, axes) y = {last}
-}}"""
+@pytest.mark.parametrize("baked", [1, 3])
+def test_batchnorm_and_dropout_see_every_row_of_a_rebatched_model(baked, engine):
+    def network(batch, shape):
+        text = f"""m (float[{batch}, 2, 2] x) => (float[{batch}, 3] y) {{
+            f = Reshape(x, shape) h = Gemm(f, w) n = BatchNormalization(h, bn_scale, bn_bias, bn_mean, bn_var)
+            y = Dropout(n)
+        }}"""
+        return make_model(text, {"w": (4, 3), "shape": shape} | norm_tensors("bn", 3))
+
+    data = {"x": normal(8, 2, 2), "y": labels(8, 3)}
+    outcome, twin = (fit(m, data, engine, dropout=False) for m in (network(baked, [baked, 4]), network("n", [-1, 4])))
+    for name in ("w", *norm_tensors("bn", 3)):
+        np.testing.assert_allclose(outcome.tensors[name], twin.tensors[name], atol=1e-6)
+    if baked == 1:
+        assert fit(network(1, [1, 4]), data).metrics == pytest.approx(fit(network("n", [-1, 4]), data).metrics)
+
+
+def test_a_model_that_drops_its_batch_axis_is_rebatched():
+    text = "m (float[1, 4] x) => (float[3] y) { row = Gather(x, zero) y = MatMul(row, w) }"
+    data = {"x": normal(6, 4), "y": labels(6, 3)}
+    twin = make_model("m (float[n, 4] x) => (float[n, 3] y) { y = MatMul(x, w) }", {"w": (4, 3)})
+    outcome = fit(make_model(text, {"w": (4, 3), "zero": 0}), data)
+    np.testing.assert_allclose(outcome.tensors["w"], fit(twin, data).tensors["w"], atol=1e-6)
 
 
 def single_row(last):
-    return make_model(SINGLE_ROW.format(last=last), {"w": (4, 3), "zero": 0, "axes": [0]} | norm_tensors("bn", 3))
+    text = f"""m (float[1, 4] x) => (float[1, 3] y) {{
+        row = Reshape(x, shape) odd = com.microsoft.Gelu(row) z = MatMul(odd, w) y = {last}
+    }}"""
+    return make_model(text, {"w": (4, 3), "shape": [1, 4]} | norm_tensors("bn", 3), imports=', "com.microsoft": 1')
 
 
 def test_a_model_that_cannot_be_rebatched_trains_at_its_own_size():
@@ -66,3 +95,28 @@ def test_batchnorm_in_such_a_model_must_be_frozen():
     with refused("batch_too_small", "frozen"):
         fit(model, data)
     assert len(fit(model, data, batchnorm={"mode": "frozen"}).points) == 6
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_every_operator_can_be_replayed_on_groups_of_rows(case):
+    """With its first variable as the batch, then its last, then all of them."""
+    old, inputs, outputs = trace(case)
+    for batched in dict.fromkeys([tuple(inputs)[:1], tuple(inputs)[-1:], tuple(inputs)]):
+        g = Builder()
+        rebatcher, new = Rebatcher(g, 2, 1, {}, None), {}
+        groups = [
+            {k: np.float32(v * (1 + i * (k in batched) / 64)) for k, v in case.variables.items()} for i in range(2)
+        ]
+        feeds = {k: np.stack([group[k] for group in groups]) if k in batched else groups[0][k] for k in inputs}
+        for name, tensor in inputs.items():
+            new[name] = g.input(name, FLOAT, feeds[name].shape)
+            rebatcher.bind({tensor: new[name]}, grouped=name in batched)
+        rebatcher.replay(old.tape, outputs)
+        graph = g.model(list(new.values()), {f"y{i}": rebatcher.result(y) for i, y in enumerate(outputs)})
+        together = run_once(graph, {name: np.asarray(value) for name, value in feeds.items()})
+        alone = old.model(list(inputs.values()), {f"y{i}": y for i, y in enumerate(outputs)})
+        results = [run_once(alone, {name: np.asarray(value) for name, value in group.items()}) for group in groups]
+        for name, value in together.items():
+            expected = np.stack([result[name] for result in results])
+            expected = expected if value.size == expected.size else expected[0]
+            np.testing.assert_allclose(value.ravel(), expected.ravel(), rtol=1e-4, atol=1e-5)

@@ -3,14 +3,16 @@
 from onnxfit.trace.lowerings import (  # noqa: F401  (importing registers them)
     arithmetic,
     conv,
+    fourier,
     indexing,
     normalization,
     pooling,
     random,
     recurrent,
-    resampling,
+    resize,
+    sampling,
     shapes,
 )
-from onnxfit.trace.lowerings.registry import LOWERINGS, Lowering
+from onnxfit.trace.lowerings.registry import LOWERINGS, KeepAsIs, Lowering
 
-__all__ = ["LOWERINGS", "Lowering"]
+__all__ = ["LOWERINGS", "KeepAsIs", "Lowering"]

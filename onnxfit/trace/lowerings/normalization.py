@@ -62,7 +62,7 @@ def standardize(
         dx = dy * gain + centered * slope - (gain * d_bias / x.count(axes) + residue * slope)
         return [dx, d_scale, d_bias]
 
-    g.record("Standardize", [x, scale, bias], [y], rule=gradient)
+    g.record("Standardize", [x, scale, bias], [y], {"axes": axes, "epsilon": epsilon}, gradient)
     return y, moments
 
 

@@ -9,6 +9,10 @@ LOWERINGS: dict[str, Lowering] = {}
 _L = TypeVar("_L", bound=Lowering)
 
 
+class KeepAsIs(Exception):
+    """A lowering declines. The node still runs, but passes no gradient."""
+
+
 def lowers(*ops: str) -> Callable[[_L], _L]:
     def register(lowering: _L) -> _L:
         LOWERINGS.update(dict.fromkeys(ops, lowering))

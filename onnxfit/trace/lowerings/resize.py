@@ -1,6 +1,5 @@
-"""Resize and GridSample as weighted sums of input positions."""
+"""Resize as one linear map for each axis."""
 
-import itertools
 import math
 from typing import Any
 
@@ -12,7 +11,7 @@ from onnxfit.engines.runtime import Device, open_session
 from onnxfit.trace.builder import IR_VERSION, Unsupported
 from onnxfit.trace.lowerings.axis_map import map_axis
 from onnxfit.trace.lowerings.registry import lowers
-from onnxfit.trace.tensor import FLOAT, INT64, Tensor, add_all
+from onnxfit.trace.tensor import FLOAT, Tensor
 from onnxfit.trace.versions import Source
 
 _IMPULSES_AT_ONCE = 256
@@ -85,48 +84,3 @@ def _measure_resize(length: int, target: float, region: list[float], attrs: dict
     for column, found in taps.items():
         table[column, : len(found)] = found
     return table[..., 0].astype(np.int64), table[..., 1]
-
-
-@lowers("GridSample")
-def grid_sample(n: Source) -> Tensor:
-    (rows, channels, *sizes), grid = n.x.shape, n[1]
-    coordinates = grid.reshape([rows, 1, -1, len(sizes)]).unstack(3)[::-1]
-    image, terms = n.x.reshape([rows, channels, -1]), []
-    taps = [_sample_taps(unit, size, n.attrs) for unit, size in zip(coordinates, sizes, strict=True)]
-    for corner in itertools.product(*taps):
-        flat = add_all([position * math.prod(sizes[i + 1 :]) for i, (position, _) in enumerate(corner)])
-        term = n.g.op("GatherElements", image, flat.broadcast_to([rows, channels, flat.shape[2]]), axis=2)
-        for _, weight in corner:
-            term *= weight
-        terms.append(term)
-    return add_all(terms).reshape([rows, channels, *grid.shape[1:-1]])
-
-
-def _sample_taps(unit: Tensor, size: int, attrs: dict[str, Any]) -> list[tuple[Tensor, Tensor]]:
-    """The positions and weights along one axis for coordinates in [-1, 1]."""
-    low, high = (0, size - 1) if attrs["align_corners"] else (-0.5, size - 0.5)
-
-    def padded(t: Tensor) -> Tensor:
-        if attrs["padding_mode"] == "reflection" and high > low:
-            period = 2 * (high - low)
-            phase = t - low - ((t - low) / period).apply("Floor") * period
-            t = high - (phase - (high - low)).apply("Abs")
-        return t.g.op("Clip", t, t.like(0), t.like(size - 1))
-
-    def tap(position: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        if attrs["padding_mode"] == "zeros":
-            weight *= ((position > -0.5) & (position < size - 0.5)).cast()
-        return padded(position).apply("Round").cast(INT64), weight
-
-    at = (unit + 1) * ((high - low) / 2) + low
-    if attrs["padding_mode"] != "zeros" and "cubic" not in attrs["mode"]:
-        at = padded(at)
-    if attrs["mode"] == "nearest":
-        return [tap(at.apply("Round"), at.like(1))]
-    left = at.apply("Floor")
-    t = at - left
-    if "linear" in attrs["mode"]:
-        return [tap(left, 1 - t), tap(left + 1, t)]
-    near = [(1.25 * d - 2.25) * d * d + 1 for d in (t, 1 - t)]  # Keys' kernel with a = -0.75
-    far = [((-0.75 * d + 3.75) * d - 6) * d + 3 for d in (t + 1, 2 - t)]
-    return [tap(left - 1, far[0]), tap(left, near[0]), tap(left + 1, near[1]), tap(left + 2, far[1])]
