@@ -17,7 +17,7 @@ from onnxfit.arrays import Array, Arrays
 from onnxfit.batchnorm.layer import Layer
 from onnxfit.batchnorm.rewrite import AXES, channels_of
 from onnxfit.data.table import Table
-from onnxfit.engines.runtime import Device, open_session
+from onnxfit.engines.runtime import Device
 from onnxfit.graph.forward import Forward
 from onnxfit.trace.lowerings.normalization import Moments, batch_normalization, standardize
 from onnxfit.trace.tensor import Tensor
@@ -107,10 +107,10 @@ class Recalibration:
         tensors = [tensor for _, _, m in taps for tensor in (m.estimate, m.residue, m.variance)]
         if not tensors:
             return lambda batch: None
-        session = open_session(trace.model({f"moment{i}": t for i, t in enumerate(tensors)}, state), self.device)
+        run = trace.runner({f"moment{i}": tensor for i, tensor in enumerate(tensors)}, state, self.device)
 
         def meter(batch: Arrays) -> None:
-            results = iter(result.astype(np.float64) for result in session.run(None, batch))
+            results = iter(result.astype(np.float64) for result in run(batch).values())
             for layer, count, _ in taps:
                 pooled[layer.mean].add(count, next(results) + next(results), next(results))
 

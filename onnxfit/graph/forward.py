@@ -1,6 +1,6 @@
 """A model's forward pass for one concrete batch shape, and the choice of how to reach the wanted batch size."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from onnxfit.arrays import Array, Arrays
 from onnxfit.data.table import Table
-from onnxfit.engines.runtime import run_once
+from onnxfit.engines.runtime import CPU, Device, open_session, run_session
 from onnxfit.errors import Notice, Refusal, one_line
 from onnxfit.graph.edit import name_of, nodes_of, values_by_name
 from onnxfit.graph.flow import data_inputs
@@ -36,12 +36,14 @@ class Trace:
     values: dict[ir.Value, Tensor]
     noise: Noise
 
-    def model(self, outputs: Mapping[str, Tensor], state: Arrays) -> onnx.ModelProto:
-        """A graph of the batch alone, with the state built in."""
-        model = self.g.model(list(self.inputs.values()), outputs)
+    def runner(self, outputs: Mapping[str, Tensor], state: Arrays, device: Device = CPU) -> Callable[[Arrays], Arrays]:
+        """A function from a batch to the outputs."""
         _, needed = self.g.needed_for(outputs.values())
-        model.graph.initializer.extend(onnx.numpy_helper.from_array(state[n], n) for n in self.state if n in needed)
-        return model
+        read = {name: state[name] for name in self.state if name in needed}
+        session = open_session(
+            self.g.model([*self.inputs.values(), *map(self.state.__getitem__, read)], outputs), device
+        )
+        return lambda batch: run_session(session, batch | read)
 
 
 @dataclass(frozen=True)
@@ -98,9 +100,9 @@ class Forward:
         total = len(next(iter(feeds.values())))
         rows = rows or total
         trace = self.trace(model, rows, state)
-        graph = trace.model(trace.outputs, state)
         try:
-            parts = [run_once(graph, {k: v[i : i + rows] for k, v in feeds.items()}) for i in range(0, total, rows)]
+            run = trace.runner(trace.outputs, state)
+            parts = [run({k: v[i : i + rows] for k, v in feeds.items()}) for i in range(0, total, rows)]
         except Exception as error:  # the runtime's errors share no base class
             raise Refusal("model_does_not_run", f"The model does not run on this data: {one_line(error)}") from error
         return {name: _joined([part[name] for part in parts]) for name in self.outputs}

@@ -14,6 +14,7 @@ from onnxfit.engines.factory import open_engine
 from onnxfit.engines.runtime import Device, open_session, run_session
 from onnxfit.errors import Notice, Refusal
 from onnxfit.graph.export import write_back
+from onnxfit.graph.probe import TOLERANCE, relative_error
 from onnxfit.json_safe import json_safe
 from onnxfit.spec import JobSpec
 from onnxfit.training.bundle import write_bundle
@@ -92,8 +93,8 @@ class _Run:
         metrics = {"loss": loop.epochs[-1]["loss"]} | (self._headline(final) if plan.validation else {})
         self.listener.measured(self._headline(baseline), metrics)
         history = {"epochs": loop.epochs, "best_epoch": loop.best and loop.best.epoch}
-        self._save_results(before, state, (baseline, final), history)
         self._save_checkpoint(state, program)
+        self._save_results(before, state, (baseline, final), history)
 
     def recalibrate_only(self) -> None:
         plan = self.plan
@@ -133,7 +134,18 @@ class _Run:
         layers = [item.layer for item in plan.restored]
         statistics = self._recalibration(sample).measure(plan.tensors, layers, from_batch=False)
         self.listener.log(f"Restored {len(layers)} BatchNormalization layers, measured on {len(sample)} rows.")
-        return restore.start_as_identity(plan.restored, plan.tensors | statistics)
+        tensors = restore.start_as_identity(plan.restored, plan.tensors | statistics)
+        self._confirm_equivalent(restored=tensors, folded=plan.tensors)
+        return tensors
+
+    def _confirm_equivalent(self, restored: Arrays, folded: Arrays) -> None:
+        plan, forward = self.plan, self.plan.forward
+        feeds = plan.training.first(forward.only_rows or forward.baked_rows or 2, forward.example)
+        actual = forward.predict(plan.network.inference_model, restored, feeds)
+        expected = forward.predict(plan.deployed, folded, feeds)
+        if (error := max(relative_error(actual[name], expected[name]) for name in actual)) > TOLERANCE:
+            detail = f"Restoring BatchNormalization changes the outputs by {error:.2g} on a probe batch."
+            raise Refusal("probe_mismatch", f"{detail} Set `batchnorm.restore_folded` to false.")
 
     def _recalibrated(self, tensors: Arrays) -> Arrays:
         plan, settings = self.plan, self.plan.config.batchnorm
@@ -155,7 +167,10 @@ class _Run:
         history: dict[str, Any],
     ) -> None:
         plan = self.plan
-        model, notices = write_back(plan.deployed, restore.fold(plan.restored, state.tensors))
+        folded = restore.fold(plan.restored, state.tensors)
+        if plan.restored:
+            self._confirm_equivalent(state.tensors, folded)
+        model, notices = write_back(plan.deployed, folded)
         for notice in notices:
             self._warn(notice)
         self._save("model.onnx", model.SerializeToString())

@@ -52,7 +52,8 @@ def test_parameters_that_lost_their_names_to_folding():
 def test_weights_that_are_handed_to_a_loop_are_parameters():
     text = """m (float[n, 4] x) => (float[n, 3] y) {
         last, same = Loop(steps, yes, x, recurrence) <body = b (int64 i, bool go, float[n, 4] h, float[4, 4] w)
-            => (bool on, float[n, 4] next, float[4, 4] kept) { on = Identity(go) next = MatMul(h, w) kept = Identity(w) }>
+            => (bool on, float[n, 4] next, float[4, 4] kept) {
+            on = Identity(go) next = MatMul(h, w) kept = Identity(w) }>
         y = Gemm(last, head)
     }"""
     model = make_model(text, {"recurrence": (4, 4), "head": (4, 3), "steps": 3, "yes": True})
