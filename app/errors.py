@@ -2,7 +2,9 @@
 
 import errno
 import json
+from collections.abc import Mapping
 from http import HTTPStatus
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -47,9 +49,16 @@ def _render_invalid(error: RequestValidationError) -> Response:
     if in_config := [item | {"loc": item["loc"][2:]} for item in errors if item["loc"][:2] == ("body", "config")]:
         refusal = config_refusal(in_config)
         return problem_response(422, refusal.code, refusal.detail)
-    sentences = (f"In {'.'.join(map(str, item['loc']))}: {item['msg']}." for item in errors[:5])
+    sentences = map(_sentence, errors[:5])
     hint = " Send JSON, as `application/json`." if any(isinstance(item.get("input"), bytes) for item in errors) else ""
     return problem_response(422, "invalid_request", " ".join(sentences) + hint)
+
+
+def _sentence(error: Mapping[str, Any]) -> str:
+    if error["type"] == "json_invalid":
+        return f"The body is not valid JSON: {error['ctx']['error']} at character {error['loc'][-1]}."
+    cause = error["ctx"]["error"] if error["type"] == "value_error" else f"{error['msg']}."
+    return f"In {'.'.join(map(str, error['loc']))}: {cause}"
 
 
 def install_error_handlers(api: FastAPI) -> None:

@@ -4,6 +4,7 @@ FastAPI's own form parsing would first copy them to the system's temporary folde
 """
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -36,6 +37,11 @@ class Part:
 
     def text(self) -> str:
         return self._bytes().decode(errors="replace")
+
+    def forgotten_path(self) -> str | None:
+        """The file's name, where that was sent in its place."""
+        text = self.text() if self.file.size <= MAX_NAME_LENGTH else ""
+        return text if re.fullmatch(r"[^\x00-\x1f,;]+\.[a-z]{3,12}", text) else None
 
     def _bytes(self) -> bytes:
         if self.file.size > MAX_TEXT_BYTES:
@@ -71,6 +77,11 @@ async def receive(
         raise Refusal("invalid_request", f"The multipart body is malformed: {error}") from error
     finally:
         form.close()
+    for name in required:
+        if name in form.parts and (text := form.parts[name].forgotten_path()):
+            raise Refusal(
+                "missing_file", f"`{name}` holds the text {text!r}, not a file. With curl: -F {name}=@{text}."
+            )
     if missing := [name for name in required if name not in form.parts]:
         example = " ".join(f"-F {name}=@FILE" for name in required)
         raise Refusal("missing_file", f"The request has no {listing(missing)}, or it is empty. With curl: {example}.")

@@ -10,6 +10,7 @@ from onnxfit.training.config import Config, Settings
 
 T = TypeVar("T")
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Id = Annotated[str, Field(max_length=100)]
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most entries to return.")]
 Cursor = Annotated[int | None, Query(ge=0, lt=2**63, description="The `next_cursor` of the page before.")]
 
@@ -105,9 +106,9 @@ class DatasetReport(Upload):
 
 
 class NewJob(Settings):
-    model_id: str
-    dataset_id: str
-    validation_dataset_id: str | None = None
+    model_id: Id
+    dataset_id: Id
+    validation_dataset_id: Id | None = None
     """Used in place of `config.validation_split`."""
     name: str | None = Field(default=None, max_length=255)
     config: Config | None = None

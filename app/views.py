@@ -9,6 +9,11 @@ from onnxfit.store.store import Store
 from onnxfit.store.workers import live_workers
 from workers.queue import queue_of, queues_of
 
+_REMEDIES = {
+    "ondevice": "That engine needs the extra `ondevice` or `ondevice-gpu`.",
+    "cuda": "Start `onnxfit serve` or `onnxfit worker` with `--device cuda`.",
+}
+
 
 def upload_view(upload: tables.Upload) -> dict[str, Any]:
     return upload.report | dict(schemas.Upload.model_validate(upload))
@@ -23,7 +28,10 @@ def job_views(store: Store, jobs: Sequence[tables.Job]) -> list[schemas.Job]:
         if job.status == "queued" and queue_of(job) not in served:
             needs = [f"the {key} {job.config[key]!r}" for key in ("engine", "device") if job.config[key] != "auto"]
             wanted = f"a worker with {' and '.join(needs)}" if needs else "a worker"
-            detail = f"The job waits for {wanted}, and none is running. Start one with `onnxfit worker`."
+            remedies = [
+                _REMEDIES[choice] for choice in (job.config["engine"], job.config["device"]) if choice in _REMEDIES
+            ]
+            detail = " ".join([f"The job waits for {wanted}, and none is running.", *remedies])
             view.warnings.append(schemas.Notice(code="no_worker", detail=detail))
     return views
 

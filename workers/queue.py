@@ -1,6 +1,7 @@
 """The Celery application, and the routing of a job to the workers that have its engine and device."""
 
 from pathlib import Path
+from urllib.parse import quote
 
 from celery import Celery
 from kombu.exceptions import OperationalError
@@ -10,6 +11,7 @@ from onnxfit.errors import Unavailable, one_line
 from onnxfit.store.tables import Job, Worker
 
 TASK = "onnxfit.run_job"
+_SILENCE_SECONDS = 5
 _SQLITE = "sqla+sqlite:///"
 
 
@@ -18,7 +20,7 @@ class _SqliteTransport(sqlalchemy.Transport):
 
 
 def embedded_broker_url(data_dir: Path) -> str:
-    return f"{_SQLITE}{data_dir / 'broker.db'}"
+    return f"{_SQLITE}{quote(str(data_dir / 'broker.db'))}"
 
 
 def make_celery(broker_url: str) -> Celery:
@@ -39,6 +41,11 @@ def make_celery(broker_url: str) -> Celery:
     )
     if broker_url.startswith(_SQLITE):
         celery.conf.broker_transport = _SqliteTransport
+    else:
+        celery.conf.broker_transport_options = {
+            "socket_timeout": _SILENCE_SECONDS,
+            "socket_connect_timeout": _SILENCE_SECONDS,
+        }
     return celery
 
 
@@ -57,7 +64,7 @@ def check_broker(celery: Celery) -> None:
         with celery.connection_for_write(connect_timeout=3) as connection:
             connection.ensure_connection(max_retries=0)
             connection.default_channel.queue_declare("onnxfit.auto.auto")
-    except OperationalError as error:
+    except (OperationalError, KeyError, ValueError) as error:  # the last two for a malformed URL
         detail = f"The job queue cannot be reached: {one_line(error)} Start Redis, or correct `--broker-url`."
         raise Unavailable("broker_unavailable", detail) from error
 

@@ -1,8 +1,10 @@
 """A Celery worker that takes one job at a time, and runs each in a child process."""
 
 import logging
+import math
 import os
 import threading
+import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,6 +25,7 @@ from workers.isolation import Interrupted, run_isolated
 from workers.queue import TASK, check_broker, dispatch, make_celery, queue_of, queues_of
 
 logger = logging.getLogger(__name__)
+_IDLE_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class JobWorker:
         self._store = Store(settings.data_dir)
         self._celery = make_celery(settings.broker_url)
         self._stopping, self._stopped = threading.Event(), threading.Event()
+        self._idle_since = time.monotonic()
         self._record = Worker(
             id=new_id("worker"),
             engines=runtime.engines,
@@ -67,18 +71,15 @@ class JobWorker:
         signals.worker_shutting_down.connect(lambda **_: self._stopping.set(), weak=False)
 
         warnings.simplefilter("ignore", SecurityWarning)  # about root; it advises a flag that this command lacks
-        queues = queues_of(self._record)
         workers.beat(self._store, self._record)
-        for job in queued_jobs(self._store):  # their messages may have been lost while no worker ran
-            if queue_of(job) in queues:
-                dispatch(self._celery, job)
+        self._resend_queued()
         heartbeat = threading.Thread(target=self._keep_alive, daemon=True)
         heartbeat.start()
         logger.info("Worker ready: %s on %s", " and ".join(self._record.engines), self._record.device)
         try:
             self._celery.Worker(
                 hostname=self._record.id,
-                queues=queues,
+                queues=queues_of(self._record),
                 pool="solo",
                 concurrency=1,
                 quiet=True,
@@ -95,28 +96,40 @@ class JobWorker:
         while not self._stopped.wait(workers.HEARTBEAT_SECONDS):
             try:
                 workers.beat(self._store, self._record)
-                for job in workers.recover_lost_jobs(self._store):
-                    dispatch(self._celery, job)
+                workers.recover_lost_jobs(self._store)
+                self._store.files.clear_abandoned()
+                if time.monotonic() - self._idle_since > _IDLE_SECONDS:
+                    self._resend_queued()
             except Exception:  # the next beat may work, and without one the job is taken away
                 logger.exception("The heartbeat failed")
+
+    def _resend_queued(self) -> None:
+        """A job that waits while this worker is idle has lost its message."""
+        for job in queued_jobs(self._store):
+            if queue_of(job) in queues_of(self._record):
+                dispatch(self._celery, job)
 
     def _run_job(self, job_id: str) -> None:
         if self._stopping.is_set() or (job := claim(self._store, job_id, self._record)) is None:
             return
         logger.info("Running %s", job.id)
-        with suppress(Superseded):
-            self._attempt(job)
+        self._idle_since = math.inf
+        try:
+            with suppress(Superseded):
+                self._attempt(job)
+        finally:
+            self._idle_since = time.monotonic()
 
     def _attempt(self, job: Job) -> None:
         attempt, settings = Attempt(job.id, job.attempt), self._settings
         writer = AttemptWriter(self._store, attempt)
         try:
-            with self._store.files.scratch(job.id) as scratch:
+            with self._store.files.scratch() as scratch:
                 arguments = (settings.data_dir, attempt, settings.threads or available_cores(), scratch)
                 status = run_isolated("workers.training:run_attempt", *arguments, interrupted=self._stopping.is_set)
         except Interrupted:
             writer.hand_back()
-            with suppress(Unavailable):  # the next worker to start sends it again
+            with suppress(Unavailable):  # an idle worker will send it again
                 dispatch(self._celery, job)
         except Problem as problem:
             writer.finish("failed", {"code": problem.code, "detail": problem.detail})

@@ -4,6 +4,7 @@ A worker has its own process group, so that only `serve` decides when it stops. 
 also happens if `serve` is killed.
 """
 
+import logging
 import os
 import pickle
 import signal
@@ -17,6 +18,7 @@ from onnxfit.errors import Problem
 from workers.worker import JobWorker, WorkerSettings
 
 _READY = "ready"
+_WATCH_SECONDS = 2
 _SHUTDOWN_SECONDS = 20
 
 
@@ -24,24 +26,39 @@ class EmbeddedWorkers:
     def __init__(self, settings: WorkerSettings, count: int) -> None:
         self._settings, self._count = settings, count
         self._processes: list[subprocess.Popen[bytes]] = []
+        self._closing = threading.Event()
+        self._watcher = threading.Thread(target=self._replace_the_dead, daemon=True)
 
     def __enter__(self) -> "EmbeddedWorkers":
-        for _ in range(self._count):
-            command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
-            process = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
-            assert process.stdin
-            pickle.dump(self._settings, process.stdin)
-            process.stdin.flush()
-            self._processes.append(process)
+        self._processes += [self._start() for _ in range(self._count)]
         return self
+
+    def _start(self) -> "subprocess.Popen[bytes]":
+        command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
+        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
+        assert process.stdin
+        pickle.dump(self._settings, process.stdin)
+        process.stdin.flush()
+        return process
 
     def wait_until_ready(self) -> None:
         for process in self._processes:
             assert process.stdout
             if (answer := process.stdout.readline().decode().strip()) != _READY:
                 raise Problem("worker_failed", answer or "A worker could not start; the cause is above.")
+        self._watcher.start()
+
+    def _replace_the_dead(self) -> None:
+        while not self._closing.wait(_WATCH_SECONDS):
+            for index, process in enumerate(self._processes):
+                if process.poll() is not None:
+                    logging.getLogger(__name__).warning("A worker ended (%s); starting another", process.returncode)
+                    self._processes[index] = self._start()
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, at: TracebackType | None) -> None:
+        self._closing.set()
+        if self._watcher.is_alive():
+            self._watcher.join()
         for process in self._processes:
             assert process.stdin
             process.stdin.close()

@@ -30,6 +30,8 @@ class Server:
         # uvicorn raises the signal again once it has shut down; this lets the cleanup around it run.
         signal.signal(signal.SIGTERM, _exit)
         signal.signal(signal.SIGINT, _exit)
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+            signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
 
     def warm_up(self) -> None:
         run_isolated("workers.checks:check_device", "cpu")

@@ -21,6 +21,7 @@ def list_artifacts(job_id: str, service: CurrentService) -> Any:
     }
 
 
+@router.head("/{name}", include_in_schema=False)
 @router.get("/{name}", response_class=FileResponse)
 def download_artifact(job_id: str, name: str, service: CurrentService) -> FileResponse:
     """`model.onnx`, `checkpoint`, `report.json` or `ondevice.zip`. Supports `Range`."""

@@ -14,6 +14,7 @@ async def home() -> RedirectResponse:
     return RedirectResponse("docs")
 
 
+@router.head("/healthz", include_in_schema=False)
 @router.get("/healthz")
 async def health() -> schemas.Health:
     """Answers as long as the API runs."""

@@ -8,6 +8,7 @@ from app.service import CurrentService
 from app.views import job_view, job_views
 from onnxfit.store import jobs, uploads
 from onnxfit.store.tables import Job
+from onnxfit.store.workers import recover_lost_jobs
 from onnxfit.training.config import Config
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
@@ -52,7 +53,9 @@ def delete_job(job_id: str, service: CurrentService) -> None:
 @router.post("/{job_id}/cancel")
 def cancel_job(job_id: str, service: CurrentService) -> schemas.Job:
     """A running job stops at its next batch, and keeps a checkpoint."""
-    return job_view(service.store, jobs.cancel_job(service.store, job_id))
+    jobs.cancel_job(service.store, job_id)
+    recover_lost_jobs(service.store)  # if its worker is gone, nobody else may be left to end it
+    return get_job(job_id, service)
 
 
 @router.get("/{job_id}/metrics", response_model=schemas.Points, response_model_exclude_unset=True)

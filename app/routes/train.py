@@ -8,9 +8,10 @@ from app.receive import MAX_NAME_LENGTH, Part, form_schema, receive
 from app.routes.models import SIDECAR, staged_model
 from app.service import CurrentService, Service
 from app.views import job_view
+from onnxfit.errors import Unavailable
 from onnxfit.spec import DatasetFile, JobSpec
 from onnxfit.store import uploads
-from onnxfit.store.tables import Json
+from onnxfit.store.tables import Dataset, Json, Model
 from onnxfit.training.config import Config, parse_config
 
 router = APIRouter(prefix="/v1", tags=["jobs"])
@@ -49,4 +50,10 @@ def _accept(service: Service, parts: dict[str, Part], config: Config, reports: J
     model, sidecar = parts["model"], parts["model_data"].file if "model_data" in parts else None
     model_id = uploads.add_model(service.store, model.filename, model.file, sidecar, reports["model"]).id
     ids = (model_id, add_dataset("dataset"), add_dataset("validation") if "validation" in parts else None)
-    return job_view(service.store, service.submit(name, ids, config, reports["job"]))
+    try:
+        return job_view(service.store, service.submit(name, ids, config, reports["job"]))
+    except Unavailable:
+        uploads.delete_upload(service.store, Model, model_id)
+        for dataset_id in filter(None, ids[1:]):
+            uploads.delete_upload(service.store, Dataset, dataset_id)
+        raise

@@ -1,13 +1,17 @@
 """Files addressed by their content: written to a scratch folder, then renamed into place."""
 
+import fcntl
 import hashlib
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+_GRACE_SECONDS = 10  # a new folder is not locked yet
 
 
 @dataclass(frozen=True)
@@ -57,15 +61,18 @@ class Files:
         return self._stored / sha256[:2] / sha256
 
     @contextmanager
-    def scratch(self, owner: str = "request") -> Iterator[Path]:
-        """A folder on the same disk, removed with whatever was not kept."""
-        with tempfile.TemporaryDirectory(prefix=f"{owner}-", dir=self._scratch, ignore_cleanup_errors=True) as folder:
-            yield Path(folder)
+    def scratch(self) -> Iterator[Path]:
+        """A folder on the same disk, removed with whatever was not kept. It is locked for as long as its user lives."""
+        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as name, _locked(Path(name)):
+            yield Path(name)
 
-    def clear_scratch(self, owner: str) -> None:
-        """Remove what a killed process left."""
-        for folder in self._scratch.glob(f"{owner}-*"):
-            shutil.rmtree(folder, ignore_errors=True)
+    def clear_abandoned(self) -> None:
+        """Remove what killed processes left."""
+        for folder in self._scratch.iterdir():
+            with suppress(OSError):  # it is locked, or has just gone
+                if time.time() - folder.stat().st_mtime > _GRACE_SECONDS:
+                    with _locked(folder):
+                        shutil.rmtree(folder)
 
     def keep(self, file: Staged) -> None:
         self.path(file.sha256).parent.mkdir(exist_ok=True)
@@ -73,3 +80,13 @@ class Files:
 
     def remove(self, sha256: str) -> None:
         self.path(sha256).unlink(missing_ok=True)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)

@@ -40,7 +40,7 @@ def finish(session: Session, job: Job, status: str, error: Json | None = None) -
     log(session, job, error["detail"] if error else f"{status.title()}.", "error" if error else "info")
 
 
-def cancel_job(store: Store, job_id: str) -> Job:
+def cancel_job(store: Store, job_id: str) -> None:
     """A running job stays so until its worker has saved a checkpoint."""
     with store.database.write() as session:
         job = require(session, Job, job_id)
@@ -49,7 +49,6 @@ def cancel_job(store: Store, job_id: str) -> Job:
         elif job.status not in ("running", "cancelled"):
             raise Conflict("job_finished", f"Job {job_id!r} has {job.status} already, so there is nothing to cancel.")
         job.cancel_requested = True
-    return job
 
 
 def delete_job(store: Store, job_id: str) -> None:

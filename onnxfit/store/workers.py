@@ -40,8 +40,8 @@ def running_jobs(store: Store) -> dict[str | None, str]:
         return {job.worker_id: job.id for job in session.scalars(select(Job).where(Job.status == "running"))}
 
 
-def recover_lost_jobs(store: Store) -> list[Job]:
-    """Take back the jobs of workers that fell silent, and return those that are queued again."""
+def recover_lost_jobs(store: Store) -> None:
+    """Take back the jobs of workers that fell silent."""
     with store.database.write() as session:
         alive = _alive().with_only_columns(Worker.id)
         lost = session.scalars(select(Job).where(Job.status == "running", Job.worker_id.not_in(alive))).all()
@@ -53,6 +53,3 @@ def recover_lost_jobs(store: Store) -> list[Job]:
                 detail = f"The job's worker was lost {MAX_LOST_ATTEMPTS} times. The machine may be short of memory."
                 finish(session, job, "failed", {"code": "worker_lost", "detail": detail})
         session.execute(delete(Worker).where(Worker.id.not_in(alive)))
-    for job in lost:
-        store.files.clear_scratch(job.id)
-    return [job for job in lost if job.status == "queued"]

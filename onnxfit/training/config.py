@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationError, model_validator
 
@@ -21,6 +21,8 @@ class Settings(BaseModel):
     def _explain_unknown_keys(cls, given: Any) -> Any:
         if isinstance(given, str) and "name" in cls.model_fields:
             return {"name": given}
+        if not isinstance(given, Mapping | cls):
+            raise ValueError(f"expected an object with the keys {listing(cls.model_fields, 30)}, not {given!r:.60}.")
         for key in given if isinstance(given, Mapping) else ():
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}. {cls._suggestion(str(key))}")
@@ -30,7 +32,8 @@ class Settings(BaseModel):
     def _suggestion(cls, key: str) -> str:
         known = {name: name for name in cls.model_fields}
         for name, field in cls.model_fields.items():
-            nested = getattr(field.annotation, "model_fields", {})
+            kinds = (field.annotation, *get_args(field.annotation))
+            nested = [inner for kind in kinds for inner in getattr(kind, "model_fields", ())]
             known |= {inner: f"{name}.{inner}" for inner in nested if inner not in known}
         if "lr" in known:
             known["learning_rate"] = known["lr"]
@@ -65,7 +68,7 @@ def _loss_form(given: Any) -> str:
 
     def names_an_output(key: str, value: Any) -> bool:
         return isinstance(value, Mapping | LossConfig) or (
-            isinstance(value, str) and key not in LossConfig.model_fields
+            value in get_args(LossName) and key not in LossConfig.model_fields
         )
 
     return "outputs" if given and all(names_an_output(*item) for item in given.items()) else "settings"
@@ -118,7 +121,7 @@ class BatchNormConfig(Settings):
     """Replaces the model's: the share of the old value that is kept."""
     variance: Literal["population", "sample"] = "population"
     """What the running variance tracks. PyTorch uses `sample`."""
-    restore_folded: Literal["auto"] | bool = "auto"
+    restore_folded: Literal["auto", True, False] = "auto"
     """Train with BatchNormalization put back where an exporter folded it into a convolution."""
     recalibrate_after: bool = False
     """Re-estimate the statistics with the final weights."""

@@ -13,7 +13,7 @@ from onnxfit.errors import Problem
 from onnxfit.training.metrics import Evaluation
 from onnxfit.training.optimizers import learning_rate
 from onnxfit.training.plan import Plan
-from onnxfit.training.progress import Cancelled, Listener, Progress
+from onnxfit.training.progress import Listener, Progress
 from onnxfit.training.state import State
 
 
@@ -38,17 +38,12 @@ class Loop:
 
     def run(self, start: State) -> State:
         """Returns the last state, or with early stopping the best."""
-        self._last_good, self._started, self._first_step = start, time.monotonic(), start.step
-        self._saved_at = self._started
-        self._step = start.step
-        try:
-            for epoch in range(start.step // self.plan.steps_per_epoch + 1, self.plan.config.epochs + 1):
-                self._run_epoch(epoch)
-                if self._has_stalled(epoch):
-                    break
-        except Cancelled:
-            self.save_checkpoint(self._snapshot())
-            raise
+        self._last_good, self._step = start, 0
+        self._started = self._saved_at = time.monotonic()
+        for epoch in range(1, self.plan.config.epochs + 1):
+            self._run_epoch(epoch)
+            if self._has_stalled(epoch):
+                break
         return self.best.state if self.best else self._snapshot()
 
     def _order(self, epoch: int) -> Array:
@@ -60,7 +55,7 @@ class Loop:
         batches = self._order(epoch)[: plan.steps_per_epoch * config.batch_size].reshape(-1, config.batch_size)
         latest = {key: value for figures in self.epochs[-1:] for key, value in figures.items() if key != "epoch"}
         total = 0.0
-        for count, indices in enumerate(batches[self._step % plan.steps_per_epoch :], start=1):
+        for count, indices in enumerate(batches, start=1):
             self.listener.check_cancelled()
             rate = learning_rate(config, self._step, plan.steps)
             loss = self.engine.train_step(plan.training.batch(indices), rate)
@@ -114,6 +109,6 @@ class Loop:
 
     def _progress(self, epoch: int) -> Progress:
         plan = self.plan
-        rate = (self._step - self._first_step) / max(time.monotonic() - self._started, 1e-9)
+        rate = self._step / max(time.monotonic() - self._started, 1e-9)
         speed, eta = round(rate * plan.config.batch_size, 1), round((plan.steps - self._step) / rate, 1)
         return Progress(epoch, plan.config.epochs, self._step, plan.steps, speed, eta)

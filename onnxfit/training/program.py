@@ -65,6 +65,9 @@ def compile_program(plan: Plan) -> Program:
     notices = []
     if idle := [name for name in plan.trained if trace.state[name] not in directions]:
         notices.append(Notice("no_gradient", f"The loss does not depend on {listing(idle)}, which stay as they are."))
+    if config.schedule.warmup_steps > plan.steps:
+        detail = f"The job ends after {plan.steps} steps, before `schedule.warmup_steps`, so it never reaches `lr`."
+        notices.append(Notice("long_warmup", detail))
     _check_checkpoint_size(plan, directions)
     return Program(batch, state, loss, directions, updates, config.optimizer, compile_evaluation(plan, state), notices)
 

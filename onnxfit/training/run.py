@@ -11,6 +11,7 @@ from onnxfit.batchnorm import restore
 from onnxfit.batchnorm.recalibrate import Recalibration
 from onnxfit.data.table import Table
 from onnxfit.engines.factory import open_engine
+from onnxfit.engines.protocol import Engine
 from onnxfit.engines.runtime import Device, open_session, run_session
 from onnxfit.errors import Notice, Refusal
 from onnxfit.graph.export import write_back
@@ -23,7 +24,7 @@ from onnxfit.training.loop import Loop
 from onnxfit.training.metrics import Evaluation, evaluate
 from onnxfit.training.plan import Plan, make_plan
 from onnxfit.training.program import Program, compile_evaluation, compile_program
-from onnxfit.training.progress import Listener, Progress
+from onnxfit.training.progress import Cancelled, Listener, Progress
 from onnxfit.training.report import describe_job, describe_metrics
 from onnxfit.training.state import State
 
@@ -69,10 +70,19 @@ class _Run:
     folder: Path
 
     def train(self, program: Program) -> None:
-        plan, config = self.plan, self.plan.config
-        before = plan.tensors | self._start_restored()
-        start = program.initial_state(before, config.seed)
-        engine = open_engine(self.engine, program, start, self.device, self.folder)
+        plan, engine = self.plan, None
+        try:
+            start = program.initial_state(plan.tensors | self._start_restored(), plan.config.seed)
+            engine = open_engine(self.engine, program, start, self.device, self.folder)
+            self._train(program, engine, start)
+        except Cancelled:
+            state = engine.read_state() if engine else program.initial_state(plan.tensors, plan.config.seed)
+            if state.is_finite():
+                self._save_checkpoint(state)
+            raise
+
+    def _train(self, program: Program, engine: Engine, start: State) -> None:
+        plan, config, before = self.plan, self.plan.config, start.tensors
         self.listener.log(
             f"Training {len(start.trained)} tensors on {len(plan.training):,} rows: {plan.steps:,} steps of "
             f"{config.batch_size} rows. {len(plan.updating)} BatchNormalization layers update their statistics."

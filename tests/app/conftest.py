@@ -5,7 +5,7 @@ from tests.processes import client_of, running
 
 @pytest.fixture(scope="package")
 def data_dir(tmp_path_factory):
-    return tmp_path_factory.mktemp("service") / "data dir 100%?"
+    return tmp_path_factory.mktemp("service") / "data?dir %20"
 
 
 @pytest.fixture(scope="package")

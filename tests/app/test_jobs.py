@@ -30,6 +30,7 @@ def test_upload_train_and_download(client, files, engine):
     for entry in listed:
         content = client.get(entry["url"]).content
         assert (len(content), hashlib.sha256(content).hexdigest()) == (entry["size"], entry["sha256"])
+    assert client.head(listed[0]["url"]).headers["content-length"] == str(listed[0]["size"])
     part = client.get(listed[0]["url"], headers={"Range": "bytes=4-7"})
     assert (part.status_code, part.content) == (206, b"ODTC")
 

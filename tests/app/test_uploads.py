@@ -54,6 +54,7 @@ def test_a_config_file_as_windows_saves_it(client, files, encoding):
         ({"dataset": b"a,b\n1,2\n"}, 422, "invalid_dataset", "numpy.savez"),
         ({"validation": b"junk"}, 422, "invalid_dataset", "validation"),
         ({"model": b"\x08\x08junk"}, 422, "invalid_model", "ONNX"),
+        ({"model": b"exports/cnn.onnx"}, 422, "missing_file", "-F model=@exports/cnn.onnx"),
         ({"data": b"x"}, 422, "invalid_request", "'dataset'"),
         ({"config": b"{epochs: 1}"}, 422, "invalid_config", "line 1 column 2"),
         ({"config": b'{"epochs": 1, "epochs": 2}'}, 422, "invalid_config", "twice"),
@@ -91,6 +92,11 @@ def test_every_error_is_a_problem(client):
     problem(client.get("/v1/jobs/job_0/metrics"), 404, "job_not_found")
     assert "limit" in problem(client.get("/v1/jobs?limit=0"), 422, "invalid_request")
     assert "application/json" in problem(client.post("/v1/jobs", data={"model_id": "x"}), 422, "invalid_request")
+    assert "'config.epochs'" in problem(client.post("/v1/jobs", json={"epochs": 1}), 422, "invalid_request")
+    for body in (b"{oops}", b'{"model_id": "\\ud800", "dataset_id": "x"}'):
+        problem(
+            client.post("/v1/jobs", content=body, headers={"content-type": "application/json"}), 422, "invalid_request"
+        )
     for content_type, body in [("multipart/form-data; boundary=b", b"--b\r\n"), ("multipart/form-data", b"junk")]:
         problem(client.post("/v1/train", content=body, headers={"content-type": content_type}), 422, "invalid_request")
 
@@ -100,3 +106,8 @@ def test_the_openapi_document_has_the_upload_form_and_the_config(client):
     form = document["paths"]["/v1/train"]["post"]["requestBody"]["content"]["multipart/form-data"]["schema"]
     assert form["required"] == ["model", "dataset"]
     assert all(field["description"] for field in document["components"]["schemas"]["Config"]["properties"].values())
+
+
+def test_nothing_is_written_beside_the_data_folder(client, data_dir):
+    assert list(data_dir.parent.iterdir()) == [data_dir]
+    assert (data_dir / "broker.db").exists()

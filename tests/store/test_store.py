@@ -1,4 +1,5 @@
 import multiprocessing
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -69,10 +70,11 @@ def test_a_silent_workers_job_is_queued_again_and_it_can_write_nothing(store, jo
     workers.beat(store, worker())
     writer = AttemptWriter(store, Attempt(job.id, claim(store, job.id, worker()).attempt))
     writer.update([{"step": 1}], [], {})
-    assert workers.recover_lost_jobs(store) == []
+    workers.recover_lost_jobs(store)
+    assert store.get(Job, job.id).status == "running"
 
     fall_silent(store)
-    assert [lost.id for lost in workers.recover_lost_jobs(store)] == [job.id]
+    workers.recover_lost_jobs(store)
     assert claim(store, job.id, worker("other")).attempt == 2
     assert jobs.points(store, job.id, 0, 10) == []
     with pytest.raises(Superseded):
@@ -96,3 +98,12 @@ def test_a_newer_checkpoint_frees_the_older(store, job, tmp_path):
     writer.save_artifact("checkpoint", staged(tmp_path, b"new"))
     assert jobs.artifact_file(store, job.id, "checkpoint")[1].read_bytes() == b"new"
     assert not store.files.path(old.sha256).exists()
+
+
+def test_scratch_folders_are_cleared_only_once_their_user_is_gone(store):
+    with store.files.scratch() as in_use:
+        (abandoned := in_use.with_name("abandoned")).mkdir()
+        for folder in (in_use, abandoned):
+            os.utime(folder, (0, 0))
+        store.files.clear_abandoned()
+        assert (in_use.exists(), abandoned.exists()) == (True, False)

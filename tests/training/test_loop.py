@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from onnxfit.errors import Problem
+from onnxfit.training.progress import Cancelled
 from tests.support import Outcome, fit, labels, linear, make_model, mlp, mlp_data, normal, predict, refused
 
 STILL = {"optimizer": {"name": "sgd", "lr": 0}}
@@ -70,6 +71,21 @@ def test_divergence_fails_the_job_and_leaves_a_finite_checkpoint(seconds, engine
     assert list(outcome.files) == ["checkpoint"]
     assert outcome.state.is_finite()
     assert outcome.state.step == (0 if seconds else len(outcome.points))
+
+
+@pytest.mark.parametrize(("batches", "step"), [(0, 0), (2, 1), (4, 3)])
+def test_a_cancel_before_during_or_after_the_loop_keeps_a_checkpoint(batches, step, engine):
+    outcome, allowed = Outcome(), [None] * batches
+
+    def check_cancelled():
+        if not allowed:
+            raise Cancelled
+        allowed.pop()
+
+    outcome.check_cancelled = check_cancelled
+    with pytest.raises(Cancelled):
+        fit(mlp(), mlp_data(), engine, outcome=outcome, epochs=3)
+    assert outcome.state.step == step
 
 
 def test_classification_metrics_before_and_after():

@@ -40,12 +40,13 @@ def test_serve_stops_everything_and_a_restart_picks_the_job_up(number, files, tm
         assert get_job(client, job)["attempt"] == 2
 
 
-def test_a_native_crash_costs_one_job(files, tmp_path):
+def test_a_native_crash_costs_one_job_and_a_killed_worker_is_replaced(files, tmp_path):
     with running("serve", port=0, data_dir=tmp_path / "data") as process, client_of(process) as client:
         job = submit(client, ENDLESS, **files).json()
         until_stepping(client, job)
         training_process(process).send_signal(signal.SIGSEGV)
         assert "SIGSEGV" in wait(client, job, 30)["error"]["detail"]
+        next(child for child in descendants(process) if "app.cli.embedded" in child.cmdline()).kill()
         assert train(client, {}, **files)["status"] == "succeeded"
 
 
@@ -68,7 +69,10 @@ def test_api_and_worker_apart_on_redis(files, tmp_path):
 
         with running("worker", **shared) as worker:
             assert wait(client, early, 60)["status"] == "succeeded"
-            long = submit(client, ENDLESS, **files).json()
+            blocking, long = (submit(client, ENDLESS, **files).json() for _ in range(2))
+            until_stepping(client, blocking)
+            redis.Redis.from_url(shared["broker_url"]).flushall()  # loses the message of the job that waits
+            client.post(f"/v1/jobs/{blocking['id']}/cancel")
             until_stepping(client, long)
             family = descendants(worker)
         until(lambda: all_gone(family))
@@ -80,7 +84,7 @@ def test_api_and_worker_apart_on_redis(files, tmp_path):
         broker.wait()
         response = submit(client, {}, **files)
         assert (response.status_code, response.json()["code"]) == (503, "broker_unavailable")
-        assert len(client.get("/v1/jobs").json()["data"]) == 2
+        assert [len(client.get(f"/v1/{kind}").json()["data"]) for kind in ("jobs", "models", "datasets")] == [3] * 3
 
 
 def refusal(tmp_path, *arguments, **variables):
