@@ -1,5 +1,6 @@
 """The Celery application, and the routing of a job to the workers that have its engine and device."""
 
+from itertools import product
 from pathlib import Path
 from urllib.parse import quote
 
@@ -59,11 +60,12 @@ def queues_of(worker: Worker) -> list[str]:
 
 
 def check_broker(celery: Celery) -> None:
-    """Also creates the SQLite transport's tables, which two processes must not do at once."""
+    """Also creates the SQLite transport's tables and queues, which two processes must not do at once."""
     try:
         with celery.connection_for_write(connect_timeout=3) as connection:
             connection.ensure_connection(max_retries=0)
-            connection.default_channel.queue_declare("onnxfit.auto.auto")
+            for engine, device in product(("auto", "ondevice", "portable"), ("auto", "cpu", "cuda")):
+                connection.default_channel.queue_declare(f"onnxfit.{engine}.{device}")
     except (OperationalError, KeyError, ValueError) as error:  # the last two for a malformed URL
         detail = f"The job queue cannot be reached: {one_line(error)} Start Redis, or correct `--broker-url`."
         raise Unavailable("broker_unavailable", detail) from error

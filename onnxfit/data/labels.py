@@ -34,5 +34,5 @@ def as_indices(source: str, labels: Array, names: list[str]) -> Array:
         detail = (
             f"Array {source!r} has the labels {listing(unknown)}, which are not among the classes {listing(names)}."
         )
-        raise Refusal("label_out_of_range", detail)
+        raise Refusal("label_out_of_range", f"{detail} For other classes, set `replace_head` to true.")
     return np.array([positions[name] for name in found], np.int64)[inverse].reshape(labels.shape)

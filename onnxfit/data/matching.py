@@ -32,6 +32,7 @@ def match_inputs(ports: Sequence[Port], arrays: Arrays, targets: Collection[str 
         source = find_array(arrays, [port.name])
         if source is None and len(ports) == 1:
             others = [name for name in arrays if name not in (*targets, *CLASS_NAME_ARRAYS)]
+            others = others or [name for name in arrays if name.lower() not in (*TARGET_NAMES, *CLASS_NAME_ARRAYS)]
             source = find_array(others, INPUT_NAMES) or (others[0] if len(others) == 1 else None)
         if source is None:
             detail = f"The dataset has no array for the model's input {port.name!r}; it has {listing(arrays)}."

@@ -1,5 +1,8 @@
 """Sessions on the installed ONNX Runtime."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
@@ -11,6 +14,7 @@ from onnxfit.arrays import Arrays
 from onnxfit.errors import Problem
 
 Session: TypeAlias = onnxruntime.InferenceSession
+_NODE_FAILURE = re.compile(r"while running (\w+) node\. Name:'(.*?)/\w+~\d+' Status Message: (.*)", re.DOTALL)
 _CUDA = "CUDAExecutionProvider"
 
 
@@ -59,6 +63,19 @@ def open_session(model: onnx.ModelProto, device: Device = CPU) -> Session:
         )
         raise Problem("no_cuda", detail)
     return session
+
+
+@contextmanager
+def node_failures_explained() -> Iterator[None]:
+    """Some values stop a node, such as an id beyond its table, and show only when their batch comes."""
+    try:
+        yield
+    except Exception as error:  # the runtime's errors share no base class
+        found = _NODE_FAILURE.search(str(error))
+        if not found or "alloc" in found[3]:
+            raise
+        detail = f"Node {found[2]!r} ({found[1]}) failed on a batch of the data: {' '.join(found[3].split())[:300]}"
+        raise Problem("model_does_not_run", detail) from error
 
 
 def run_session(session: Session, feeds: Arrays) -> Arrays:

@@ -1,7 +1,7 @@
 """A model's forward pass for one concrete batch shape, and the choice of how to reach the wanted batch size."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx
@@ -55,6 +55,8 @@ class Forward:
     """The batch size in the model's constants, if it must be rebatched for another."""
     only_rows: int | None = None
     """The one batch size that the model takes, if it cannot be rebatched."""
+    probed: Arrays = field(default_factory=dict)
+    """The outputs on the first rows of the data."""
 
     def trace(
         self, model: ir.Model, rows: int, state: Arrays, overrides: Mapping[str, Lowering] | None = None
@@ -113,9 +115,12 @@ def _joined(parts: list[Array]) -> Array:
 
 
 def fit_batch(
-    model: ir.Model, outputs: list[str], state: Arrays, data: Table, rows: int
+    model: ir.Model, outputs: list[str], state: Arrays, data: Table, rows: int, draws: bool = False
 ) -> tuple[Forward, list[Notice]]:
-    """Find a way to run `rows` rows at once, and check it against the model on the first rows of the data."""
+    """Find a way to run `rows` rows at once, and check it against the model on the first rows of the data.
+
+    `draws` says that training has random nodes whose shape is a constant, which inference does not show.
+    """
     sample = data.first
     plain = Forward(sample(1), outputs)
     ports = [Port.of(value) for value in data_inputs(model.graph) if name_of(value) in plain.example]
@@ -126,7 +131,7 @@ def fit_batch(
         try:
             results = plain.predict(model, state, feeds)
             if all(result.size == 1 or len(result) != 1 or rows == 1 for result in results.values()):
-                return plain, confirm(model, feeds, results, "The compiled graph")
+                return replace(plain, probed=results), confirm(model, feeds, results, "The compiled graph")
         except Refusal as error:
             if error.code == "probe_mismatch":
                 raise
@@ -140,7 +145,9 @@ def fit_batch(
     notices = confirm(model, sample(own), results, "The compiled graph")
     feeds = sample(own * _PROBE_ROWS)
     expected = plain.predict(model, state, feeds, own)
-    for candidate in (plain, replace(plain, baked_rows=own)):
+    plain = replace(plain, probed=expected)
+    rebatched = replace(plain, baked_rows=own)
+    for candidate in (rebatched, plain) if draws else (plain, rebatched):
         try:
             results = candidate.predict(model, state, feeds)
         except Refusal:

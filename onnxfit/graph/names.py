@@ -12,9 +12,10 @@ _OPERATION = (
     "where|masked_fill|triu|tril|index|embedding|getitem|to|_to_copy|_unsafe_view|convert_element_type(_default)?|"
     "scalar_tensor(_default)?|(c_)?lifted_tensor|const|constant|ortshared.*"
 )
-_ANONYMOUS = re.compile(
-    rf"(\d+|onnx::.*|.*_output_\d+|(.*/)?({_OPERATION})|(.*/)?constant[\d_]*)(_+\d+)*", re.IGNORECASE
-)
+_PYTORCH = rf"\d+|onnx::.*|.*_output_\d+|(.*/)?({_OPERATION})|(.*/)?constant[\d_]*"
+_TENSORFLOW = r".*(/x|/y|/const|_recip)(_\d+)?:\d+|scalar_op\d*"
+_PADDLE = r"(p2o\.)?helper\.constant\.\d+"
+_ANONYMOUS = re.compile(rf"({_PYTORCH}|{_TENSORFLOW}|{_PADDLE})(_+\d+)*", re.IGNORECASE)
 
 
 def is_anonymous(name: str) -> bool:

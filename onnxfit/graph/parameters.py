@@ -3,7 +3,7 @@
 A parameter is a float tensor that
 - fills a weight slot, directly or through a computation on weights alone (a transpose, a standardisation), or
 - is added to, multiplied with or joined to activations, and has a name from the source model, or completes a layer,
-  or looks learned: exporters fold a reshaped parameter into a tensor without a name.
+  or looks learned and feeds a later layer: exporters fold a reshaped parameter into a tensor without a name.
 Scalars, masks, the scaling of raw inputs, and the anonymous ones and zeros of a norm without parameters are constants.
 """
 
@@ -16,7 +16,7 @@ import onnx_ir as ir
 
 from onnxfit.arrays import Array, Shape
 from onnxfit.graph.edit import input_of, is_fill, is_standard, name_of, stored, subgraphs_of
-from onnxfit.graph.flow import body_arguments, content_inputs, data_inputs, downstream
+from onnxfit.graph.flow import body_arguments, content_inputs, data_inputs, downstream, nodes_needed_for
 from onnxfit.graph.names import aliases, is_anonymous
 
 NORMALIZATIONS = tuple(f"{kind}Normalization" for kind in ("Batch", "Instance", "Layer", "Group", "RMS"))
@@ -34,7 +34,7 @@ _COMBINING = ("Add", "Mul", "Sum", "Concat")
 _SETTINGS_AFTER_FIRST = ("Clip", "Pad", "Resize", "Upsample", "Pow", "Dropout")
 _QUANTISING = ("QuantizeLinear", "DequantizeLinear")
 _BUFFER = re.compile(
-    r"(^|[._/])(mask|(cos|sin)(_cached?)?|inv_freq|freqs|anchors?|anchor_grid|grid|pe|mean|std|coords_table)$"
+    r"(^|[._/])(mask|(cos|sin)(_cached?)?|inv_freq|freqs|anchors?|anchor_grid|grid|pe|mean|std|var(iance)?|coords_table)$"
 )
 _LEARNED = re.compile("weight|bias|embed|pos|token|gamma|beta")
 _GROUP_NORM = ["Mul", "Reshape", "InstanceNormalization"]
@@ -69,7 +69,9 @@ def find_parameters(model: ir.Model) -> dict[str, Parameter]:
     nodes = [node for node in model.graph.all_nodes() if any(value in varying for value in node.outputs)]
     weights = [(value, node) for node in nodes for value in _weights(node, flow)]
     learned = downstream(model.graph, [value for value, _ in weights])
-    offsets = [(value, node) for node in nodes for value in _offsets(node, flow, learned)]
+    layers = [node.outputs[0] for _, node in weights]
+    last = set(model.graph) - set(nodes_needed_for(model.graph, layers))
+    offsets = [(value, node) for node in nodes for value in _offsets(node, flow, learned, node in last)]
 
     position = {node: i for i, node in enumerate(nodes)}
     parameters: dict[str, Parameter] = {}
@@ -87,12 +89,14 @@ def _weights(node: ir.Node, flow: _Flow) -> Iterator[ir.Value]:
         for value, array in _sources(slot, flow):
             name = name_of(value)
             is_weight = _is_alias(slot, value) and node.op_type not in NORMALIZATIONS
+            if is_anonymous(name) and _are_frequencies(array):
+                continue
             if is_weight or not (is_anonymous(name) and is_fill(array)):
                 if not _BUFFER.search(name) or (is_weight and node.op_type != "Gather"):
                     yield value
 
 
-def _offsets(node: ir.Node, flow: _Flow, learned: set[ir.Value]) -> Iterator[ir.Value]:
+def _offsets(node: ir.Node, flow: _Flow, learned: set[ir.Value], after_last_layer: bool) -> Iterator[ir.Value]:
     indices = range(len(node.inputs)) if node.op_type in _COMBINING else _NAMED_SLOTS.get(node.op_type, ())
     on_raw_input = not any(value in learned for value in node.inputs if value in flow.varying)
     for index in indices if is_standard(node) else ():
@@ -100,18 +104,29 @@ def _offsets(node: ir.Node, flow: _Flow, learned: set[ir.Value]) -> Iterator[ir.
             name = name_of(value)
             if _BUFFER.search(name) or array.min() <= _MASK_VALUE or (on_raw_input and not _LEARNED.search(name)):
                 continue
-            if not is_anonymous(name) or _looks_learned(array) or _completes_a_layer(node, array, flow.varying):
+            lost_its_name = _looks_learned(array) and not after_last_layer  # there, it undoes the targets' scaling
+            if not is_anonymous(name) or lost_its_name or _completes_a_layer(node, array, flow.varying):
                 yield value
 
 
 def _looks_learned(array: Array) -> bool:
     """Masks, grids and tables of sines hold a 0, a 1 or another round number. Trained weights hardly ever do."""
-    return array.size > 1 and not is_fill(array) and not (array * 2 == np.round(array * 2)).any()
+    is_round = array * 2 == np.round(array * 2)
+    by_chance = array.dtype.itemsize < 4 and is_round.mean() < 0.1 and array.all()
+    return array.size > 1 and not is_fill(array) and bool(by_chance or not is_round.any())
+
+
+def _are_frequencies(array: Array) -> bool:
+    """A rotary embedding's, which fall from 1."""
+    if array.size != max(array.shape) or array.size < 2:
+        return False
+    values = array.ravel().astype(float)
+    return bool(values[0] == 1 and values[-1] > 0 and (np.diff(values) < 0).all())
 
 
 def _completes_a_layer(node: ir.Node, array: Array, varying: set[ir.Value]) -> bool:
     """A vector that is the bias of a layer without one, or the scale or bias of a group norm in its exported form."""
-    if node.op_type not in ("Add", "Mul") or array.size != max(array.shape) or array.size == 1:
+    if node.op_type not in ("Add", "Mul") or array.size != max(array.shape):
         return False
     before: list[ir.Node] = []
     step = node
@@ -119,8 +134,14 @@ def _completes_a_layer(node: ir.Node, array: Array, varying: set[ir.Value]) -> b
         before.append(step := source)
     ops = [node.op_type, *(item.op_type for item in before)]
     if ops[0] == "Add" and ops[1:2] in (["MatMul"], ["Conv"], ["ConvTranspose"]):
-        return len(before[0].inputs) == 2 and before[0].inputs[1] not in varying
-    return _GROUP_NORM in (ops[:3], ops[1:] if ops[0] == "Add" else None)
+        is_bare = len(before[0].inputs) == 2 and before[0].inputs[1] not in varying
+        return is_bare and (array.size > 1 or _has_one_unit(before[0]))
+    return array.size > 1 and _GROUP_NORM in (ops[:3], ops[1:] if ops[0] == "Add" else None)
+
+
+def _has_one_unit(layer: ir.Node) -> bool:
+    weight = stored(layer.inputs[1])
+    return weight is not None and weight.shape[{"MatMul": -1, "Conv": 0, "ConvTranspose": 1}[layer.op_type]] == 1
 
 
 def _is_alias(slot: ir.Value | None, value: ir.Value) -> bool:

@@ -25,6 +25,8 @@ class Ending:
         while step and step.op in _REARRANGING:
             rearranging.insert(0, step)
             step = producers.get(step.x)
+        if step and step.op == "Clip" and (clipped := producers.get(step.x)) and clipped.op == "Sigmoid":
+            step = clipped  # the clip only keeps a later logarithm finite
         return cls(output, step, rearranging)
 
     @property
@@ -51,9 +53,12 @@ class Ending:
     def logits(self) -> Tensor:
         return self._replay(lambda last: last.x) if self.op in _SQUASHING else self.output
 
-    def log_probabilities(self, axis: int) -> Tensor:
+    def log_probabilities(self, axis: int, from_probabilities: bool) -> Tensor:
         if "Softmax" in self.op:
             return self._replay(lambda last: last.x.apply("LogSoftmax", axis=last.attrs["axis"]))
+        if from_probabilities:
+            floored = self.output.g.op("Max", self.output, self.output.like(1e-30))
+            return floored.apply("Log").apply("LogSoftmax", axis=axis)
         return self.logits().apply("LogSoftmax", axis=axis)
 
     def _replay(self, instead: Callable[[Step], Tensor]) -> Tensor:

@@ -53,7 +53,7 @@ def _distance(term: Term, error: Tensor) -> Tensor:
 
 def _cross_entropy(term: Term, ending: Ending, target: Tensor) -> tuple[Tensor, Tensor | None]:
     axis, smoothing = term.class_axis, term.settings.label_smoothing
-    surprise = -ending.log_probabilities(axis)
+    surprise = -ending.log_probabilities(axis, term.gives_probabilities)
     class_weights = surprise.like(np.array(term.settings.class_weights or [1.0] * term.classes))
     if term.settings.class_weights:
         surprise *= class_weights.along(axis, surprise.rank)

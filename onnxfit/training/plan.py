@@ -14,16 +14,17 @@ from onnxfit.data.matching import check_lookups
 from onnxfit.data.npz import open_npz
 from onnxfit.data.table import Table
 from onnxfit.errors import Notice, Refusal, listing
-from onnxfit.graph.edit import name_of, values_by_name
+from onnxfit.graph.edit import name_of, nodes_of, values_by_name
 from onnxfit.graph.export import read_tensors
 from onnxfit.graph.flow import inputs_needed_for
 from onnxfit.graph.forward import Forward, Trace, fit_batch
-from onnxfit.graph.head import replace_head
+from onnxfit.graph.head import head_units, replace_head
 from onnxfit.graph.network import Network
 from onnxfit.graph.ports import Port
 from onnxfit.graph.probe import confirm_repairs
 from onnxfit.spec import DatasetFile, JobSpec
 from onnxfit.training.config import Config, LossConfig
+from onnxfit.training.logits import Ending
 from onnxfit.training.objective import Objective
 from onnxfit.training.pairing import pair_targets
 from onnxfit.training.selection import select_trained
@@ -114,11 +115,11 @@ class _Planner:
         rows = min(config.batch_size, len(inputs))
         model = network.inference_model
         check_lookups(model, inputs)
-        forward, remarks = fit_batch(model, outputs, tensors, inputs, rows)
+        forward, remarks = self._fit_batch(outputs, tensors, inputs, rows, bool(new_head))
         rows = forward.only_rows or rows
         notices += remarks if new_head else remarks + confirm_repairs(network, _probe_rows(network, inputs, forward))
         trace = forward.trace(model, rows, tensors)
-        objective.choose_terms(arrays, trace, rows)
+        objective.choose_terms(arrays, trace, rows, forward.probed)
         training, validation = self._split(objective, objective.table(arrays))
         if len(training) < (forward.only_rows or 1):
             detail = f"The model works only on batches of {rows}, but there are {len(training)} training rows."
@@ -159,16 +160,27 @@ class _Planner:
         if len(objective.settings) > 1:
             raise Refusal("no_head", f"`replace_head` needs one output with a loss, not {listing(objective.settings)}.")
         (output,) = objective.settings
-        example = Forward(inputs.first(1), [output])
-        probe = _probe_rows(network, inputs, example)
-        notices += confirm_repairs(network, probe)
-        old = example.trace(network.inference_model, len(next(iter(probe.values()))), self._tensors([])).outputs[output]
-        classes = objective.count_classes(self.arrays, output, old.rank)
+        example, _ = fit_batch(network.inference_model, [output], self._tensors([]), inputs, 2)
+        notices += confirm_repairs(network, _probe_rows(network, inputs, example))
+        old = example.trace(network.inference_model, example.only_rows or 2, self._tensors([])).outputs[output]
+        classes = objective.count_units(self.arrays, output, Ending.of(old), head_units(network.model, output))
         names = replace_head(network.model, output, classes, config.seed)
         network.model.metadata_props.pop(CLASS_NAMES_KEY, None)
         network.refresh()
-        notices.append(Notice("head_replaced", f"Output {output!r} has a new last layer for {classes} classes."))
+        notices.append(Notice("head_replaced", f"Output {output!r} has a new last layer of {classes} units."))
         return names
+
+    def _fit_batch(
+        self, outputs: list[str], tensors: Arrays, inputs: Table, rows: int, new_head: bool
+    ) -> tuple[Forward, list[Notice]]:
+        draws = bool(nodes_of(self.network.model, "RandomUniform", "RandomNormal"))
+        try:
+            return fit_batch(self.network.inference_model, outputs, tensors, inputs, rows, draws)
+        except Refusal as refusal:
+            if not new_head:
+                raise
+            detail = f"The nodes behind the last layer do not take another number of classes. {refusal.detail}"
+            raise Refusal("no_head", detail) from refusal
 
     def _tensors(self, trained: list[str]) -> Arrays:
         return read_tensors(self.network.model, [*self.network.parameters, *trained, *self.network.statistics])

@@ -12,7 +12,7 @@ from onnxfit.batchnorm.recalibrate import Recalibration
 from onnxfit.data.table import Table
 from onnxfit.engines.factory import open_engine
 from onnxfit.engines.protocol import Engine
-from onnxfit.engines.runtime import Device, open_session, run_session
+from onnxfit.engines.runtime import Device, node_failures_explained, open_session, run_session
 from onnxfit.errors import Notice, Refusal
 from onnxfit.graph.export import write_back
 from onnxfit.graph.probe import TOLERANCE, relative_error
@@ -58,7 +58,8 @@ def run_job(spec: JobSpec, engine: str, device: Device, listener: Listener, fold
     """`folder` is for files in the making."""
     plan, program = prepare(spec)
     run = _Run(plan, engine, device, listener, folder)
-    run.train(program) if program else run.recalibrate_only()
+    with node_failures_explained():
+        run.train(program) if program else run.recalibrate_only()
 
 
 @dataclass

@@ -29,6 +29,8 @@ class Term:
     has_indices: bool = False
     """The target holds class indices, not values of the output's shape."""
     ending: str = ""
+    gives_probabilities: bool = False
+    """The output already sums to 1 over the classes, however the model got there."""
 
     @property
     def name(self) -> LossName:
@@ -71,7 +73,26 @@ def choose_term(output: str, settings: LossConfig, ending: Ending, rows: int, ta
     if name not in CROSS_ENTROPIES and (settings.class_weights or settings.label_smoothing):
         detail = f"Output {output!r} has the loss `{name}`, which takes no class weights or label smoothing."
         raise Refusal("invalid_loss", detail)
+    if settings.name == "auto" and name == "mse" and term.ending in ("Sigmoid", "Softmax"):
+        _check_reachable(term, target)
     return replace(term, settings=settings.model_copy(update={"name": name}))
+
+
+def _check_reachable(term: Term, target: Array) -> None:
+    if found := first_offender(target, lambda chunk: (chunk < 0) | (chunk > 1)):
+        detail = (
+            f"Array {term.settings.target!r} holds {found[1]:g} in row {found[0]} (counting from 0), but output "
+            f"{term.output!r} ends in {term.ending} and stays between 0 and 1. Save the targets as 0 and 1."
+        )
+        raise Refusal("invalid_value", detail)
+
+
+def with_probed_output(term: Term, probed: Array) -> Term:
+    if term.name != "cross_entropy":
+        return term
+    sums = probed.reshape(-1, *term.shape).sum(term.class_axis)
+    are_shares = (probed >= 0).all() and any(np.allclose(sums, whole, rtol=1e-3) for whole in (1, 100))
+    return replace(term, gives_probabilities=bool(are_shares))
 
 
 def _with_layout(term: Term, ending: Ending, target: Array) -> Term:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from onnxfit.data.table import Table
+from onnxfit.errors import Problem
 from tests.support import fit, labels, linear, make_model, normal, refused
 
 X, Y = normal(9, 4), labels(9, 3)
@@ -78,3 +79,13 @@ def test_the_split_is_seeded_and_keeps_each_classs_share():
         == list(table.split(0.2, 0, classes)[1].rows)
         != list(table.split(0.2, 1, classes)[1].rows)
     )
+
+
+def test_an_autoencoder_needs_only_its_input():
+    assert fit(linear(4, 4), {"frames": X}, data={"target": "frames"}).report["config"]["loss"] == "mse"
+
+
+def test_a_value_that_stops_a_node_is_reported_with_its_name(engine):
+    text = "m (int64[n] x) => (float[n, 3] y) { ids = Add(x, x) [lookup] y = Gather(table, ids) }"
+    with pytest.raises(Problem, match=r"'lookup' \(Gather\).*out of data bounds"):
+        fit(make_model(text, {"table": (10, 3)}), {"x": np.arange(9), "y": Y}, engine)

@@ -13,6 +13,10 @@ HEADS = {
         "c = Conv(h, w, b) r = Relu(c) p = GlobalAveragePool(r) y = Reshape(p, shape)",
         {"w": (3, 4, 1, 1), "b": (3,), "shape": [-1, 3]},
     ),
+    "reshaped bias": (
+        "c = Conv(h, w) r = Reshape(b, shape) s = Add(c, r) p = GlobalAveragePool(s) y = Flatten(p)",
+        {"w": (3, 4, 1, 1), "b": (3,), "shape": [1, 3, 1, 1]},
+    ),
 }
 X = normal(20, 2, 2, 2)
 
@@ -74,3 +78,36 @@ def test_the_dataset_can_list_its_classes():
 def test_an_output_without_a_last_layer_is_explained():
     with refused("no_head", "Sin"):
         fit(linear(then="Sin"), {"x": normal(8, 4), "y": labels(8, 5)}, replace_head=True)
+
+
+@pytest.mark.parametrize("one_hot", [False, True])
+def test_a_token_head_changes_its_last_axis_even_if_another_has_that_size(one_hot):
+    model = make_model("m (float[n, 3, 4] x) => (float[n, 3, 3] y) { y = MatMul(x, w) }", {"w": (4, 3)})
+    x, y = normal(5, 3, 4), labels(15, 5).reshape(5, 3)
+    result = fit(model, {"x": x, "y": np.eye(5)[y] if one_hot else y}, replace_head=True).model
+    assert predict(result, x=x).shape == (5, 3, 5)
+
+
+def test_two_classes_on_a_sigmoid_get_one_output():
+    outcome = fit(linear(then="Sigmoid"), {"x": normal(8, 4), "y": labels(8, 2)}, replace_head=True)
+    assert outcome.report["config"]["loss"] == "binary_cross_entropy"
+    assert outcome.tensors["w"].shape == (4, 1)
+
+
+def test_whole_amounts_are_not_taken_for_classes():
+    data = {"x": normal(8, 4), "y": np.arange(8) * 1000}
+    with refused("label_out_of_range", "`mse`"):
+        fit(linear(), data, replace_head=True)
+    assert fit(linear(), data, replace_head=True, loss="mse").tensors["w"].shape == (4, 1)
+
+
+def test_a_head_that_cannot_grow_is_explained():
+    text = "m (float[n, 4] x) => (float[n] y) { z = Gemm(x, w) y = Squeeze(z, axes) }"
+    with refused("no_head", "another number of classes"):
+        fit(make_model(text, {"w": (4, 1), "axes": [1]}), {"x": normal(8, 4), "y": labels(8, 3)}, replace_head=True)
+
+
+@pytest.mark.parametrize(("outputs", "names"), [(3, ["cat", "dog"]), (1, ["a", "b", "c"])])
+def test_named_classes_must_be_as_many_as_the_outputs(outputs, names):
+    with refused("label_out_of_range", "replace_head", names[1]):
+        fit(linear(4, outputs), {"x": normal(6, 4), "y": np.resize(names, 6)})

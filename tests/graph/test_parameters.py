@@ -41,12 +41,32 @@ def test_parameters_are_told_from_constants_by_their_use():
 def test_parameters_that_lost_their_names_to_folding():
     text = """m (float[n, 4, 2] x) => (float[n, 4, 2] y) {
         c = Conv(x, w) grouped = Reshape(c, groups) normal = InstanceNormalization(grouped, val_1, val_2)
-        back = Reshape(normal, shape) scaled = Mul(back, val_3) shifted = Add(scaled, val_4) y = Add(shifted, val_5)
+        back = Reshape(normal, shape) scaled = Mul(back, val_3) shifted = Add(scaled, val_4)
+        placed = Add(shifted, val_5) out = Conv(placed, last) y = Mul(out, val_6)
     }"""
     fills = {"val_1": np.ones(2), "val_2": np.zeros(2), "val_3": np.ones((4, 1)), "val_4": np.zeros((4, 1))}
     tensors = {"w": (4, 4, 1), "groups": [0, 2, -1], "shape": [0, 4, 2], "val_5": (1, 4, 2)}
+    tensors |= {"last": (4, 4, 1), "val_6": (4, 1)}
     model = make_model(text, tensors | {name: np.float32(fill) for name, fill in fills.items()})
-    assert [parameter["name"] for parameter in report_of(model)["parameters"]] == ["w", "val_3", "val_4", "val_5"]
+    assert parameters_of(model) == ["w", "val_3", "val_4", "val_5", "last"]
+
+
+def parameters_of(model):
+    return [parameter["name"] for parameter in report_of(model)["parameters"]]
+
+
+@pytest.mark.parametrize("name", ["p2o.helper.constant.3", "net/activation/Mul/y:0", "scalar_op1", "running_var"])
+def test_other_exporters_constants_are_not_trained(name):
+    text = f'm (float[n, 4] x) => (float[n, 3] y) {{ a = Gemm(x, w) b = Mul(a, "{name}") y = Gemm(b, v) }}'
+    assert parameters_of(make_model(text, {"w": (4, 3), name: np.float32([0.37]), "v": (3, 3)})) == ["w", "v"]
+
+
+def test_rotary_frequencies_are_constants_and_a_single_units_bias_is_not():
+    text = """m (float[n, 1] x) => (float[n, 1] y) {
+        angles = MatMul(x, val_1) waves = Sin(angles) z = MatMul(waves, val_2) y = Add(z, val_3)
+    }"""
+    model = make_model(text, {"val_1": np.float32([[1, 0.1, 0.01]]), "val_2": (3, 1), "val_3": (1,)})
+    assert parameters_of(model) == ["val_2", "val_3"]
 
 
 def test_weights_that_are_handed_to_a_loop_are_parameters():

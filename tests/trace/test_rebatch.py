@@ -9,7 +9,7 @@ from onnxfit.trace.rebatch import Rebatcher
 from onnxfit.trace.tensor import FLOAT
 from tests.autodiff.cases import CASES
 from tests.autodiff.finite_differences import trace
-from tests.support import fit, labels, make_model, norm_tensors, normal, predict, refused
+from tests.support import fit, labels, make_model, norm_tensors, normal, predict, refused, tensors_of
 
 ATTENTION = """m (float[{batch}, 4, 6] x) => (float[{batch}, 3] y) {{
     {token}
@@ -81,6 +81,15 @@ def single_row(last):
         row = Reshape(x, shape) odd = com.microsoft.Gelu(row) z = MatMul(odd, w) y = {last}
     }}"""
     return make_model(text, {"w": (4, 3), "shape": [1, 4]} | norm_tensors("bn", 3), imports=', "com.microsoft": 1')
+
+
+def test_a_draw_with_a_baked_shape_is_made_for_each_row():
+    text = """m (float[1, 64] x) => (float[1, 1] y) {
+        z = Gemm(x, w) draw = RandomUniform<shape = [1, 1]>() kept = Less(draw, half) mask = Cast<to = 1>(kept)
+        y = Mul(z, mask) }"""
+    model = make_model(text, {"w": (64, 1), "half": np.float32(0.5)})
+    after = fit(model, {"x": np.eye(64), "y": np.full(64, 9.5)}).tensors["w"]
+    assert 16 < (after != tensors_of(model)["w"]).sum() < 48
 
 
 def test_a_model_that_cannot_be_rebatched_trains_at_its_own_size():

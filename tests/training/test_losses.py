@@ -85,6 +85,21 @@ def test_a_final_squashing_is_looked_through(ending, loss):
     assert_follows(linear(then=ending), "auto", *LOSSES[loss][1:])
 
 
+@pytest.mark.parametrize(
+    ("nodes", "loss"),
+    [
+        ("e = Exp(z) s = ReduceSum(e, axes) y = Div(e, s)", "indices"),
+        ("l = LogSoftmax(z) y = Exp(l)", "indices"),
+        ("p = Softmax(z) y = Clip(p, low)", "indices"),
+        ("p = Sigmoid(z) y = Clip(p, low)", "binary"),
+    ],
+)
+def test_probabilities_are_not_squashed_twice(nodes, loss):
+    text = f"""m (float[n, 4] x) => (float[n, 3] y) {{
+        axes = Constant<value_ints = [1]>() low = Constant<value_float = 1e-7>() z = Gemm(x, w, b) {nodes} }}"""
+    assert_follows(make_model(text, {"w": (4, 3), "b": (3,)}), "auto", *LOSSES[loss][1:])
+
+
 def test_saturated_probabilities_still_give_the_exact_loss():
     model = make_model(
         "m (float[n, 1] x) => (float[n, 2] y) { z = Gemm(x, w) y = Softmax(z) }", {"w": np.float32([[0, 500]])}
@@ -152,6 +167,7 @@ def test_an_output_without_targets_is_left_alone_with_a_warning(engine):
         (linear(), Y, "mse", "shape_mismatch", "`mse`"),
         (linear(), VALUES, "cross_entropy", "invalid_value", "sum to 1"),
         (linear(), VALUES, "binary_cross_entropy", "invalid_value", "0 to 1"),
+        (linear(4, 1, "Sigmoid"), Y % 2 * 255, "auto", "invalid_value", "between 0 and 1"),
         (linear(4, 1), Y, "cross_entropy", "invalid_loss", "binary_cross_entropy"),
         (linear(), Y, {"class_weights": [1, 2]}, "invalid_loss", "3 classes"),
         (linear(), VALUES, {"label_smoothing": 0.1}, "invalid_loss", "smoothing"),
