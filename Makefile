@@ -6,7 +6,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 PINNED := $(INSTALL) --constraint requirements/constraints.txt
 PINS := pyproject.toml requirements/constraints.txt
 
-.PHONY: demo serve test lint docs bench-accuracy bench-models clean
+.PHONY: demo serve test lint docs bench-accuracy bench-data bench-models clean
 
 demo: $(MAIN)/demo.done
 	$(MAIN)/bin/python -m scripts.demo
@@ -31,6 +31,9 @@ docs: $(MAIN)/installed.done
 bench-accuracy: $(MAIN)/demo.done benchmarks/models/pytorch.done
 	$(MAIN)/bin/python -m benchmarks.accuracy
 
+bench-data: $(MAIN)/test.done
+	$(MAIN)/bin/python -m benchmarks.large_dataset
+
 bench-models: $(MAIN)/demo.done $(PORTABLE)/test.done benchmarks/models/pytorch.done benchmarks/models/keras.done
 	$(MAIN)/bin/python -m benchmarks.real_models --deploy-python $(PORTABLE)/bin/python
 	$(MAIN)/bin/python -m benchmarks.compile_time
@@ -53,7 +56,7 @@ $(MAIN)/demo.done $(MAIN)/test.done: $(MAIN)/%.done: $(MAIN)/installed.done requ
 
 $(PORTABLE)/test.done: $(PINS)
 	$(PYTHON) -m venv --clear $(PORTABLE)
-	$(PORTABLE)/bin/python $(PINNED) --editable ".[cpu]" httpx hypothesis pytest
+	$(PORTABLE)/bin/python $(PINNED) --editable ".[cpu]" httpx hypothesis psutil pytest safetensors
 	@touch $@
 
 benchmarks/models/%.done: requirements/%.txt benchmarks/export_%.py

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from fastapi import Query
 from pydantic import BaseModel, ConfigDict, Field
 
-from onnxfit.training.config import Config, Settings
+from onnxfit.settings import Settings
+from onnxfit.training.config import Config
 
 T = TypeVar("T")
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -99,10 +100,29 @@ class ModelReport(Upload):
     warnings: list[Notice]
 
 
+class Column(Body):
+    name: str
+    """Its position from 0, if the table has no header."""
+    type: Literal["number", "text"]
+    labels: list[str] | None
+    """The different values of a text column, if there are at most 100."""
+    first_bad_row: int | None
+    """The first row of a number column that holds no number."""
+
+
 class DatasetReport(Upload):
-    format: str
+    format: Literal["npz", "npy", "safetensors", "csv", "parquet", "images"]
     rows: int
-    arrays: list[Tensor]
+    validation_rows: int = 0
+    """Those that the file sets aside itself. They are not among `rows`."""
+    arrays: list[Tensor] | None = None
+    columns: list[Column] | None = None
+    classes: list[str] | None = None
+    """The folders of an image archive, or the list in a file of arrays."""
+    class_counts: dict[str, int] | None = None
+    """The images in each folder."""
+    masks: bool = False
+    """Whether each image has a mask."""
 
 
 class NewJob(Settings):
@@ -134,6 +154,8 @@ class Job(Body):
     validation_dataset_id: str | None
     config: dict[str, Any]
     """With every default and every automatic choice filled in."""
+    data: dict[str, Any]
+    """How the dataset is read: each input's source, layout and scaling, the targets, and the class names."""
     progress: Progress
     metrics: dict[str, float | None]
     """`loss` is the mean training loss of the latest epoch; `val_*` are on the validation data."""

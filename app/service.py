@@ -8,6 +8,7 @@ import anyio
 from fastapi import Depends, Request
 
 from onnxfit.errors import Unavailable
+from onnxfit.spec import Limits
 from onnxfit.store import jobs
 from onnxfit.store.store import Store
 from onnxfit.store.tables import Job, Json
@@ -23,6 +24,7 @@ class ApiSettings:
     broker_url: str
     max_upload_bytes: int
     check_seconds: float
+    limits: Limits
 
 
 class Service:

@@ -1,4 +1,4 @@
-"""Accuracy, real files and compile time. docs/benchmarks.md has the commands and the figures."""
+"""Accuracy, real files, compile time and scale. docs/benchmarks.md has the commands and the figures."""
 
 from pathlib import Path
 

@@ -23,7 +23,10 @@ def measure(model: ModelFiles, side: int, config: dict[str, Any], folder: Path) 
     """Median seconds to compile, which includes loading and the probe checks, and to open the engine."""
     rng = np.random.default_rng(0)
     np.savez(folder / "d.npz", x=rng.random((40, 3, side, side), np.float32), y=rng.integers(3, size=40))
-    spec, times = JobSpec(model, DatasetFile(folder / "d.npz"), None, parse_config(config)), []
+    spec, times = (
+        JobSpec(model, DatasetFile(folder / "d.npz", "d.npz", folder / "cache", folder), None, parse_config(config)),
+        [],
+    )
     for _ in range(REPEATS):
         started = time.perf_counter()
         plan, program = prepare(spec)

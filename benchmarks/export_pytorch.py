@@ -11,7 +11,7 @@ import timm
 import torch
 from huggingface_hub import hf_hub_download
 
-from benchmarks import MODELS
+from benchmarks import MODELS, fashion_mnist
 
 # File: the timm model and the side of its input.
 EXPORTS = {
@@ -27,7 +27,11 @@ def export(name: str, source: str, side: int) -> None:
         model = timm.create_model(source, pretrained=True)
     except OSError as error:
         print(f"{source} cannot be downloaded, so it is exported untrained: {error}")
+        torch.manual_seed(0)
         model = timm.create_model(source)
+        # With fresh statistics the activations would vanish, as they do in no real export.
+        photos = fashion_mnist.as_photos(fashion_mnist.load("t10k", 32)[0], side)
+        torch.optim.swa_utils.update_bn([torch.from_numpy(photos)], model)
     # One example row and no dynamic axes: the file that a first try at exporting gives.
     torch.onnx.export(model.eval(), (torch.zeros(1, 3, side, side),), MODELS / f"{name}.onnx", verbose=False)
 

@@ -1,5 +1,6 @@
 """What a job is made from. Light to import, so that the API can name files without loading a runtime."""
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,11 +15,24 @@ class ModelFiles:
 
 
 @dataclass(frozen=True)
+class Limits:
+    """On one dataset. By default there are none, as for a job that has been accepted."""
+
+    unpacked_bytes: int = sys.maxsize
+    members: int = sys.maxsize
+    pixels: int = sys.maxsize
+    """Of one image."""
+
+
+@dataclass(frozen=True)
 class DatasetFile:
     path: Path
-    filename: str = "dataset.npz"
-    scratch: Path | None = None
-    """Where compressed arrays are unpacked; the system's temporary folder by default."""
+    filename: str
+    cache: Path
+    """This file's own folder for what is converted from it."""
+    scratch: Path
+    """A folder on the cache's disk."""
+    limits: Limits = Limits()
 
 
 @dataclass(frozen=True)

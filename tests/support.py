@@ -96,10 +96,18 @@ def save(folder, model, data, name="data"):
     return {"model": folder / "model.onnx", "dataset": folder / f"{name}.npz"}
 
 
+def dataset_file(folder, data, name="data"):
+    """`data` is arrays by name, or a file's bytes."""
+    path = folder / name
+    with path.open("wb") as file:
+        file.write(data) if isinstance(data, bytes) else np.savez(file, **data)
+    return DatasetFile(path, name, Path(tempfile.mkdtemp(dir=folder)), folder)
+
+
 def spec_of(folder, model, data, config, validation=None):
-    files = save(folder, model, data)
-    held_out = validation and DatasetFile(save(folder, model, validation, "validation")["dataset"])
-    return JobSpec(ModelFiles(files["model"]), DatasetFile(files["dataset"]), held_out, parse_config(config))
+    onnx.save(model, folder / "model.onnx")
+    held_out = validation and dataset_file(folder, validation, "validation")
+    return JobSpec(ModelFiles(folder / "model.onnx"), dataset_file(folder, data), held_out, parse_config(config))
 
 
 @dataclass

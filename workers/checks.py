@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxfit.data.npz import describe_dataset
+from onnxfit.data.formats import describe_dataset
 from onnxfit.engines.runtime import check_device
 from onnxfit.errors import Refusal
 from onnxfit.graph.network import Network
@@ -22,10 +22,10 @@ def inspect_model(files: ModelFiles) -> dict[str, Any]:
 
 
 def inspect_all(spec: JobSpec) -> dict[str, Any]:
-    reports = {"model": inspect_model(spec.model), "dataset": describe_dataset(spec.dataset)}
+    reports = {"model": inspect_model(spec.model), "dataset": describe_dataset(spec.dataset, spec.config.data)}
     if spec.validation:
         try:
-            reports["validation"] = describe_dataset(spec.validation)
+            reports["validation"] = describe_dataset(spec.validation, spec.config.data)
         except Refusal as refusal:
             raise Refusal(refusal.code, f"In the validation data: {refusal.detail}") from refusal
     return reports | {"job": preview(spec)}

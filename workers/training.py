@@ -6,6 +6,7 @@ from pathlib import Path
 
 from onnxfit.engines.runtime import Device
 from onnxfit.json_safe import json_safe
+from onnxfit.spec import Limits
 from onnxfit.store.attempts import Attempt, AttemptWriter, Superseded
 from onnxfit.store.files import Staged
 from onnxfit.store.store import Store
@@ -23,7 +24,7 @@ def run_attempt(data_dir: Path, attempt: Attempt, threads: int, scratch: Path) -
     store = Store(data_dir)
     job = store.get(Job, attempt.job_id)
     config = parse_config(job.requested_config)
-    spec = job_spec(store, job.model_id, job.dataset_id, job.validation_dataset_id, config, scratch)
+    spec = job_spec(store, job.model_id, job.dataset_id, job.validation_dataset_id, config, scratch, Limits())
     recorder = Recorder(AttemptWriter(store, attempt))
     try:
         try:

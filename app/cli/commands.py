@@ -31,12 +31,18 @@ BrokerUrl = Annotated[str, _option("broker-url", "The Redis that carries jobs to
 Device = Annotated[str, _option("device", "cpu, cuda or cuda:N.", callback=_device)]
 Threads = Annotated[int, _option("threads", "CPU threads for each job; 0 shares out the cores.", min=0)]
 MaxUpload = Annotated[float, _option("max-upload-gib", "The largest request.", min=0, max=1e6)]
+MaxUnpacked = Annotated[float, _option("max-unpacked-gib", "The most that a dataset may unpack to.", min=0, max=1e6)]
+MaxMembers = Annotated[int, _option("max-members", "The most files in an archive.", min=0)]
+MaxMegapixels = Annotated[float, _option("max-megapixels", "The largest image.", min=0, max=1e6)]
 CheckSeconds = Annotated[float, _option("check-seconds", "The longest check of an upload or a job.", min=0)]
 
 DATA_DIR = Path("onnxfit-data")
 REDIS = "redis://127.0.0.1:6379/0"
 MAX_UPLOAD_GIB = 32
-CHECK_SECONDS = 600
+MAX_UNPACKED_GIB = 128
+MAX_MEMBERS = 2_000_000
+MAX_MEGAPIXELS = 250
+CHECK_SECONDS = 3600
 
 
 def _print_version(wanted: bool) -> None:
@@ -61,6 +67,9 @@ def serve(
     device: Device = "cpu",
     threads: Threads = 0,
     max_upload_gib: MaxUpload = MAX_UPLOAD_GIB,
+    max_unpacked_gib: MaxUnpacked = MAX_UNPACKED_GIB,
+    max_members: MaxMembers = MAX_MEMBERS,
+    max_megapixels: MaxMegapixels = MAX_MEGAPIXELS,
     check_seconds: CheckSeconds = CHECK_SECONDS,
     no_auth: NoAuth = False,
 ) -> None:
@@ -68,11 +77,15 @@ def serve(
     from app.cli.embedded import EmbeddedWorkers
     from app.cli.server import Server
     from app.service import ApiSettings
+    from onnxfit.spec import Limits
     from workers.queue import embedded_broker_url
     from workers.worker import WorkerSettings, available_cores
 
     broker_url = embedded_broker_url(data_dir)
-    server = Server(ApiSettings(data_dir, broker_url, int(max_upload_gib * 2**30), check_seconds), host, port, no_auth)
+    limits = Limits(int(max_unpacked_gib * 2**30), max_members, int(max_megapixels * 1e6))
+    server = Server(
+        ApiSettings(data_dir, broker_url, int(max_upload_gib * 2**30), check_seconds, limits), host, port, no_auth
+    )
     settings = WorkerSettings(data_dir, broker_url, device, threads or max(1, available_cores() // workers))
     with EmbeddedWorkers(settings, workers) as embedded:
         server.warm_up()
@@ -87,14 +100,21 @@ def api(
     data_dir: DataDir = DATA_DIR,
     broker_url: BrokerUrl = REDIS,
     max_upload_gib: MaxUpload = MAX_UPLOAD_GIB,
+    max_unpacked_gib: MaxUnpacked = MAX_UNPACKED_GIB,
+    max_members: MaxMembers = MAX_MEMBERS,
+    max_megapixels: MaxMegapixels = MAX_MEGAPIXELS,
     check_seconds: CheckSeconds = CHECK_SECONDS,
     no_auth: NoAuth = False,
 ) -> None:
     """Run the API alone. Its workers need the same data folder and broker."""
     from app.cli.server import Server
     from app.service import ApiSettings
+    from onnxfit.spec import Limits
 
-    server = Server(ApiSettings(data_dir, broker_url, int(max_upload_gib * 2**30), check_seconds), host, port, no_auth)
+    limits = Limits(int(max_unpacked_gib * 2**30), max_members, int(max_megapixels * 1e6))
+    server = Server(
+        ApiSettings(data_dir, broker_url, int(max_upload_gib * 2**30), check_seconds, limits), host, port, no_auth
+    )
     server.warm_up()
     server.run()
 

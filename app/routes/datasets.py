@@ -4,23 +4,28 @@ from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from app import schemas
-from app.receive import form_schema, receive
-from app.service import CurrentService
+from app.receive import Part, form_schema, receive
+from app.service import CurrentService, Service
 from app.views import upload_view
 from onnxfit.spec import DatasetFile
 from onnxfit.store import uploads
 from onnxfit.store.tables import Dataset
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
-_FORM = form_schema({"file": "An .npz file."}, {})
+DATASET = "A CSV or Parquet table, a zip or tar of images, or arrays in an .npz or safetensors file."
+_FORM = form_schema({"file": DATASET}, {})
+
+
+def staged_dataset(part: Part, service: Service) -> DatasetFile:
+    return DatasetFile(part.file.path, part.filename, part.file.cache, part.file.path.parent, service.settings.limits)
 
 
 @router.post("", status_code=201, response_model=schemas.DatasetReport, openapi_extra=_FORM)
 async def upload_dataset(request: Request, response: Response, service: CurrentService) -> Any:
-    """Upload a dataset, and get its arrays and its row count."""
+    """Upload a dataset, and get its row count and its arrays, columns or classes."""
     with service.store.files.scratch() as folder:
         part = (await receive(request, folder, service.settings.max_upload_bytes, ["file"]))["file"]
-        report = await service.check("describe_dataset", DatasetFile(part.file.path, part.filename, folder))
+        report = await service.check("describe_dataset", staged_dataset(part, service))
         dataset = await run_in_threadpool(uploads.add_dataset, service.store, part.filename, part.file, report)
     response.headers["Location"] = f"/v1/datasets/{dataset.id}"
     return upload_view(dataset)

@@ -20,7 +20,7 @@ async def create_job(body: schemas.NewJob, response: Response, service: CurrentS
     """Start a job on files that were uploaded before."""
     ids, config = (body.model_id, body.dataset_id, body.validation_dataset_id), body.config or Config()
     with service.store.files.scratch() as folder:
-        spec = await run_in_threadpool(uploads.job_spec, service.store, *ids, config, folder)
+        spec = await run_in_threadpool(uploads.job_spec, service.store, *ids, config, folder, service.settings.limits)
         preview = await service.check("preview", spec)
     job = await run_in_threadpool(service.submit, body.name, ids, config, preview)
     response.headers["Location"] = f"/v1/jobs/{job.id}"

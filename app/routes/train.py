@@ -1,21 +1,20 @@
-from pathlib import Path
-
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from app import schemas
 from app.receive import MAX_NAME_LENGTH, Part, form_schema, receive
+from app.routes.datasets import DATASET, staged_dataset
 from app.routes.models import SIDECAR, staged_model
 from app.service import CurrentService, Service
 from app.views import job_view
 from onnxfit.errors import Unavailable
-from onnxfit.spec import DatasetFile, JobSpec
+from onnxfit.spec import JobSpec
 from onnxfit.store import uploads
 from onnxfit.store.tables import Dataset, Json, Model
 from onnxfit.training.config import Config, parse_config
 
 router = APIRouter(prefix="/v1", tags=["jobs"])
-_REQUIRED = {"model": "An .onnx file, or a zip of one with its weights.", "dataset": "An .npz file."}
+_REQUIRED = {"model": "An .onnx file, or a zip of one with its weights.", "dataset": DATASET}
 _OPTIONAL = {
     "config": "The job's settings as JSON; see the Config schema.",
     "validation": "A second dataset, in place of `validation_split`.",
@@ -30,16 +29,12 @@ async def train(request: Request, response: Response, service: CurrentService) -
     with service.store.files.scratch() as folder:
         parts = await receive(request, folder, service.settings.max_upload_bytes, list(_REQUIRED), list(_OPTIONAL))
         config = parse_config(parts["config"].json() if "config" in parts else {})
-        validation = _dataset(parts["validation"], folder) if "validation" in parts else None
-        spec = JobSpec(staged_model(parts, "model"), _dataset(parts["dataset"], folder), validation, config)
+        validation = staged_dataset(parts["validation"], service) if "validation" in parts else None
+        spec = JobSpec(staged_model(parts, "model"), staged_dataset(parts["dataset"], service), validation, config)
         reports = await service.check("inspect_all", spec)
         job = await run_in_threadpool(_accept, service, parts, config, reports)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return job
-
-
-def _dataset(part: Part, scratch: Path) -> DatasetFile:
-    return DatasetFile(part.file.path, part.filename, scratch)
 
 
 def _accept(service: Service, parts: dict[str, Part], config: Config, reports: Json) -> schemas.Job:

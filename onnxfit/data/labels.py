@@ -1,38 +1,82 @@
-"""Class labels: their names, and text labels as indices."""
+"""Class labels: their names, their order, and text labels as indices."""
+
+import ast
+import json
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
 
 import numpy as np
+import onnx_ir as ir
 
-from onnxfit.arrays import Array, Arrays
-from onnxfit.data.matching import find_array
-from onnxfit.data.npz import CLASS_NAME_ARRAYS
-from onnxfit.errors import Refusal, listing
+from onnxfit.arrays import Array
+from onnxfit.data.table import chunks
+from onnxfit.data.tables.names import folded
+from onnxfit.errors import Notice, Refusal, listing
 
-
-def is_text(array: Array) -> bool:
-    return array.dtype.kind in "US"
-
-
-def _text(array: Array) -> Array:
-    return np.char.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else np.asarray(array)
+CLASS_NAMES_KEY = "class_names"
 
 
-def declared_names(arrays: Arrays) -> list[str] | None:
-    source = find_array(arrays, CLASS_NAME_ARRAYS)
-    if source is None or arrays[source].ndim != 1 or not is_text(arrays[source]):
+def model_class_names(model: ir.Model) -> list[str] | None:
+    """Ours, or those that Ultralytics writes as a Python dictionary."""
+    metadata = model.metadata_props
+    try:
+        if CLASS_NAMES_KEY in metadata:
+            names = json.loads(metadata[CLASS_NAMES_KEY])
+        else:
+            numbered = ast.literal_eval(metadata.get("names", "{}"))
+            names = [numbered[index] for index in range(len(numbered))]
+    except (ValueError, SyntaxError, LookupError, TypeError, RecursionError):
         return None
-    return [str(name) for name in _text(arrays[source])]
+    return [str(name) for name in names] if isinstance(names, list) and len(names) > 1 else None
 
 
-def distinct_names(labels: Array) -> list[str]:
-    return [str(name) for name in np.unique(_text(labels))]
+def are_numbers(texts: Collection[str]) -> bool:
+    return all(text.isascii() and text.isdigit() and len(text) < 10 for text in texts)
 
 
-def as_indices(source: str, labels: Array, names: list[str]) -> Array:
-    found, inverse = np.unique(_text(labels), return_inverse=True)
-    positions = {name: index for index, name in enumerate(names)}
-    if unknown := [str(name) for name in found if name not in positions]:
-        detail = (
-            f"Array {source!r} has the labels {listing(unknown)}, which are not among the classes {listing(names)}."
-        )
+def has_numerals(names: Collection[str]) -> bool:
+    return any(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in names)
+
+
+def in_order(texts: Collection[str]) -> list[str]:
+    """As PyTorch and Keras order a folder's classes, except that numbers go by their value."""
+    return sorted(texts, key=int) if are_numbers(texts) else sorted(texts)
+
+
+def merged_spellings(texts: Sequence[str], codes: Array, outputs: Collection[int]) -> tuple[list[str], list[Notice]]:
+    """Typed labels that differ only in case or spacing are one class, unless the model has an output for each."""
+    counts = sum(np.bincount(chunk.ravel(), minlength=len(texts)) for _, chunk in chunks(codes)) + np.zeros(len(texts))
+    spellings: dict[str, Counter[str]] = {}
+    for text, count in zip(texts, counts, strict=True):
+        spellings.setdefault(folded(text), Counter())[text] = int(count)
+    if len(texts) in outputs and len(spellings) not in outputs:
+        return in_order(texts), []
+    names = [spellings[key].most_common(1)[0][0] for key in in_order(spellings)]
+    if strays := [text for text in texts if text not in names]:
+        detail = f"The labels {listing(strays)} are taken for other spellings of a class."
+        return names, [Notice("labels_merged", f"{detail} To keep them apart, list every class in `data.classes`.")]
+    return names, []
+
+
+def as_indices(source: str, codes: Array, texts: Sequence[str], names: Sequence[str]) -> Array:
+    positions = {folded(name): index for index, name in enumerate(names)} | {n: i for i, n in enumerate(names)}
+    found = [positions.get(text, positions.get(folded(text))) for text in texts]
+    if unknown := [text for text, index in zip(texts, found, strict=True) if index is None]:
+        detail = f"{source!r} has the labels {listing(unknown)}, which are not among the classes {listing(names)}."
         raise Refusal("label_out_of_range", f"{detail} For other classes, set `replace_head` to true.")
-    return np.array([positions[name] for name in found], np.int64)[inverse].reshape(labels.shape)
+    return np.asarray(np.array(found, np.int32)[codes])
+
+
+def renumbered(source: str, array: Array, own: Sequence[str] | None, names: Sequence[str], ignored: int) -> Array:
+    """Labels that are numbers, as indices of `names`. They index their `own` names, or else are names themselves."""
+    if array.size != len(array) and array.dtype.kind == "f" and own and len(own) in array.shape[1:]:
+        detail = f"The rows of {source!r} are in the order {listing(own)}, but the classes are {listing(names)}."
+        raise Refusal("label_out_of_range", f"{detail} Save the labels as indices, or set `replace_head` to true.")
+    values, codes = np.unique(array, return_inverse=True)
+    counted = values != np.int64(ignored)
+    whole = [int(value) if value == int(value) else value for value in values[counted].tolist()]
+    texts = [own[value] if own and value in range(len(own)) else str(value) for value in whole]
+    indices = np.full(len(values), ignored, np.int32)
+    indices[counted] = as_indices(source, np.arange(len(texts)), texts, names)
+    return np.asarray(indices[codes].reshape(array.shape))

@@ -1,75 +1,130 @@
-"""Finds a model's inputs and targets among a dataset's arrays, and checks that they fit."""
+"""Finds a model's inputs among a dataset's arrays, and checks that they fit."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxfit.arrays import Array, Arrays
-from onnxfit.data.npz import CLASS_NAME_ARRAYS
+from onnxfit.data.config import DataConfig
+from onnxfit.data.dataset import Dataset
+from onnxfit.data.layout import arrange
+from onnxfit.data.names import CLASS_LIST_NAMES, INPUT_NAMES, TARGET_NAMES, find_array
+from onnxfit.data.preparation import Preparation, choose_preparation
 from onnxfit.data.table import Column, Table, first_offender
-from onnxfit.errors import Refusal, listing
+from onnxfit.errors import Notice, Refusal, listing
 from onnxfit.graph.edit import attribute, name_of, nodes_of, root, stored
-from onnxfit.graph.ports import Port
+from onnxfit.graph.entries import Entry
 
-INPUT_NAMES = ("x", "input", "inputs", "features", "images", "image", "data", "arr_0")
-TARGET_NAMES = ("y", "labels", "label", "targets", "target", "masks", "arr_1")
 _KEEP_VALUES = ("Identity", "Cast", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze")
 
 
-def find_array(arrays: Collection[str], names: Sequence[str]) -> str | None:
-    """The first of the names that the dataset has, in its exact case or else in any."""
-    for name in names:
-        found = [name] if name in arrays else [key for key in arrays if key.lower() == name.lower()]
-        if len(found) == 1:
-            return found[0]
-    return None
+@dataclass(frozen=True)
+class Feed:
+    """An array on its way into one input."""
+
+    column: Column
+    preparation: Preparation
+    notices: list[Notice]
+
+    def describe(self) -> dict[str, Any]:
+        column, preparation = self.column, self.preparation
+        bits = {"bits": 8 * column.array.dtype.itemsize} if preparation.are_pixels else {}
+        return preparation.describe(column.row_shape) | bits
 
 
-def match_inputs(ports: Sequence[Port], arrays: Arrays, targets: Collection[str | None]) -> dict[str, Column]:
-    columns = {}
-    for port in ports:
-        source = find_array(arrays, [port.name])
-        if source is None and len(ports) == 1:
-            others = [name for name in arrays if name not in (*targets, *CLASS_NAME_ARRAYS)]
-            others = others or [name for name in arrays if name.lower() not in (*TARGET_NAMES, *CLASS_NAME_ARRAYS)]
-            source = find_array(others, INPUT_NAMES) or (others[0] if len(others) == 1 else None)
-        if source is None:
-            detail = f"The dataset has no array for the model's input {port.name!r}; it has {listing(arrays)}."
-            raise Refusal("missing_input", f"{detail} Name an array {port.name!r}.")
-        columns[port.name] = _input_column(port, source, arrays[source])
-    return columns
+def match_inputs(
+    entries: Sequence[Entry],
+    dataset: Dataset,
+    targets: Collection[str | None],
+    config: DataConfig,
+    like: dict[str, Feed],
+) -> dict[str, Feed]:
+    """`like` holds the training data's feeds, when validation data is matched."""
+    images = [entry for entry in entries if len(entry.shape or ()) > 3]
+    feeds = {}
+    for entry in entries:
+        name = entry.port.name
+        source = _source(name, dataset, targets, config, alone=len(entries) == 1)
+        if source in dataset.categories:
+            raise Refusal("invalid_value", f"Array {source!r} holds text, where input {name!r} needs numbers.")
+        is_float = entry.port.dtype is not None and entry.port.dtype.is_floating_point()
+        is_meant = len(entries) == 1 or (entry in images if images else is_float)
+        feeds[name] = _feed(entry, source, dataset, config if is_meant else DataConfig(), like.get(name))
+    return feeds
 
 
-def _input_column(port: Port, source: str, array: Array) -> Column:
+def _source(name: str, dataset: Dataset, targets: Collection[str | None], config: DataConfig, alone: bool) -> str:
+    arrays = dataset.arrays
+    if dataset.format == "images":
+        return "images"
+    named = str(config.features[0]) if config.features and not dataset.is_table and alone else None
+    source = find_array(arrays, [named or name])
+    if source is None and alone and not named:
+        others = [key for key in arrays if key not in (*targets, *CLASS_LIST_NAMES)]
+        others = others or [key for key in arrays if key.lower() not in (*TARGET_NAMES, *CLASS_LIST_NAMES)]
+        source = find_array(others, INPUT_NAMES) or (others[0] if len(others) == 1 else None)
+    if source is None:
+        remedy = f"Name an array {name!r}" + (", or set `data.features` to the name of one." if alone else ".")
+        detail = f"The dataset has no array for the model's input {name!r}; it has {listing(arrays)}. {remedy}"
+        raise Refusal("missing_input", detail)
+    return source
+
+
+def _feed(entry: Entry, source: str, dataset: Dataset, config: DataConfig, like: Feed | None) -> Feed:
+    port, array, from_pictures = entry.port, dataset.arrays[source], dataset.format == "images"
     subject = f"Array {source!r}" if source == port.name else f"Array {source!r}, for input {port.name!r},"
+    subject = "Each pixel" if from_pictures else "The table" if dataset.is_table else subject
     if port.dtype is None or port.dtype.numpy().kind in "OUS" or port.shape == ():
         detail = f"Input {port.name!r} is not a numeric tensor with rows along its first axis, so it cannot be fed."
         raise Refusal("unsupported_input", detail)
     if any("batch" in str(dim).lower() for dim in (port.shape or ())[1:]):
         raise Refusal("unsupported_input", f"Input {port.name!r} {port.describe()} must have its batch axis first.")
-    declared = port.shape or (None,) * max(1, array.ndim)
-    sizes = zip(declared[1:], array.shape[1:], strict=False)
-    if array.ndim != len(declared) or any(isinstance(want, int) and want != got for want, got in sizes):
-        detail = f"{subject} has shape {list(array.shape)}, but input {port.name!r} takes {port.describe()}."
-        raise Refusal("shape_mismatch", detail)
+    size = None if from_pictures or not config.size else entry.image_size(config.size)
+    if size and not entry.image_axes:
+        raise Refusal("invalid_config", f"`data.size` needs images, but input {port.name!r} takes {port.describe()}.")
+    array, layout = _picture_layout(entry, array, config) if from_pictures else (array, config.layout)
+    arranged = arrange(entry, "The array of images" if from_pictures else subject, array, layout, any_size=bool(size))
     if array.size == 0:
         raise Refusal("empty_dataset", f"{subject} is empty.")
-    check_numbers(subject, array)
-
     dtype = np.dtype(np.float32) if port.dtype.is_floating_point() else port.dtype.numpy()
+    _check_values(subject, array, dtype)
+
+    row_shape = list(arranged.row_shape)
+    for axis, side in zip(entry.image_axes or (), size or (), strict=False):
+        row_shape[axis - 1] = side
+    if like and like.column.array.dtype.newbyteorder("=") == array.dtype.newbyteorder("="):
+        preparation, notices = like.preparation, list[Notice]()
+    else:
+        preparation, notices = choose_preparation(entry, subject, array, tuple(row_shape), config, dataset)
+    preparation = replace(preparation, size=size if tuple(row_shape) != arranged.row_shape else None)
+    if arranged.change and not from_pictures:
+        notices.append(Notice("layout_changed", f"{subject} has shape {list(array.shape)}, so {arranged.change}."))
+
+    def prepare(batch: Array) -> Array:
+        return preparation.apply(batch.reshape(len(batch), *arranged.row_shape))
+
+    return Feed(Column(source, arranged.view, dtype, tuple(row_shape), prepare), preparation, notices)
+
+
+def _picture_layout(entry: Entry, array: Array, config: DataConfig) -> tuple[Array, str]:
+    """Decoded images have their channels last. For a flat input, only the user knows where they belong."""
+    if len(entry.shape or ()) == 2 and array.shape[-1] > 1:
+        if config.layout is None:
+            detail = f"Input {entry.port.name!r} takes flat rows, and the images have colours."
+            raise Refusal("ambiguous_layout", f"{detail} Set `data.layout` to `channels_first` or `channels_last`.")
+        return np.moveaxis(array, -1, 1 if config.layout == "channels_first" else -1), config.layout
+    return array, "channels_last"
+
+
+def _check_values(subject: str, array: Array, dtype: np.dtype) -> None:
+    check_numbers(subject, array)
     if dtype.kind != "f" and not np.can_cast(array.dtype, dtype):
         if found := first_offender(array, lambda chunk: chunk.astype(dtype) != chunk):
-            raise Refusal(
-                "invalid_value", f"{subject} holds {found[1]} in row {found[0]}, but the model takes {dtype}."
-            )
-    if dtype.kind == "f" and array.dtype == np.uint8 and array.ndim > 2 and first_offender(array, lambda c: c > 127):
-        detail = (
-            f"{subject} holds 8-bit pixels, and the file does not say how the model wants them scaled. "
-            "Save it as float32, scaled as at inference (often x / 255, then a mean and deviation)."
-        )
-        raise Refusal("ambiguous_scaling", detail)
-    return Column(source, array, dtype, array.shape[1:])
+            detail = f"{subject} holds {found[1]} in row {found[0]} (counting from 0), but the model takes {dtype}."
+            raise Refusal("invalid_value", detail)
 
 
 def check_numbers(subject: str, array: Array) -> None:

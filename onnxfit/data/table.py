@@ -17,9 +17,10 @@ class Column:
     array: Array
     dtype: np.dtype
     row_shape: Shape
+    prepare: Callable[[Array], Array] = np.asarray
 
     def take(self, rows: Array) -> Array:
-        return np.ascontiguousarray(self.array[rows], self.dtype).reshape(len(rows), *self.row_shape)
+        return np.ascontiguousarray(self.prepare(self.array[rows]), self.dtype).reshape(len(rows), *self.row_shape)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,10 @@ class Staged:
     sha256: str
     size: int
 
+    @property
+    def cache(self) -> Path:
+        return self.path.with_suffix(".cache")
+
     @classmethod
     def of(cls, path: Path) -> "Staged":
         with path.open("rb") as file:
@@ -53,12 +57,16 @@ class Staging:
 
 class Files:
     def __init__(self, folder: Path) -> None:
-        self._stored, self._scratch = folder / "files", folder / "scratch"
-        for path in (self._stored, self._scratch):
+        self._stored, self._scratch, self._cache = folder / "files", folder / "scratch", folder / "cache"
+        for path in (self._stored, self._scratch, self._cache):
             path.mkdir(parents=True, exist_ok=True)
 
     def path(self, sha256: str) -> Path:
         return self._stored / sha256[:2] / sha256
+
+    def cache(self, sha256: str) -> Path:
+        """For what is converted from the file. It goes with the file, and may be deleted at any other time."""
+        return self._cache / sha256
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -77,9 +85,12 @@ class Files:
     def keep(self, file: Staged) -> None:
         self.path(file.sha256).parent.mkdir(exist_ok=True)
         file.path.replace(self.path(file.sha256))
+        with suppress(OSError):  # nothing was converted, or the same file is here already
+            file.cache.rename(self.cache(file.sha256))
 
     def remove(self, sha256: str) -> None:
         self.path(sha256).unlink(missing_ok=True)
+        shutil.rmtree(self.cache(sha256), ignore_errors=True)
 
 
 @contextmanager

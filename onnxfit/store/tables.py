@@ -81,6 +81,7 @@ class Job(Listed):
     validation_dataset_id: Mapped[str | None]
     requested_config: Mapped[Json]
     config: Mapped[Json]
+    data: Mapped[Json]
     progress: Mapped[Json]
     metrics: Mapped[Json] = mapped_column(default=dict)
     baseline: Mapped[Json] = mapped_column(default=dict)

@@ -5,7 +5,7 @@ from pathlib import Path
 from sqlalchemy import or_, select
 
 from onnxfit.errors import Conflict, listing
-from onnxfit.spec import DatasetFile, JobSpec, ModelFiles
+from onnxfit.spec import DatasetFile, JobSpec, Limits, ModelFiles
 from onnxfit.store.files import Staged
 from onnxfit.store.store import Store, require
 from onnxfit.store.tables import UNFINISHED, Dataset, Job, Json, Model, new_id
@@ -51,11 +51,18 @@ def model_files(store: Store, model_id: str) -> ModelFiles:
 
 
 def job_spec(
-    store: Store, model_id: str, dataset_id: str, validation_id: str | None, config: Config, scratch: Path
+    store: Store,
+    model_id: str,
+    dataset_id: str,
+    validation_id: str | None,
+    config: Config,
+    scratch: Path,
+    limits: Limits,
 ) -> JobSpec:
     def file(record_id: str) -> DatasetFile:
         dataset = store.get(Dataset, record_id)
-        return DatasetFile(store.files.path(dataset.sha256), dataset.filename, scratch)
+        path, cache = store.files.path(dataset.sha256), store.files.cache(dataset.sha256)
+        return DatasetFile(path, dataset.filename, cache, scratch, limits)
 
     validation = None if validation_id is None else file(validation_id)
     return JobSpec(model_files(store, model_id), file(dataset_id), validation, config)

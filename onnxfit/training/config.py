@@ -1,44 +1,17 @@
-"""A job's settings. Every key is optional, and an unknown one is refused with the nearest known one."""
+"""A job's settings. Every key is optional."""
 
-import difflib
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationError, model_validator
+from pydantic import Discriminator, Field, Tag, ValidationError, model_validator
 
-from onnxfit.errors import Refusal, listing
+from onnxfit.data.config import DataConfig
+from onnxfit.errors import Refusal
+from onnxfit.settings import Settings
 
 LossName = Literal["auto", "cross_entropy", "binary_cross_entropy", "mse", "l1", "huber", "output"]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Weight = Annotated[float, Field(ge=0, le=1e9)]
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _explain_unknown_keys(cls, given: Any) -> Any:
-        if isinstance(given, str) and "name" in cls.model_fields:
-            return {"name": given}
-        if not isinstance(given, Mapping | cls):
-            raise ValueError(f"expected an object with the keys {listing(cls.model_fields, 30)}, not {given!r:.60}.")
-        for key in given if isinstance(given, Mapping) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}. {cls._suggestion(str(key))}")
-        return given
-
-    @classmethod
-    def _suggestion(cls, key: str) -> str:
-        known = {name: name for name in cls.model_fields}
-        for name, field in cls.model_fields.items():
-            kinds = (field.annotation, *get_args(field.annotation))
-            nested = [inner for kind in kinds for inner in getattr(kind, "model_fields", ())]
-            known |= {inner: f"{name}.{inner}" for inner in nested if inner not in known}
-        if "lr" in known:
-            known["learning_rate"] = known["lr"]
-        nearest = difflib.get_close_matches(key.lower(), known, n=1)
-        return f"Did you mean {known[nearest[0]]!r}?" if nearest else f"The keys are {listing(cls.model_fields, 30)}."
 
 
 class LossConfig(Settings):
@@ -127,11 +100,6 @@ class BatchNormConfig(Settings):
     """Re-estimate the statistics with the final weights."""
     recalibration_passes: int | None = Field(default=None, ge=1, le=10**6)
     """Passes over the data. One for each layer is exact; by default, as many as are quick."""
-
-
-class DataConfig(Settings):
-    target: str | None = None
-    """The dataset's array that holds the targets."""
 
 
 class Config(Settings):

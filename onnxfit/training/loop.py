@@ -1,13 +1,11 @@
-"""The training loop. The order of the rows and every random draw are functions of the seed and the step."""
+"""The training loop."""
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from onnxfit.arrays import Array
+from onnxfit.arrays import Arrays
 from onnxfit.engines.protocol import Engine
 from onnxfit.errors import Problem
 from onnxfit.training.metrics import Evaluation
@@ -28,6 +26,7 @@ class Best:
 class Loop:
     plan: Plan
     engine: Engine
+    batches: Iterator[Arrays]
     listener: Listener
     validate: Callable[[], Evaluation] | None
     save_checkpoint: Callable[[State], None]
@@ -46,19 +45,14 @@ class Loop:
                 break
         return self.best.state if self.best else self._snapshot()
 
-    def _order(self, epoch: int) -> Array:
-        config, rows = self.plan.config, len(self.plan.training)
-        return np.random.default_rng([config.seed, epoch]).permutation(rows) if config.shuffle else np.arange(rows)
-
     def _run_epoch(self, epoch: int) -> None:
         plan, config = self.plan, self.plan.config
-        batches = self._order(epoch)[: plan.steps_per_epoch * config.batch_size].reshape(-1, config.batch_size)
         latest = {key: value for figures in self.epochs[-1:] for key, value in figures.items() if key != "epoch"}
         total = 0.0
-        for count, indices in enumerate(batches, start=1):
+        for count in range(1, plan.steps_per_epoch + 1):
             self.listener.check_cancelled()
             rate = learning_rate(config, self._step, plan.steps)
-            loss = self.engine.train_step(plan.training.batch(indices), rate)
+            loss = self.engine.train_step(next(self.batches), rate)
             self._step += 1
             if not math.isfinite(loss):
                 raise self._diverged(f"The loss became {loss}")

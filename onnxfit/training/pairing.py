@@ -1,15 +1,17 @@
 """Pairs a model's outputs with the dataset's target arrays."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from onnxfit.data.matching import TARGET_NAMES, find_array
+from onnxfit.data.dataset import Dataset
+from onnxfit.data.names import TARGET_NAMES, find_array
 from onnxfit.errors import Refusal, listing
 from onnxfit.graph.ports import Port
 from onnxfit.training.config import Config, LossConfig
 
 
-def pair_targets(config: Config, outputs: Sequence[Port], arrays: Collection[str]) -> dict[str, LossConfig]:
+def pair_targets(config: Config, outputs: Sequence[Port], dataset: Dataset) -> dict[str, LossConfig]:
     """The settings of each output that has a loss, with `target` filled in."""
+    arrays = dataset.arrays
     names = [port.name for port in outputs if port.dtype is not None and port.dtype.is_floating_point()]
     if isinstance(config.loss, dict):
         wanted = dict(config.loss)
@@ -29,15 +31,15 @@ def pair_targets(config: Config, outputs: Sequence[Port], arrays: Collection[str
     if not wanted:
         raise Refusal("unknown_output", "The model has no float output to attach a loss to.")
     return {
-        output: settings.model_copy(update={"target": _target(output, settings, config, arrays, len(wanted) == 1)})
+        output: settings.model_copy(update={"target": _target(output, settings, dataset, len(wanted) == 1)})
         for output, settings in wanted.items()
     }
 
 
-def _target(output: str, settings: LossConfig, config: Config, arrays: Collection[str], alone: bool) -> str | None:
+def _target(output: str, settings: LossConfig, dataset: Dataset, alone: bool) -> str | None:
     if settings.name == "output":
         return None
-    explicit = settings.target or (config.data.target if alone else None)
+    explicit, arrays = settings.target or (dataset.target if alone else None), dataset.arrays
     found = find_array(arrays, [explicit] if explicit else [output, *(TARGET_NAMES if alone else ())])
     if found is None:
         missing = f"no array {explicit!r}" if explicit else "no targets"

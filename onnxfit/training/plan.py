@@ -1,36 +1,21 @@
-"""Everything about a job that can be decided, or refused, before it starts."""
+"""A job as it has been decided."""
 
-import json
 from dataclasses import dataclass, field
+from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxfit.arrays import Arrays
 from onnxfit.batchnorm import restore
 from onnxfit.batchnorm.layer import Layer
-from onnxfit.batchnorm.modes import updating_layers
-from onnxfit.data.matching import check_lookups
-from onnxfit.data.npz import open_npz
+from onnxfit.data.augment import Augmentation
 from onnxfit.data.table import Table
-from onnxfit.errors import Notice, Refusal, listing
-from onnxfit.graph.edit import name_of, nodes_of, values_by_name
-from onnxfit.graph.export import read_tensors
-from onnxfit.graph.flow import inputs_needed_for
-from onnxfit.graph.forward import Forward, Trace, fit_batch
-from onnxfit.graph.head import head_units, replace_head
+from onnxfit.errors import Notice
+from onnxfit.graph.forward import Forward
 from onnxfit.graph.network import Network
-from onnxfit.graph.ports import Port
-from onnxfit.graph.probe import confirm_repairs
-from onnxfit.spec import DatasetFile, JobSpec
-from onnxfit.training.config import Config, LossConfig
-from onnxfit.training.logits import Ending
+from onnxfit.training.config import Config
 from onnxfit.training.objective import Objective
-from onnxfit.training.pairing import pair_targets
-from onnxfit.training.selection import select_trained
-from onnxfit.training.terms import doubts
-
-CLASS_NAMES_KEY = "class_names"
+from onnxfit.training.provenance import describe_data
 
 
 @dataclass
@@ -50,6 +35,11 @@ class Plan:
     updating: list[Layer]
     restored: list[restore.Restored] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
+    augmentation: Augmentation | None = None
+
+    def describe_data(self) -> dict[str, Any]:
+        rows = {"training_rows": len(self.training), "validation_rows": len(self.validation or ())}
+        return describe_data(self.objective) | rows
 
     @property
     def steps_per_epoch(self) -> int:
@@ -58,219 +48,3 @@ class Plan:
     @property
     def steps(self) -> int:
         return self.steps_per_epoch * self.config.epochs if self.config.task == "train" else 0
-
-
-def make_plan(spec: JobSpec) -> Plan:
-    network = Network.load(spec.model, spec.config.batchnorm.layers)
-    arrays = open_npz(spec.dataset)
-    planner = _Planner(spec, network, arrays)
-    if spec.config.task == "train":
-        return planner.plan(pair_targets(spec.config, _output_ports(network), arrays))
-    _check_recalibration(spec.config, network)
-    try:
-        settings = pair_targets(spec.config, _output_ports(network), arrays)
-    except Refusal:
-        return planner.plan({})
-    try:
-        return planner.plan(settings)
-    except Refusal as refusal:  # labels are a bonus here: they give metrics before and after
-        plan = _Planner(spec, network, arrays, ignored=[s.target for s in settings.values()]).plan({})
-        plan.notices.append(Notice("labels_unused", f"The job has no metrics. {refusal.detail}"))
-        return plan
-
-
-def _output_ports(network: Network) -> list[Port]:
-    return [Port.of(value) for value in network.model.graph.outputs]
-
-
-def _check_recalibration(config: Config, network: Network) -> None:
-    if config.replace_head:
-        raise Refusal("invalid_config", "`replace_head` needs training, and `task` is `recalibrate`.")
-    if not network.running_layers:
-        detail = (
-            "The model has no running statistics to recalibrate. Exporters fold BatchNormalization into the weights "
-            "by default: export it again with `optimize=False` (`do_constant_folding=False` in PyTorch's legacy "
-            "exporter), or fine-tune it, which restores the folded layers."
-        )
-        raise Refusal("no_running_statistics", detail)
-
-
-@dataclass
-class _Planner:
-    spec: JobSpec
-    network: Network
-    arrays: Arrays
-    ignored: list[str | None] = field(default_factory=list)
-
-    def plan(self, settings: dict[str, LossConfig]) -> Plan:
-        config, network = self.spec.config, self.network
-        notices = list(network.notices)
-        arrays = {name: array for name, array in self.arrays.items() if name not in self.ignored}
-        objective, outputs = self._objective(settings, arrays)
-        inputs = objective.table(arrays)
-        new_head = self._replace_head(objective, inputs, notices)
-        trained = select_trained(network, config, always=new_head)
-        tensors = self._tensors(trained)
-
-        rows = min(config.batch_size, len(inputs))
-        model = network.inference_model
-        check_lookups(model, inputs)
-        forward, remarks = self._fit_batch(outputs, tensors, inputs, rows, bool(new_head))
-        rows = forward.only_rows or rows
-        notices += remarks if new_head else remarks + confirm_repairs(network, _probe_rows(network, inputs, forward))
-        trace = forward.trace(model, rows, tensors)
-        objective.choose_terms(arrays, trace, rows, forward.probed)
-        training, validation = self._split(objective, objective.table(arrays))
-        if len(training) < (forward.only_rows or 1):
-            detail = f"The model works only on batches of {rows}, but there are {len(training)} training rows."
-            raise Refusal("too_few_rows", detail)
-        config = _resolved(config, objective, min(rows, len(training)))
-        notices += self._remarks(objective, arrays)
-
-        plan = Plan(config, network, model, forward, objective, training, validation, tensors, trained, [], [], notices)
-        if config.task == "train":
-            _restore_folded(plan, trace, rows)
-        plan.updating = updating_layers(network, config.batchnorm, plan.trained)
-        if not plan.updating and (config.task == "recalibrate" or config.batchnorm.recalibrate_after):
-            detail = "There are no statistics to recalibrate: the model has none, or all of its layers are frozen."
-            raise Refusal("no_running_statistics", detail)
-        _name_classes(plan)
-        return plan
-
-    def _objective(self, settings: dict[str, LossConfig], arrays: Arrays) -> tuple[Objective, list[str]]:
-        """The objective, and the values to trace: the outputs with a loss, and the layers to recalibrate."""
-        model = self.network.inference_model
-        outputs = list(settings)
-        if self.spec.config.task == "recalibrate":
-            layers = {layer.name for layer in self.network.running_layers}
-            outputs += [name_of(node.outputs[0]) for node in model.graph if node.name in layers]
-        outputs = list(dict.fromkeys(outputs)) or [name_of(value) for value in model.graph.outputs]
-        values = values_by_name(model)
-        ports = [Port.of(value) for value in inputs_needed_for(model.graph, [values[name] for name in outputs])]
-        if not ports:
-            raise Refusal("unsupported_input", f"The outputs {listing(outputs)} depend on no input.")
-        objective = Objective(ports, settings)
-        objective.learn_class_names(arrays, None if self.spec.config.replace_head else _model_class_names(model))
-        return objective, outputs
-
-    def _replace_head(self, objective: Objective, inputs: Table, notices: list[Notice]) -> list[str]:
-        config, network = self.spec.config, self.network
-        if not config.replace_head:
-            return []
-        if len(objective.settings) > 1:
-            raise Refusal("no_head", f"`replace_head` needs one output with a loss, not {listing(objective.settings)}.")
-        (output,) = objective.settings
-        example, _ = fit_batch(network.inference_model, [output], self._tensors([]), inputs, 2)
-        notices += confirm_repairs(network, _probe_rows(network, inputs, example))
-        old = example.trace(network.inference_model, example.only_rows or 2, self._tensors([])).outputs[output]
-        classes = objective.count_units(self.arrays, output, Ending.of(old), head_units(network.model, output))
-        names = replace_head(network.model, output, classes, config.seed)
-        network.model.metadata_props.pop(CLASS_NAMES_KEY, None)
-        network.refresh()
-        notices.append(Notice("head_replaced", f"Output {output!r} has a new last layer of {classes} units."))
-        return names
-
-    def _fit_batch(
-        self, outputs: list[str], tensors: Arrays, inputs: Table, rows: int, new_head: bool
-    ) -> tuple[Forward, list[Notice]]:
-        draws = bool(nodes_of(self.network.model, "RandomUniform", "RandomNormal"))
-        try:
-            return fit_batch(self.network.inference_model, outputs, tensors, inputs, rows, draws)
-        except Refusal as refusal:
-            if not new_head:
-                raise
-            detail = f"The nodes behind the last layer do not take another number of classes. {refusal.detail}"
-            raise Refusal("no_head", detail) from refusal
-
-    def _tensors(self, trained: list[str]) -> Arrays:
-        return read_tensors(self.network.model, [*self.network.parameters, *trained, *self.network.statistics])
-
-    def _split(self, objective: Objective, table: Table) -> tuple[Table, Table | None]:
-        config = self.spec.config
-        if self.spec.validation and objective.terms:
-            return table, _validation_table(self.spec.validation, objective, table, self.network.model)
-        if config.task == "recalibrate":
-            return table, None
-        training, validation = table.split(config.validation_split, config.seed, objective.strata(table))
-        if config.early_stopping and validation is None:
-            detail = "`early_stopping` needs validation rows. Raise `validation_split`, or upload validation data."
-            raise Refusal("invalid_config", detail)
-        return training, validation
-
-    def _remarks(self, objective: Objective, arrays: Arrays) -> list[Notice]:
-        notices = []
-        for term in objective.terms:
-            if objective.settings[term.output].name == "auto":
-                notices += doubts(term, np.asarray(objective.target(arrays, term.output)))
-        unused = [port.name for port in _output_ports(self.network) if port.name not in objective.settings]
-        if unused and self.spec.config.task == "train" and not isinstance(self.spec.config.loss, dict):
-            notices.append(Notice("outputs_without_loss", f"The dataset has no targets for {listing(unused)}."))
-        return notices
-
-
-def _probe_rows(network: Network, inputs: Table, forward: Forward) -> Arrays:
-    fixed = (Port.of(value).fixed_batch for value in network.model.graph.inputs if value.name in forward.example)
-    return inputs.first(next(filter(None, fixed), None) or forward.only_rows or forward.baked_rows or 1)
-
-
-def _validation_table(file: DatasetFile, objective: Objective, training: Table, model: ir.Model) -> Table:
-    try:
-        table = objective.table(open_npz(file))
-        check_lookups(model, table)
-        for name, column in table.columns.items():
-            if column.row_shape != (wanted := training.columns[name].row_shape):
-                shapes = f"{list(column.row_shape)}, and those of the training data {list(wanted)}"
-                raise Refusal("shape_mismatch", f"The rows of array {column.source!r} have shape {shapes}.")
-    except Refusal as refusal:
-        raise Refusal(refusal.code, f"In the validation data: {refusal.detail}") from refusal
-    return table
-
-
-def _resolved(config: Config, objective: Objective, rows: int) -> Config:
-    loss, names = config.loss, {term.name for term in objective.terms}
-    if objective.terms:
-        by_output = {term.output: term.settings for term in objective.terms}
-        loss = names.pop() if isinstance(loss, str) and len(names) == 1 else by_output
-    return config.model_copy(update={"batch_size": rows, "loss": loss})
-
-
-def _restore_folded(plan: Plan, trace: Trace, traced_rows: int) -> None:
-    settings, network = plan.config.batchnorm, plan.network
-    if not settings.restore_folded or (settings.restore_folded == "auto" and settings.mode == "frozen"):
-        return
-    shapes = {
-        name_of(value): (tensor.shape[0] * plan.config.batch_size // traced_rows, *tensor.shape[1:])
-        for value, tensor in trace.values.items()
-        if tensor.static_shape
-    }
-    folded = restore.find_folded(network.model, plan.trained, shapes, everywhere=settings.restore_folded is True)
-    if not folded:
-        return
-    new_biases = restore.add_missing_biases(network.model, folded)
-    network.refresh()
-    plan.deployed = network.inference_model
-    plan.restored = restore.insert_layers(network.model, folded, new_biases)
-    network.layers += [item.layer for item in plan.restored]
-    network.refresh()
-    added = [name for item in plan.restored for name in item.added]
-    statistics = [name for item in plan.restored for name in (item.layer.mean, item.layer.variance)]
-    plan.trained += added
-    plan.tensors |= read_tensors(network.model, added + statistics)
-    detail = (
-        f"BatchNormalization is restored behind {len(folded)} convolutions ({listing(folded, 3)}) for training, and "
-        "folded into them again in model.onnx. Set `batchnorm.restore_folded` to false to train without it."
-    )
-    plan.notices.append(Notice("batchnorm_restored", detail))
-
-
-def _model_class_names(model: ir.Model) -> list[str] | None:
-    try:
-        names = json.loads(model.metadata_props.get(CLASS_NAMES_KEY, "null"))
-    except ValueError:
-        return None
-    return [str(name) for name in names] if isinstance(names, list) else None
-
-
-def _name_classes(plan: Plan) -> None:
-    if plan.objective.class_names and plan.config.task == "train":
-        plan.deployed.metadata_props[CLASS_NAMES_KEY] = json.dumps(plan.objective.class_names, ensure_ascii=False)

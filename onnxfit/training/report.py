@@ -16,17 +16,12 @@ FORMAT_VERSION = 1
 
 
 def describe_job(plan: Plan, before: Arrays, state: State) -> dict[str, Any]:
-    columns, after = plan.training.columns, state.tensors
+    after = state.tensors
     return {
         "format": FORMAT_VERSION,
         "onnxfit": __version__,
         "config": plan.config.model_dump(mode="json"),
-        "data": {
-            "arrays": {name: column.source for name, column in columns.items()},
-            "training_rows": len(plan.training),
-            "validation_rows": len(plan.validation or ()),
-            "class_names": plan.objective.class_names,
-        },
+        "data": plan.describe_data(),
         "steps": state.step,
         "trained": list(state.trained),
         "repairs": [{"node": layer.name, "detail": text} for layer in plan.network.layers for text in layer.repairs],

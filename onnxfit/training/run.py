@@ -1,7 +1,7 @@
 """Runs a planned job and hands its artifacts to the listener."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from onnxfit.arrays import Arrays
 from onnxfit.batchnorm import restore
 from onnxfit.batchnorm.recalibrate import Recalibration
+from onnxfit.data.prefetch import prefetched
 from onnxfit.data.table import Table
 from onnxfit.engines.factory import open_engine
 from onnxfit.engines.protocol import Engine
@@ -18,11 +19,13 @@ from onnxfit.graph.export import write_back
 from onnxfit.graph.probe import TOLERANCE, relative_error
 from onnxfit.json_safe import json_safe
 from onnxfit.spec import JobSpec
+from onnxfit.training.batches import batch_maker
 from onnxfit.training.bundle import write_bundle
 from onnxfit.training.checkpoint import write_checkpoint
 from onnxfit.training.loop import Loop
 from onnxfit.training.metrics import Evaluation, evaluate
-from onnxfit.training.plan import Plan, make_plan
+from onnxfit.training.plan import Plan
+from onnxfit.training.planner import make_plan
 from onnxfit.training.program import Program, compile_evaluation, compile_program
 from onnxfit.training.progress import Cancelled, Listener, Progress
 from onnxfit.training.report import describe_job, describe_metrics
@@ -49,6 +52,7 @@ def preview(spec: JobSpec) -> dict[str, Any]:
     epochs = plan.config.epochs if plan.steps else 0
     return {
         "config": plan.config.model_dump(mode="json"),
+        "data": plan.describe_data(),
         "progress": asdict(Progress(0, epochs, 0, plan.steps)),
         "warnings": [asdict(notice) for notice in plan.notices],
     }
@@ -74,15 +78,16 @@ class _Run:
         plan, engine = self.plan, None
         try:
             start = program.initial_state(plan.tensors | self._start_restored(), plan.config.seed)
-            engine = open_engine(self.engine, program, start, self.device, self.folder)
-            self._train(program, engine, start)
+            with prefetched(batch_maker(plan), range(start.step, plan.steps)) as batches:
+                engine = open_engine(self.engine, program, start, self.device, self.folder)
+                self._train(program, engine, start, batches)
         except Cancelled:
             state = engine.read_state() if engine else program.initial_state(plan.tensors, plan.config.seed)
             if state.is_finite():
                 self._save_checkpoint(state)
             raise
 
-    def _train(self, program: Program, engine: Engine, start: State) -> None:
+    def _train(self, program: Program, engine: Engine, start: State, batches: Iterator[Arrays]) -> None:
         plan, config, before = self.plan, self.plan.config, start.tensors
         self.listener.log(
             f"Training {len(start.trained)} tensors on {len(plan.training):,} rows: {plan.steps:,} steps of "
@@ -94,7 +99,7 @@ class _Run:
 
         baseline = measure()
         self.listener.measured(self._headline(baseline), {})
-        loop = Loop(plan, engine, self.listener, measure if plan.validation else None, self._save_checkpoint)
+        loop = Loop(plan, engine, batches, self.listener, measure if plan.validation else None, self._save_checkpoint)
         state = loop.run(start)
         if config.batchnorm.recalibrate_after:
             state.untrained |= self._recalibrated(state.tensors)

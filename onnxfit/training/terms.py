@@ -172,9 +172,14 @@ def target_column(term: Term, target: Array) -> Column:
         ):
             rule = (
                 f"output {term.output!r} has the classes 0 to {term.classes - 1}. Set `replace_head` to true for a "
-                "last layer sized to the dataset, or the loss's `ignore_index` if this label means unlabelled."
+                "last layer sized to the dataset, the loss's `ignore_index` if this label means unlabelled, or "
+                "`data.classes` to the labels in the order of the outputs."
             )
             raise refuse("label_out_of_range", found, rule)
+    elif term.name not in CROSS_ENTROPIES and target.dtype == np.uint8 and target.ndim > 2:
+        if found := first_offender(target, lambda chunk: chunk > 1):
+            rule = "nothing says how 8-bit images are scaled in the output. Save these targets as float32."
+            raise refuse("ambiguous_scaling", found, rule)
     elif term.name == "cross_entropy" and (found := _not_probabilities(term, target)):
         raise refuse("invalid_value", found, f"cross-entropy needs values that sum to 1 along axis {term.class_axis}.")
     elif term.name == "binary_cross_entropy":

@@ -10,8 +10,9 @@ def data_dir(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def client(data_dir):
+    limits = {"max_upload_gib": 0.01, "max_unpacked_gib": 0.02, "max_members": 100, "max_megapixels": 1}
     with (
-        running("serve", "--port", 0, "--data-dir", data_dir, max_upload_gib=0.01) as process,
+        running("serve", "--port", 0, "--data-dir", data_dir, **limits) as process,
         client_of(process) as api,
     ):
         yield api
@@ -24,4 +25,6 @@ def problem(response, status, code):
 
 
 def files_under(data_dir):
-    return {path for folder in ("files", "scratch") for path in (data_dir / folder).rglob("*") if path.is_file()}
+    return {
+        path for folder in ("files", "scratch", "cache") for path in (data_dir / folder).rglob("*") if path.is_file()
+    }

@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from scripts.local_service import submit, wait
 from tests.app.conftest import files_under, problem
 from tests.batchnorm.test_forms import DATA, FORMS, assert_inference_form, plain
+from tests.data.files import png, zipped
 from tests.processes import until
 from tests.support import mlp, predict
 
@@ -40,6 +42,34 @@ def test_a_datasets_report(client, files):
     assert report["arrays"][0] == {"name": "x", "dtype": "float32", "shape": [40, 6]}
 
 
+def test_reports_of_a_table_and_of_images(client):
+    table = client.post("/v1/datasets?filename=wrong.npz", content=b"size;kind\n1,5;a\n;b\n2;a\n").json()
+    assert (table["format"], table["rows"]) == ("csv", 3)
+    assert table["columns"] == [
+        {"name": "size", "type": "number", "labels": None, "first_bad_row": 3},
+        {"name": "kind", "type": "text", "labels": ["a", "b"], "first_bad_row": None},
+    ]
+    image = png(np.zeros((4, 4), np.uint8))
+    archive = zipped(dict.fromkeys(["train/a/0.png", "train/a/1.png", "train/b/0.png", "val/b/0.png"], image))
+    images = client.post("/v1/datasets", content=archive).json()
+    assert (images["rows"], images["validation_rows"], images["class_counts"]) == (3, 1, {"a": 2, "b": 1})
+
+
+def test_a_table_is_converted_once_and_goes_with_its_conversion(client, data_dir, files):
+    rows = np.column_stack(list(np.load(files["dataset"]).values()))
+    text = "\n".join(",".join(map(str, row)) for row in rows).encode()
+    before = files_under(data_dir)
+    dataset = client.post("/v1/datasets", content=text).json()
+    converted = {path: path.stat().st_mtime_ns for path in files_under(data_dir) - before}
+    model = client.post("/v1/models", content=files["model"].read_bytes()).json()
+    job = wait(client, client.post("/v1/jobs", json={"model_id": model["id"], "dataset_id": dataset["id"]}).json())
+    assert (job["status"], job["data"]["targets"]) == ("succeeded", {"y": "6"})
+    cached = {path: path.stat().st_mtime_ns for path in files_under(data_dir) - before if "cache" in path.parts}
+    assert cached and cached.items() < converted.items()
+    client.delete(f"/v1/datasets/{dataset['id']}")
+    assert not converted.keys() & files_under(data_dir)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_config_file_as_windows_saves_it(client, files, encoding):
     config = json.dumps({"epochs": 1}, indent=2).replace("\n", "\r\n").encode(encoding)
@@ -51,8 +81,12 @@ def test_a_config_file_as_windows_saves_it(client, files, encoding):
     ("changes", "status", "code", "word"),
     [
         ({"dataset": None}, 422, "missing_file", "-F dataset=@"),
-        ({"dataset": b"a,b\n1,2\n"}, 422, "invalid_dataset", "numpy.savez"),
-        ({"validation": b"junk"}, 422, "invalid_dataset", "validation"),
+        ({"dataset": b"a,b\n1,2\n"}, 422, "shape_mismatch", "data.features"),
+        ({"dataset": zipped({"../../up/0.png": b""})}, 422, "invalid_dataset", "leads out"),
+        ({"dataset": gzip.compress(b"1,2\n" * 2**23)}, 413, "dataset_too_large", "--max-unpacked-gib"),
+        ({"dataset": zipped(dict.fromkeys(map(str, range(101)), b""))}, 413, "dataset_too_large", "--max-members"),
+        ({"dataset": zipped({"a/0.png": png(np.zeros((1001, 1000), np.uint8))})}, 413, "image_too_large", "a/0.png"),
+        ({"validation": b"\x01junk"}, 422, "invalid_dataset", "validation"),
         ({"model": b"\x08\x08junk"}, 422, "invalid_model", "ONNX"),
         ({"model": b"exports/cnn.onnx"}, 422, "missing_file", "-F model=@exports/cnn.onnx"),
         ({"data": b"x"}, 422, "invalid_request", "'dataset'"),

@@ -28,7 +28,7 @@ def test_the_same_data_trains_the_same_however_it_is_saved(data):
 
 def test_the_target_can_be_named():
     outcome = fit(linear(), {"x": X, "y": normal(9, 3), "species": Y}, data={"target": "species"})
-    assert outcome.report["data"]["arrays"] == {"x": "x", "target/y": "species"}
+    assert outcome.report["data"]["targets"] == {"y": "species"}
 
 
 def with_value(array, row, value):
@@ -61,12 +61,6 @@ def test_data_that_does_not_fit_names_the_cause(data, code, words):
 def test_validation_data_is_held_to_the_same_rules():
     with refused("label_out_of_range", "In the validation data"):
         fit(linear(), {"x": X, "y": Y}, validation={"x": X, "y": Y + 1})
-
-
-def test_raw_pixels_are_not_silently_scaled_or_left_unscaled():
-    model = make_model("m (float[n, 2, 2] x) => (float[n, 3] y) { f = Flatten(x) y = Gemm(f, w) }", {"w": (4, 3)})
-    with refused("ambiguous_scaling", "float32"):
-        fit(model, {"x": np.full((9, 2, 2), 200, np.uint8), "y": Y})
 
 
 def test_the_split_is_seeded_and_keeps_each_classs_share():

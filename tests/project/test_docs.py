@@ -17,7 +17,7 @@ def test_the_operators_page_is_current():
 
 
 def test_every_setting_is_in_the_manual():
-    text = (ROOT / "docs/training.md").read_text() + (ROOT / "docs/batchnorm.md").read_text()
+    text = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("training", "batchnorm", "datasets"))
     nested = [getattr(field.annotation, "model_fields", {}) for field in Config.model_fields.values()]
     keys = {*Config.model_fields, *LossConfig.model_fields, *(key for fields in nested for key in fields)}
     assert {key for key in keys if not re.search(rf"[`.]{key}[`.]", text)} == set()

@@ -33,7 +33,7 @@ def staged(folder, content):
 def job(store, tmp_path):
     model = uploads.add_model(store, "m", staged(tmp_path, b"m"), None, {})
     dataset = uploads.add_dataset(store, "d", staged(tmp_path, b"d"), {})
-    preview = {"config": {"engine": "auto"}, "progress": {}, "warnings": []}
+    preview = {"config": {"engine": "auto"}, "data": {}, "progress": {}, "warnings": []}
     return jobs.add_job(store, None, (model.id, dataset.id, None), {}, preview)
 
 

@@ -36,6 +36,7 @@ def upgrade() -> None:
         sa.Column("validation_dataset_id", sa.String(), nullable=True),
         sa.Column("requested_config", sa.JSON(), nullable=False),
         sa.Column("config", sa.JSON(), nullable=False),
+        sa.Column("data", sa.JSON(), nullable=False),
         sa.Column("progress", sa.JSON(), nullable=False),
         sa.Column("metrics", sa.JSON(), nullable=False),
         sa.Column("baseline", sa.JSON(), nullable=False),

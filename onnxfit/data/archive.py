@@ -1,0 +1,105 @@
+"""The files in a zip or a tar, read in their order. No name from an archive is ever used as a path."""
+
+import re
+import stat
+import tarfile
+import unicodedata
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import IO
+
+from onnxfit.data.cache import check_count, check_size, converted
+from onnxfit.errors import Refusal
+from onnxfit.spec import DatasetFile
+
+_LITTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin")
+_ENCRYPTED, _UTF8 = 0x1, 0x800
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    size: int
+    open: Callable[[], IO[bytes] | None]
+    is_link: bool
+
+
+def is_litter(name: str) -> bool:
+    """What operating systems and notebooks leave in a folder."""
+    return any(part.startswith(".") or part.lower() in _LITTER for part in name.split("/"))
+
+
+@dataclass
+class Archive:
+    file: DatasetFile
+    kind: str
+
+    @cached_property
+    def names(self) -> list[str]:
+        names: list[str] = converted(self.file, "names", lambda _: [member.name for member in self.members()])[1]
+        return names
+
+    def members(self) -> Iterator[Member]:
+        total, seen = 0, set()
+        for count, member in enumerate(self._zip_members() if self.kind == "zip" else self._tar_members(), start=1):
+            check_count(self.file, count)
+            check_size(self.file, total := total + member.size)
+            if member.name in seen:
+                raise self._refusal(f"holds {member.name!r} twice")
+            if not member.name.endswith("/"):
+                seen.add(member.name)
+                yield member
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[IO[bytes]]:
+        members = self.members()
+        with self.stream(next(member for member in members if member.name == name)) as stream:
+            yield stream
+
+    def stream(self, member: Member) -> IO[bytes]:
+        if member.is_link or (stream := member.open()) is None:
+            raise self._refusal(f"holds {member.name!r} as a link. Pack the files themselves, as `tar -h` does")
+        return stream
+
+    def verify(self) -> None:
+        with zipfile.ZipFile(self.file.path) as archive:
+            if damaged := archive.testzip():
+                raise zipfile.BadZipFile(f"{damaged!r} fails its checksum")
+
+    def _zip_members(self) -> Iterator[Member]:
+        with zipfile.ZipFile(self.file.path) as archive:
+            for info in archive.infolist():
+                if info.flag_bits & _ENCRYPTED:
+                    raise self._refusal("needs a password. Pack it again without one")
+                name = info.filename
+                if not info.flag_bits & _UTF8:
+                    with suppress(UnicodeError):  # macOS and Info-ZIP write UTF-8 without saying so
+                        name = name.encode("cp437").decode()
+                is_link = stat.S_ISLNK(info.external_attr >> 16)
+                yield Member(self._clean(name), info.file_size, partial(archive.open, info), is_link)
+
+    def _tar_members(self) -> Iterator[Member]:
+        with tarfile.open(self.file.path, errors="replace") as archive:
+            while info := archive.next():
+                archive.members.clear()  # type: ignore[attr-defined]  # it would keep every header
+                name = self._clean(info.name + "/" * info.isdir())
+                yield Member(name, info.size, partial(archive.extractfile, info), not info.isreg())
+            # The library takes a damaged header for the end. Reading on also checks the compression's checksum.
+            stream = archive.fileobj
+            assert stream is not None
+            stream.seek(archive.offset)
+            if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise tarfile.ReadError("its last header is missing or damaged")
+            stream.read(1 << 20)
+
+    def _clean(self, name: str) -> str:
+        parts = unicodedata.normalize("NFC", name).replace("\\", "/").split("/")
+        if ".." in parts or re.match(r"[/\\].|[A-Za-z]:[/\\]", name):
+            raise self._refusal(f"holds the path {name!r}, which leads out of the archive")
+        return "/".join(part for part in parts if part not in ("", ".")) + "/" * (parts[-1] in ("", "."))
+
+    def _refusal(self, cause: str) -> Refusal:
+        return Refusal("invalid_dataset", f"{self.file.filename!r} {cause}.")

@@ -1,0 +1,1 @@
+"""Datasets of named arrays: .npz, .npy and safetensors."""

@@ -1,0 +1,63 @@
+"""Opens an .npz or an .npy as memory-mapped arrays. Nothing is ever unpickled."""
+
+import math
+import struct
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from onnxfit.arrays import Array, Arrays
+from onnxfit.data.archive import is_litter
+from onnxfit.data.cache import check_room, converted, mapped, unpack
+from onnxfit.errors import Refusal
+from onnxfit.spec import DatasetFile
+
+_LOCAL_HEADER = struct.Struct("<26xHH")
+
+
+def open_npy(file: DatasetFile) -> Arrays:
+    with file.path.open("rb") as stream:
+        layout = _layout("x", stream, file.path.stat().st_size)
+        return {"x": mapped(file.path, offset=stream.tell(), **layout)}
+
+
+def open_npz(file: DatasetFile) -> Arrays:
+    with zipfile.ZipFile(file.path) as archive:
+        members = [m for m in archive.infolist() if m.filename.endswith(".npy") and not is_litter(m.filename)]
+        names = [member.filename.removesuffix(".npy") for member in members]
+        if len({name.rpartition("/")[0] for name in names}) == 1:  # a zipped folder of .npy files
+            names = [name.rpartition("/")[2] for name in names]
+        return {name: _open(file, archive, member, name) for name, member in zip(names, members, strict=True)}
+
+
+def _layout(name: str, stream: IO[bytes], total: int) -> dict[str, Any]:
+    version = np.lib.format.read_magic(stream)
+    read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    shape, fortran_order, dtype = read_header(stream)
+    if dtype.kind not in "biufUS":
+        kind = "Python objects, which are never unpickled" if dtype.hasobject else f"the type {dtype}"
+        raise Refusal("invalid_dataset", f"Array {name!r} holds {kind}. Save it as numbers, or as str for labels.")
+    if not dtype.itemsize or math.prod(shape) * dtype.itemsize != total - stream.tell():
+        raise Refusal("invalid_dataset", f"Array {name!r} does not hold the {list(shape)} values that it declares.")
+    return {"dtype": dtype, "shape": shape, "order": "F" if fortran_order else "C"}
+
+
+def _open(file: DatasetFile, archive: zipfile.ZipFile, member: zipfile.ZipInfo, name: str) -> Array:
+    with archive.open(member) as stream:
+        layout = _layout(name, stream, member.file_size)
+        if member.compress_type == zipfile.ZIP_STORED:
+            return mapped(file.path, offset=_data_offset(file.path, member) + stream.tell(), **layout)
+
+        def convert(folder: Path) -> None:
+            check_room(file, member.file_size)
+            unpack(file, stream, folder / "array")
+
+        return mapped(converted(file, ["array", member.filename], convert)[0] / "array", **layout)
+
+
+def _data_offset(path: Path, member: zipfile.ZipInfo) -> int:
+    with path.open("rb") as raw:
+        raw.seek(member.header_offset)
+        return int(member.header_offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack(raw.read(_LOCAL_HEADER.size))))

@@ -1,0 +1,64 @@
+"""Seeded flips and crops of the training images, and of the targets that have a value for each pixel."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxfit.arrays import Array, Arrays, Shape
+from onnxfit.data.config import AugmentConfig
+from onnxfit.data.table import Table
+from onnxfit.errors import Notice, Refusal
+
+_CROP_SHARE = 8
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    config: AugmentConfig
+    size: tuple[int, int]
+    height_axes: dict[str, int]
+    """For each column that moves; its width comes next."""
+
+    def apply(self, batch: Arrays, rng: np.random.Generator) -> Arrays:
+        rows = len(next(iter(batch.values())))
+        ys, xs = (self._positions(side, rows, rng) for side in self.size)
+        if self.config.flip:
+            xs = np.where(rng.random((rows, 1)) < 0.5, xs[:, ::-1], xs)
+        moved = {
+            name: np.stack([row.take(y, axis - 1).take(x, axis) for row, y, x in zip(batch[name], ys, xs, strict=True)])
+            for name, axis in self.height_axes.items()
+        }
+        return batch | moved
+
+    def _positions(self, side: int, rows: int, rng: np.random.Generator) -> Array:
+        """For each row, the pixels to read along one axis, mirrored at the edges."""
+        reach = min(side - 1, max(1, side // _CROP_SHARE)) if self.config.crop else 0
+        shifted = np.arange(side) + rng.integers(-reach, reach + 1, (rows, 1))
+        return np.asarray(side - 1 - np.abs(side - 1 - np.abs(shifted)))
+
+
+def plan_augmentation(
+    config: AugmentConfig, table: Table, images: dict[str, int], labels: list[str]
+) -> tuple[Augmentation | None, list[Notice]]:
+    """`images` gives the height axis of each input that takes images. `labels` are the targets that stay true."""
+    if not (config.flip or config.crop):
+        return None, []
+    if not images:
+        raise Refusal("invalid_config", "`data.augment` needs a model that takes images.")
+    first, axis = next(iter(images.items()))
+    height, width = table.columns[first].row_shape[axis - 1 : axis + 1]
+    axes, notices = {}, []
+    for name, column in table.columns.items():
+        if found := _height_axis(column.row_shape, (height, width), images.get(name, axis)):
+            axes[name] = found
+        elif sum(size > 1 for size in column.row_shape) > 1:
+            detail = f"`data.augment` cannot move {column.source!r} with the images, since it has another size."
+            raise Refusal("invalid_config", detail)
+        elif name not in labels:
+            notices.append(Notice("not_augmented", f"{column.source!r} stays as it is when its image is moved."))
+    return Augmentation(config, (height, width), axes), notices
+
+
+def _height_axis(row_shape: Shape, size: tuple[int, int], usual: int) -> int | None:
+    axes = [axis for axis in range(1, len(row_shape)) if row_shape[axis - 1 : axis + 1] == size]
+    return usual if usual in axes else next(iter(axes), None)

@@ -1,0 +1,1 @@
+"""Datasets of image files in an archive."""

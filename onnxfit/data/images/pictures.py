@@ -1,0 +1,110 @@
+"""Decodes one image file to the pixels that a viewer shows."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+from typing import IO
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from onnxfit.arrays import Array
+from onnxfit.errors import Problem, Refusal, TooLarge, one_line
+
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
+_SUFFIXES = frozenset(".jpg .jpeg .jpe .jfif .png .webp .bmp .tif .tiff .gif .pgm .ppm .heic .heif .avif".split())
+_DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_TURNED = (5, 6, 7, 8)
+DEEP_STEP = 257
+"""65,535 / 255"""
+
+Image.MAX_IMAGE_PIXELS = None  # `opened` has its own, configurable limit
+
+
+def has_image_suffix(name: str) -> bool:
+    return PurePosixPath(name).suffix.lower() in _SUFFIXES
+
+
+@contextmanager
+def opened(name: str, stream: IO[bytes], max_pixels: int) -> Iterator[Image.Image]:
+    try:
+        with Image.open(stream, formats=FORMATS) as image:
+            if image.width * image.height > max_pixels:
+                detail = f"Image {name!r} has {image.width:,} by {image.height:,} pixels"
+                raise TooLarge("image_too_large", f"{detail}, over {max_pixels / 1e6:g} million (`--max-megapixels`).")
+            if image.format == "TIFF" and getattr(image, "is_animated", False):
+                raise Refusal("invalid_image", f"Image {name!r} has several pages. Save each as a file of its own.")
+            yield image
+    except (Problem, MemoryError):
+        raise
+    except UnidentifiedImageError as error:
+        detail = f"{name!r} is not a readable JPEG, PNG, WebP, BMP, TIFF, GIF or PPM image. Convert it, or remove it."
+        raise NotAnImage("invalid_image", detail) from error
+    except Exception as error:  # each of Pillow's decoders has errors of its own
+        raise Refusal("invalid_image", f"Image {name!r} is damaged ({one_line(error)}). Remove it.") from error
+
+
+class NotAnImage(Refusal):
+    pass
+
+
+def outline(image: Image.Image) -> tuple[int, int, int, bool]:
+    """The height, the width, the channels, and whether a value has more than 8 bits."""
+    is_turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in _TURNED
+    height, width = image.size if is_turned else image.size[::-1]
+    is_grey = image.mode in ("1", "L", "LA", *_DEEP_MODES)
+    return height, width, 1 if is_grey else 3, image.mode in _DEEP_MODES
+
+
+def decode_picture(name: str, data: bytes, shape: tuple[int, int, int], deep: bool) -> Array:
+    """`shape` is the height, the width and the channels."""
+    height, width, channels = shape
+    with opened(name, io.BytesIO(data), 1 << 62) as image:
+        image = _upright(image)
+        if image.mode in _DEEP_MODES:
+            grey = resize_plane(_sixteen_bits(name, image), (height, width))
+            return np.dstack([grey] * min(channels, 3) + [np.full_like(grey, 65_535)] * (channels == 4))
+        if image.has_transparency_data:
+            image = image.convert("RGBA")
+            if channels != 4:
+                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+        image = image.convert("RGBA" if channels == 4 else "RGB") if image.mode != "L" else image
+        pixels = np.asarray(image.convert(_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR))
+    return pixels.reshape(shape).astype(np.uint16) * DEEP_STEP if deep else pixels.reshape(shape)
+
+
+def decode_mask(name: str, data: bytes, size: tuple[int, int]) -> Array:
+    """A palette's indices, or the grey values."""
+    with opened(name, io.BytesIO(data), 1 << 62) as image:
+        values = np.asarray(_upright(image).resize(size[::-1], Image.Resampling.NEAREST))
+    if values.ndim == 3:
+        if values.shape[2] > 2 and (values[..., :3] != values[..., :1]).any():
+            detail = f"Mask {name!r} has colours, and nothing says which class each means."
+            raise Refusal("invalid_image", f"{detail} Save the masks as grey or palette PNGs of class numbers.")
+        values = values[..., 0]
+    return values
+
+
+def resize_plane(plane: Array, size: tuple[int, int]) -> Array:
+    """One channel, in its own type."""
+    image = Image.fromarray(plane if plane.dtype == np.uint8 else plane.astype(np.float32))
+    resized = np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR))
+    return resized if plane.dtype.kind == "f" else np.rint(resized).astype(plane.dtype)
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    with warnings.catch_warnings(action="ignore"):  # about damaged EXIF data
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def _sixteen_bits(name: str, image: Image.Image) -> Array:
+    values = np.asarray(image, np.float64) * (65_535 if image.mode == "F" else 1)
+    if not (values.min() >= 0 and values.max() <= 65_535):
+        detail = f"Image {name!r} has values outside {'0 to 1' if image.mode == 'F' else '0 to 65,535'}."
+        raise Refusal("invalid_image", f"{detail} Save such images as a float32 array in an .npz.")
+    return np.rint(values).astype(np.uint16)

@@ -1,0 +1,67 @@
+"""Prepares the next batches in a second process while the step runs.
+
+A thread would not do: the on-device API holds Python's lock for the whole step.
+"""
+
+import mmap
+import os
+import signal
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import numpy as np
+
+from onnxfit.arrays import Arrays
+
+SMALLEST_BYTES = 1 << 16
+"""A smaller batch is made more quickly than it is handed over."""
+_SLOTS = 2
+
+
+@contextmanager
+def prefetched(make_batch: Callable[[int], Arrays], steps: range) -> Iterator[Iterator[Arrays]]:
+    """Each batch is valid until the next one is asked for.
+
+    Enter this before the engine opens, or the second process keeps a copy of the engine's memory.
+    """
+    example = make_batch(steps[0]) if len(steps) > 1 else {}
+    if sum(array.nbytes for array in example.values()) < SMALLEST_BYTES:
+        yield map(make_batch, steps)
+        return
+    slots = [
+        {name: np.ndarray(a.shape, a.dtype, mmap.mmap(-1, max(1, a.nbytes))) for name, a in example.items()}
+        for _ in range(_SLOTS)
+    ]
+    (filled_in, filled_out), (freed_in, freed_out) = os.pipe(), os.pipe()
+    with warnings.catch_warnings(action="ignore"):  # about other threads; the child uses none of their locks
+        child = os.fork()
+    if child == 0:
+        try:
+            os.close(freed_out)  # so that it reads the end of the pipe when its parent dies
+            for count, step in enumerate(steps):
+                if count >= _SLOTS and not os.read(freed_in, 1):
+                    break
+                for name, array in make_batch(step).items():
+                    slots[count % _SLOTS][name][...] = array
+                os.write(filled_out, b".")
+        finally:
+            os._exit(0)
+    os.close(filled_out)
+
+    def batches() -> Iterator[Arrays]:
+        for count, step in enumerate(steps):
+            if os.read(filled_in, 1):
+                yield slots[count % _SLOTS]
+                os.write(freed_out, b".")
+            else:  # it has ended; if the data is the cause, the error shows here
+                yield make_batch(step)
+
+    try:
+        yield batches()
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+        for descriptor in (filled_in, freed_in, freed_out):
+            os.close(descriptor)

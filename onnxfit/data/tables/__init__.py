@@ -1,0 +1,1 @@
+"""Datasets of rows and columns: CSV, its kin, and Parquet."""

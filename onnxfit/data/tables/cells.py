@@ -1,0 +1,84 @@
+"""Reads numbers as people and spreadsheets write them: 1,234.5 and 1.234,5, (12), 45%, $3 and TRUE."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from onnxfit.arrays import Array
+
+MISSING = frozenset(("", "-", "?", "na", "n/a", "#n/a", "nan", "null", "\\n", "#div/0!", "#value!", "#ref!", "#num!"))
+TEXT_SHARE = 0.3
+"""With a larger share of words among its cells, a column holds labels, and not numbers with slips."""
+_SPACES = " \t\u00a0\u2009\u202f\u200b\ufeff"
+_REWRITES = (
+    (r"^='?\"?(.*?)\"?$|^'(.*)$", r"\1\2"),  # what keeps a spreadsheet from changing a cell
+    ("[\u2212\u2013]", "-"),
+    (f"[{_SPACES}]*[$€£¥₹][{_SPACES}]*", ""),
+    (r"^\((.*)\)$|^([^-]+)-$", r"-\1\2"),
+    ("(?i)^true$", "1"),
+    ("(?i)^false$", "0"),
+)
+_GROUPING = f"{_SPACES}'\u2019"
+_PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+
+def _pattern(decimal: str | None) -> str:
+    mark, group = {".": (r"\.", ","), ",": (",", "."), None: (None, "")}[decimal]
+    lakhs = r"|[1-9]\d?(,\d\d)+,\d{3}" if decimal == "." else ""
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{group}{_GROUPING}]\d{{3}})+{lakhs})"
+    digits = rf"({whole}({mark}\d*)?|{mark}\d+)" if mark else whole
+    return rf"^[+-]?{digits}([eE][+-]?\d+)?[{_SPACES}]*%?$"
+
+
+def trimmed(cell: str) -> str:
+    return cell.strip().strip(_SPACES)
+
+
+def parse_numbers(cells: "pa.Array | Sequence[str]", decimal: str | None) -> Array:
+    """NaN for what is no number. Without a `decimal`, only whole numbers are."""
+    texts = cells if isinstance(cells, pa.Array) else pa.array(cells, pa.string())
+    if decimal == ".":
+        with suppress(pa.ArrowInvalid):
+            return np.asarray(texts.cast(pa.float64()).to_numpy(zero_copy_only=False))
+    encoded = texts.dictionary_encode()  # the slow way, once for each different text
+    return np.asarray(_parse_spelled(encoded.dictionary, decimal)[encoded.indices.to_numpy()])
+
+
+def _parse_spelled(texts: pa.Array, decimal: str | None) -> Array:
+    texts = pc.utf8_trim(texts, f"{_SPACES}\r\n")
+    for pattern, replacement in _REWRITES:
+        texts = pc.replace_substring_regex(texts, pattern, replacement)
+    valid, percent = pc.match_substring_regex(texts, _pattern(decimal)), pc.ends_with(texts, "%")
+    is_comma = decimal == ","
+    texts = pc.replace_substring_regex(texts, f"[{'.' if is_comma else ','}{_GROUPING}%]", "")
+    texts = pc.replace_substring(texts, ",", ".")
+    valid = pc.and_(valid, pc.match_substring_regex(texts, _PLAIN))
+    numbers = pc.if_else(valid, texts, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return np.asarray(numbers / np.where(percent.to_numpy(zero_copy_only=False), 100, 1))
+
+
+def are_numbers(cells: Sequence[str]) -> Array:
+    """With either decimal mark."""
+    return np.asarray(~np.isnan(parse_numbers(cells, ".")) | ~np.isnan(parse_numbers(cells, ",")))
+
+
+def detect_decimal(columns: Iterable[Sequence[str]], delimiter: str) -> str | None:
+    """None if the cells leave it open: 1.234 is a little over one in one country, and over a thousand in another."""
+    votes, has_open_comma, has_open_dot, mixed = {".": 0, ",": 0}, False, False, False
+    for cells in columns:
+        with_dot, with_comma = (~np.isnan(parse_numbers(cells, mark)) for mark in ".,")
+        votes["."] += int((with_dot & ~with_comma).sum())
+        votes[","] += int((with_comma & ~with_dot).sum())
+        open_cells = [cell for cell, both in zip(cells, with_dot & with_comma, strict=True) if both]
+        dots = sum("." in cell for cell in open_cells)
+        has_open_comma |= any("," in cell for cell in open_cells)
+        has_open_dot |= dots > 0
+        mixed |= 0 < dots < len(open_cells)  # 950 beside 1.050
+    if any(votes.values()):
+        return max(votes, key=votes.__getitem__)
+    if has_open_comma or (has_open_dot and (delimiter == ";" or (mixed and delimiter != ","))):
+        return None
+    return "."

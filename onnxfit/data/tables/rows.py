@@ -1,0 +1,37 @@
+"""Splits a text table into rows. Arrow's reader cannot, as it refuses the uneven rows of titles and notes."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+
+from onnxfit.errors import Refusal
+from onnxfit.spec import DatasetFile
+
+MAX_LINE_CHARACTERS = 1 << 25
+Row = tuple[int, list[str]]
+"""A row's number, as a spreadsheet shows it, and its cells."""
+
+
+def read_lines(file: DatasetFile, encoding: str) -> Iterator[str]:
+    with file.path.open(encoding=encoding, errors="replace") as stream:
+        while line := stream.readline(MAX_LINE_CHARACTERS):
+            if len(line) == MAX_LINE_CHARACTERS or "\0" in line:
+                detail = f"a zero byte, or a line of over {MAX_LINE_CHARACTERS >> 20} MiB, so it is not a text table"
+                raise Refusal("invalid_dataset", f"{file.filename!r} holds {detail}.")
+            yield line.removeprefix("\ufeff").rstrip("\x1a")  # joined files keep their marks; DOS ends with Ctrl-Z
+
+
+def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+    """A space stands for any run of spaces and tabs."""
+    if delimiter == " ":
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    else:
+        after_quote = re.compile(rf'" +(?={re.escape(delimiter)}|$)')
+        lines = (after_quote.sub('"', line) if '" ' in line else line for line in lines)
+    number = 0
+    try:
+        for number, cells in enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), 1):
+            yield number, cells
+    except csv.Error as error:
+        detail = f"Row {number + 1} has a quotation mark that is not closed at the end of its cell ({error})."
+        raise Refusal("invalid_dataset", detail) from error

@@ -1,0 +1,113 @@
+"""A table once it is converted: a matrix of numbers, and a code for each cell of its text columns."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxfit.arrays import Array
+from onnxfit.data.cache import check_size, converted, mapped
+from onnxfit.data.tables.names import spreadsheet_letters
+from onnxfit.errors import Refusal
+from onnxfit.spec import DatasetFile
+
+MAX_LABELS = 100_000
+_QUOTED_CHARACTERS = 60
+
+
+@dataclass
+class Field:
+    """One column."""
+
+    name: str
+    position: int
+    """In the file, from 0."""
+    labels: list[str] | None = None
+    """The text of each code, if it is a text column. Past `MAX_LABELS`, the code is -1."""
+    fault: tuple[int, str] | None = None
+    """The row number and the text of its first cell that is no number."""
+
+    @property
+    def title(self) -> str:
+        return f"column {self.name!r} ({spreadsheet_letters(self.position)})"
+
+
+@dataclass(frozen=True)
+class Block:
+    """A run of rows."""
+
+    numbers: Array
+    """NaN where a cell is no number."""
+    texts: dict[int, Sequence[str]]
+    row_numbers: Array
+    cell: Callable[[int, int], str]
+
+
+@dataclass
+class Contents:
+    """What a format's reader gives. `facts` is complete once the blocks are used up."""
+
+    fields: list[Field]
+    blocks: Iterable[Block]
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    fields: list[Field]
+    numbers: Array
+    codes: dict[int, Array]
+    """By the index of the field."""
+    row_numbers: Array
+    facts: dict[str, Any]
+    key: object
+
+
+def load_sheet(file: DatasetFile, key: object, read: Callable[[], Contents]) -> Sheet:
+    folder, stored = converted(file, key, lambda folder: _write(file, read(), folder))
+    fields, rows = [Field(**item) for item in stored["fields"]], stored["rows"]
+    text = [index for index, item in enumerate(fields) if item.labels is not None]
+    codes = dict(zip(text, mapped(folder / "codes", np.int32, (rows, len(text))).T, strict=True))
+    numbers, row_numbers = (
+        mapped(folder / "numbers", np.float64, (rows, len(fields))),
+        mapped(folder / "rows", np.int64, (rows,)),
+    )
+    return Sheet(fields, numbers, codes, row_numbers, stored["facts"], key)
+
+
+def _write(file: DatasetFile, contents: Contents, folder: Path) -> dict[str, Any]:
+    fields, rows = contents.fields, 0
+    known: dict[int, dict[str, int]] = {index: {} for index, item in enumerate(fields) if item.labels is not None}
+    with (
+        (folder / "numbers").open("wb") as numbers,
+        (folder / "codes").open("wb") as codes,
+        (folder / "rows").open("wb") as row_numbers,
+    ):
+        for block in contents.blocks:
+            rows += len(block.numbers)
+            check_size(file, rows * (8 + 8 * len(fields) + 4 * len(known)))
+            _note_faults(fields, block)
+            numbers.write(block.numbers.tobytes())
+            row_numbers.write(block.row_numbers.astype(np.int64).tobytes())
+            codes.write(
+                np.array([_encode(block.texts[index], seen) for index, seen in known.items()], np.int32).T.tobytes()
+            )
+    if not (rows and fields):
+        raise Refusal("empty_dataset", f"{file.filename!r} has no rows of data.")
+    for index, seen in known.items():
+        fields[index].labels = list(seen)
+    return {"fields": [asdict(item) for item in fields], "rows": rows, "facts": contents.facts}
+
+
+def _note_faults(fields: list[Field], block: Block) -> None:
+    bad = ~(np.abs(block.numbers) <= np.finfo(np.float32).max)
+    for index in np.flatnonzero(bad.any(axis=0)):
+        if fields[index].fault is None:
+            row = int(bad[:, index].argmax())
+            fields[index].fault = int(block.row_numbers[row]), block.cell(row, int(index))[:_QUOTED_CHARACTERS]
+
+
+def _encode(texts: Sequence[str], seen: dict[str, int]) -> list[int]:
+    return [seen.setdefault(text, len(seen)) if len(seen) < MAX_LABELS else seen.get(text, -1) for text in texts]

@@ -1,0 +1,107 @@
+"""What a model's first nodes tell about the data that it expects."""
+
+import json
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfit.errors import Refusal
+from onnxfit.graph.edit import attribute, final_uses, input_of, root, stored
+from onnxfit.graph.ports import Port
+
+PREPROCESSING_KEY = "onnxfit.preprocessing"
+_KEEP_AXES = ("Add", "Sub", "Mul", "Div", "Clip", "Pad", "Resize", "BatchNormalization")
+_LOSE_AXES = ("Flatten", "Reshape", "Unsqueeze", "Squeeze")
+_LOOK_AHEAD = 12
+_IMAGE_CHANNELS = (1, 3, 4)
+
+
+@dataclass(frozen=True)
+class Entry:
+    port: Port
+    shape: tuple[int | str | None, ...] | None
+    """The port's, completed by the first convolution."""
+    channel_axis: int | None = None
+    takes_raw_pixels: bool = False
+    """The model itself scales values from 0 to 255 down."""
+    earlier: dict[str, Any] = field(default_factory=dict)
+    """How this input was prepared when onnxfit last trained the model."""
+
+    @property
+    def image_axes(self) -> tuple[int, int] | None:
+        """Of the height and the width."""
+        rank = len(self.shape or ())
+        if rank == 4:
+            return (1, 2) if self.channel_axis == 3 else (2, 3)
+        return (1, 2) if rank == 3 and self.channel_axis is None else None
+
+    @property
+    def channels(self) -> int | None:
+        if self.shape is None or self.channel_axis is None:
+            return 1 if self.image_axes else None
+        return dim if isinstance(dim := self.shape[self.channel_axis], int) else None
+
+    def image_size(self, wanted: tuple[int, int] | None) -> tuple[int, int] | None:
+        """The size that is wanted, or else the one that the model fixes."""
+        if self.shape is None or self.image_axes is None:
+            return wanted
+        height, width = (dim if isinstance(dim := self.shape[axis], int) else None for axis in self.image_axes)
+        if wanted and (height or wanted[0], width or wanted[1]) != wanted:
+            detail = f"`data.size` is {list(wanted)}, but input {self.port.name!r} takes {self.port.describe()}."
+            raise Refusal("shape_mismatch", detail)
+        return wanted or ((height, width) if height and width else None)
+
+
+def read_entry(model: ir.Model, value: ir.Value) -> Entry:
+    port = Port.of(value)
+    entry = _follow(Entry(port, port.shape, earlier=_earlier(model, port.name)), value)
+    if entry.channel_axis is None and entry.shape is not None and len(entry.shape) > 3:
+        is_last = entry.shape[-1] in _IMAGE_CHANNELS and entry.shape[1] not in _IMAGE_CHANNELS
+        return replace(entry, channel_axis=len(entry.shape) - 1 if is_last else 1)
+    return entry
+
+
+def _follow(entry: Entry, value: ir.Value) -> Entry:
+    factor, axis_one, has_axes = 1.0, 1, True
+    order: list[int] | None = None
+    for _ in range(_LOOK_AHEAD):
+        node = next((node for node, _ in final_uses(value) if node.op_type not in ("Shape", "Size")), None)
+        if node is None or node.op_type not in (*_KEEP_AXES, *_LOSE_AXES, "Transpose", "Conv"):
+            break
+        operands = [_stored(node, index) for index in range(len(node.inputs))]
+        if node.op_type == "Conv":
+            if has_axes and (weight := operands[1]) is not None:
+                shape = list(entry.shape or [None] * weight.ndim)
+                if len(shape) == weight.ndim:
+                    shape[axis_one] = weight.shape[1] * attribute(node, "group", 1)
+                    entry = replace(entry, shape=tuple(shape), channel_axis=axis_one)
+            break
+        sizes = [float(np.abs(item.astype(float)).max()) for item in operands if item is not None and item.size]
+        if node.op_type == "Transpose":
+            perm = list(attribute(node, "perm", ()))
+            order = [order[axis] for axis in perm] if order and len(order) == len(perm) else perm
+            axis_one, has_axes = (order[1], has_axes) if len(order) > 1 else (1, False)
+        elif node.op_type in ("Mul", "Div") and sizes and sizes[0]:
+            factor *= sizes[0] if node.op_type == "Mul" else 1 / sizes[0]
+        offset = sizes[2] if node.op_type == "BatchNormalization" and len(sizes) == 4 else 0
+        offset = sizes[0] if node.op_type in ("Add", "Sub") and sizes else offset
+        if offset > 30 * factor or factor < 1 / 30:
+            entry = replace(entry, takes_raw_pixels=True)
+        has_axes &= node.op_type not in _LOSE_AXES
+        value = node.outputs[0]
+    return entry
+
+
+def _stored(node: ir.Node, index: int) -> Any:
+    value = input_of(node, index)
+    return stored(root(value)) if value else None
+
+
+def _earlier(model: ir.Model, name: str) -> dict[str, Any]:
+    try:
+        found = json.loads(model.metadata_props.get(PREPROCESSING_KEY, "{}"))["inputs"][name]
+    except (ValueError, KeyError, TypeError):
+        return {}
+    return found if isinstance(found, dict) else {}

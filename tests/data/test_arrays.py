@@ -1,0 +1,89 @@
+import io
+import zipfile
+
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from onnxfit.data.arrays.npz import open_npz
+from tests.data.files import written, zipped
+from tests.support import dataset_file, fit, labels, linear, normal, refused
+
+ARRAYS = {
+    "x": normal(5, 3, 2),
+    "fortran": np.asfortranarray(normal(5, 4)),
+    "big endian": normal(5).astype(">f8"),
+    "größe": np.array(list("abcde")),
+    "scalar": np.array(3),
+    "none": np.zeros((0, 2)),
+}
+X, Y = normal(12, 4).astype(ml_dtypes.bfloat16).astype(np.float32), labels(12, 3)
+
+
+@pytest.mark.parametrize("writer", [np.savez, np.savez_compressed])
+def test_arrays_come_back_as_they_were_saved(writer, tmp_path):
+    arrays = open_npz(dataset_file(tmp_path, written(lambda buffer: writer(buffer, **ARRAYS))))
+    assert list(arrays) == list(ARRAYS)
+    for name, array in ARRAYS.items():
+        np.testing.assert_array_equal(arrays[name], array, strict=True)
+    assert isinstance(arrays["x"], np.memmap)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        safetensors.numpy.save({"x": X, "y": Y.astype(np.int32)}, {"made by": "a test"}),
+        safetensors.numpy.save({"x": X.astype(ml_dtypes.bfloat16), "y": Y.astype(np.uint8)}),
+        zipped(
+            {f"set/{name}.npy": written(lambda buffer, a=a: np.save(buffer, a)) for name, a in {"X": X, "y": Y}.items()}
+        ),
+    ],
+    ids=["safetensors", "bfloat16", "a zipped folder"],
+)
+def test_other_containers(data):
+    assert fit(linear(), data).metrics == fit(linear(), {"x": X, "y": Y}).metrics
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "x_train y_train x_test y_test",
+        "X_train Y_train X_val Y_val",
+        "train_images train_labels val_images val_labels",
+        "trainX trainY testX testY",
+        "x y x_test y_test",
+    ],
+)
+def test_a_test_part_is_the_validation_set(names):
+    expected = fit(linear(), {"x": X[:8], "y": Y[:8]}, validation={"x": X[8:], "y": Y[8:]}).metrics
+    assert fit(linear(), dict(zip(names.split(), (X[:8], Y[:8], X[8:], Y[8:]), strict=True))).metrics == expected
+
+
+def test_validation_labels_are_matched_by_their_names():
+    data = {"x": X, "y": Y, "classes": np.array(["a", "b", "c"])}
+    other_order = {"x": X, "labels": 2 - Y, "classes": np.array(["c", "b", "a"])}
+    assert fit(linear(), data, validation=other_order).metrics == fit(linear(), data, validation=data).metrics
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        ({"ragged": np.array([[1], [1, 2]], object)}, "'ragged'"),
+        (b"\x80\x04\x95", "pickle"),
+        (zipped({"a/data.pkl": b""}), "PyTorch"),
+    ],
+)
+def test_nothing_is_unpickled(data, words):
+    with refused("invalid_dataset", words, "never"):
+        fit(linear(), data)
+
+
+def test_headers_that_claim_more_than_there_is():
+    header, buffer = io.BytesIO(), io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": (10**12, 3)})
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("x.npy", header.getvalue())
+    for data in (buffer.getvalue(), safetensors.numpy.save({"x": X})[:-4]):
+        with refused("invalid_dataset", "'x'", "declares"):
+            fit(linear(), data)
