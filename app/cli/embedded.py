@@ -13,8 +13,8 @@ import sys
 import threading
 from types import TracebackType
 
-from app.cli.commands import configure_logging
 from onnxfit.errors import Problem
+from workers.logs import configure_logging
 from workers.worker import JobWorker, WorkerSettings
 
 _READY = "ready"
