@@ -56,7 +56,7 @@ $(MAIN)/demo.done $(MAIN)/test.done: $(MAIN)/%.done: $(MAIN)/installed.done requ
 
 $(PORTABLE)/test.done: $(PINS)
 	$(PYTHON) -m venv --clear $(PORTABLE)
-	$(PORTABLE)/bin/python $(PINNED) --editable ".[cpu]" httpx hypothesis psutil pytest safetensors
+	$(PORTABLE)/bin/python $(PINNED) --editable ".[cpu]" httpx hypothesis pytest safetensors
 	@touch $@
 
 benchmarks/models/%.done: requirements/%.txt benchmarks/export_%.py

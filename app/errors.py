@@ -11,12 +11,19 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from onnxfit.errors import Conflict, NotFound, Problem, TooLarge, Unavailable
+from onnxfit.errors import Conflict, DiskFull, NotFound, Problem, TooLarge, Unavailable
 from onnxfit.training.config import config_refusal
 from workers.isolation import Crash, Interrupted
 
 MEDIA_TYPE = "application/problem+json"
-_STATUS: dict[type[Problem], int] = {NotFound: 404, Conflict: 409, TooLarge: 413, Crash: 500, Unavailable: 503}
+_STATUS: dict[type[Problem], int] = {
+    NotFound: 404,
+    Conflict: 409,
+    TooLarge: 413,
+    Crash: 500,
+    Unavailable: 503,
+    DiskFull: 507,
+}
 
 
 def problem_response(status: int, code: str, detail: str) -> Response:
@@ -24,7 +31,7 @@ def problem_response(status: int, code: str, detail: str) -> Response:
     return Response(json.dumps(body), status, media_type=MEDIA_TYPE)
 
 
-def _render(request: Request, error: Exception) -> Response:
+def render_error(request: Request, error: Exception) -> Response:
     match error:
         case Problem():
             return problem_response(_STATUS.get(type(error), 422), error.code, error.detail)
@@ -39,8 +46,8 @@ def _render(request: Request, error: Exception) -> Response:
             return problem_response(400, "upload_incomplete", "The connection closed before the upload ended.")
         case Interrupted():
             return problem_response(503, "shutting_down", "The service is shutting down. Send the request again later.")
-        case OSError(errno=errno.ENOSPC):
-            return problem_response(507, "disk_full", "The service's disk is full. Delete jobs or uploads.")
+        case OSError(errno=errno.ENOSPC | errno.EDQUOT):
+            return render_error(request, DiskFull())
     return problem_response(500, "internal_error", "The service failed unexpectedly. Its log has the cause.")
 
 
@@ -62,5 +69,5 @@ def _sentence(error: Mapping[str, Any]) -> str:
 
 
 def install_error_handlers(api: FastAPI) -> None:
-    for kind in (Problem, RequestValidationError, HTTPException, ClientDisconnect, Interrupted, Exception):
-        api.add_exception_handler(kind, _render)
+    for kind in (Problem, RequestValidationError, HTTPException, ClientDisconnect, Interrupted):
+        api.add_exception_handler(kind, render_error)

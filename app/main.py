@@ -5,8 +5,10 @@ from typing import Any
 from fastapi import FastAPI
 
 from app import schemas
+from app.access import GUARDED
 from app.errors import MEDIA_TYPE, install_error_handlers
-from app.routes import artifacts, datasets, health, jobs, models, train
+from app.middleware import Front
+from app.routes import artifacts, datasets, health, jobs, models, session, train
 from app.service import Service
 from onnxfit import __version__
 
@@ -26,6 +28,13 @@ def create_api(service: Service) -> FastAPI:
     )
     api.state.service = service
     install_error_handlers(api)
-    for routes in (train, models, datasets, jobs, artifacts, health):
+    api.add_middleware(Front, service=service)
+    for routes in (train, models, datasets, jobs, artifacts, session, health):
         api.include_router(routes.router)
+    if service.settings.access.keys:
+        document = api.openapi()
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        for path, operations in document["paths"].items():
+            for operation in operations.values():
+                operation["security"] = [{"key": []}] if path.startswith(GUARDED) else []
     return api

@@ -5,6 +5,7 @@ FastAPI's own form parsing would first copy them to the system's temporary folde
 
 import json
 import re
+import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -15,12 +16,13 @@ from fastapi.concurrency import run_in_threadpool
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from onnxfit.errors import Refusal, TooLarge, listing
-from onnxfit.store.files import Staged, Staging
+from onnxfit.errors import DiskFull, Refusal, TooLarge, listing
+from onnxfit.store.staging import Staged, Staging
 
 MAX_TEXT_BYTES = 1 << 20
 MAX_NAME_LENGTH = 255
 _WRITE_BYTES = 1 << 20
+_RESERVE_BYTES = 1 << 26  # so that the database can still record a deletion
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ async def receive(
 ) -> dict[str, Part]:
     """The non-empty parts of a multipart form. Where one part is required, it may also be the whole body."""
     media_type, options = parse_options_header(request.headers.get("content-type"))
+    if shutil.disk_usage(folder).free - _RESERVE_BYTES < int(request.headers.get("content-length", 0)) <= limit:
+        raise DiskFull
     form = _Form(folder, [*required, *optional])
     try:
         if media_type.lower() == b"multipart/form-data":

@@ -134,6 +134,15 @@ class NewJob(Settings):
     config: Config | None = None
 
 
+class Resume(Settings):
+    epochs: int | None = Field(default=None, ge=1, le=10**6)
+    """The new total. The schedule is laid over it."""
+    engine: Literal["auto", "ondevice", "portable"] | None = None
+    """In place of the config's."""
+    device: Literal["auto", "cpu", "cuda"] | None = None
+    """In place of the config's."""
+
+
 class Progress(Body):
     epoch: int
     epochs: int
@@ -148,10 +157,14 @@ class Job(Body):
     name: str | None
     status: Status
     attempt: int
-    """Counts up when a job is queued again after its worker stopped."""
+    """Counts up whenever the job is queued again. Its curve is then cut back to the checkpoint."""
     model_id: str
     dataset_id: str
     validation_dataset_id: str | None
+    model_filename: str
+    dataset_filename: str
+    requested_config: dict[str, Any]
+    """As it was submitted, with the defaults filled in."""
     config: dict[str, Any]
     """With every default and every automatic choice filled in."""
     data: dict[str, Any]
@@ -194,6 +207,11 @@ class Event(Body):
     at: datetime
     level: Literal["info", "warning", "error"]
     message: str
+
+
+class Events(Items[Event]):
+    has_more: bool
+    """Whether `limit` cut the list. Ask again with the last id as `after`."""
 
 
 class Artifact(Body):

@@ -1,37 +1,45 @@
 """What the routes work with."""
 
-from dataclasses import dataclass
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
 import anyio
-from fastapi import Depends, Request
+from fastapi import Depends, Header, Request
 
-from onnxfit.errors import Unavailable
+from app.access import Access
+from app.measurements import Measurements
 from onnxfit.spec import Limits
 from onnxfit.store import jobs
-from onnxfit.store.store import Store
+from onnxfit.store.store import Store, StoreSettings
 from onnxfit.store.tables import Job, Json
+from onnxfit.store.uploads import NewUpload, UploadIds
 from onnxfit.training.config import Config
-from workers.isolation import run_isolated
+from workers.isolation import Bounds, run_isolated
+from workers.machine import available_cores
 from workers.queue import dispatch, make_celery
-from workers.worker import available_cores
 
 
 @dataclass(frozen=True)
 class ApiSettings:
-    data_dir: Path
-    broker_url: str
+    store: StoreSettings
+    broker_url: str = field(repr=False)
+    access: Access
     max_upload_bytes: int
-    check_seconds: float
     limits: Limits
+    check_bounds: Bounds
+    retention_days: float
 
 
 class Service:
     def __init__(self, settings: ApiSettings) -> None:
         self.settings = settings
-        self.store = Store(settings.data_dir)
+        self.store = Store(settings.store)
         self.celery = make_celery(settings.broker_url)
+        self.measurements = Measurements(self.store)
         self.stopping = False
         # Their own limit, so that slow checks never use up the threads that answer status polls.
         self._checks = anyio.CapacityLimiter(max(2, min(8, available_cores())))
@@ -40,22 +48,22 @@ class Service:
         """Run a function of `workers.checks` in a child process."""
 
         def run() -> Any:
-            limit = self.settings.check_seconds
-            return run_isolated(
-                f"workers.checks:{function}", *arguments, seconds=limit, interrupted=lambda: self.stopping
-            )
+            target, bounds = f"workers.checks:{function}", self.settings.check_bounds
+            return run_isolated(target, *arguments, bounds=bounds, interrupted=lambda: self.stopping)
 
         return await anyio.to_thread.run_sync(run, limiter=self._checks)
 
-    def submit(self, name: str | None, uploads: tuple[str, str, str | None], config: Config, preview: Json) -> Job:
-        job = jobs.add_job(self.store, name, uploads, config.model_dump(mode="json"), preview)
-        try:
-            dispatch(self.celery, job)
-        except Unavailable:
-            jobs.cancel_job(self.store, job.id)
-            jobs.delete_job(self.store, job.id)
-            raise
+    def submit(self, submission: jobs.Submission, ids: UploadIds, preview: Json, new: Sequence[NewUpload] = ()) -> Job:
+        job = jobs.add_job(self.store, submission, ids, preview, new)
+        dispatch(self.celery, job)
         return job
+
+
+def submission_of(name: str | None, config: Config, key: str | None, files: object) -> jobs.Submission:
+    """`files` are the ids or the checksums of what the job is made from."""
+    given = config.model_dump(mode="json", exclude_unset=True)
+    fingerprint = hashlib.sha256(json.dumps([name, given, files], sort_keys=True).encode()).hexdigest()
+    return jobs.Submission(name, config.model_dump(mode="json"), key or None, fingerprint)
 
 
 async def _service(request: Request) -> Service:
@@ -64,3 +72,20 @@ async def _service(request: Request) -> Service:
 
 
 CurrentService = Annotated[Service, Depends(_service)]
+
+
+def _scratch(service: CurrentService) -> Iterator[Path]:
+    with service.store.files.scratch() as folder:
+        yield folder
+
+
+Scratch = Annotated[Path, Depends(_scratch)]
+"""A folder that lives until the response is sent."""
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key",
+        max_length=255,
+        description="Any text of your own. The same request with it gives the same job again, while that job is kept.",
+    ),
+]

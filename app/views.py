@@ -5,9 +5,9 @@ from typing import Any
 
 from app import schemas
 from onnxfit.store import tables
+from onnxfit.store.attempts import queues_of
 from onnxfit.store.store import Store
 from onnxfit.store.workers import live_workers
-from workers.queue import queue_of, queues_of
 
 _REMEDIES = {
     "ondevice": "That engine needs the extra `ondevice` or `ondevice-gpu`.",
@@ -25,7 +25,7 @@ def job_views(store: Store, jobs: Sequence[tables.Job]) -> list[schemas.Job]:
     workers = live_workers(store) if any(job.status == "queued" for job in jobs) else []
     served = {queue for worker in workers for queue in queues_of(worker)}
     for job, view in zip(jobs, views, strict=True):
-        if job.status == "queued" and queue_of(job) not in served:
+        if job.status == "queued" and job.queue not in served:
             needs = [f"the {key} {job.config[key]!r}" for key in ("engine", "device") if job.config[key] != "auto"]
             wanted = f"a worker with {' and '.join(needs)}" if needs else "a worker"
             remedies = [

@@ -36,6 +36,13 @@ class Unavailable(Problem):
     """A part of the service is away; the same request may work later."""
 
 
+class DiskFull(Problem):
+    def __init__(
+        self, code: str = "disk_full", detail: str = "The service's disk is full. Delete jobs or uploads."
+    ) -> None:
+        super().__init__(code, detail)
+
+
 @dataclass(frozen=True)
 class Notice:
     code: str

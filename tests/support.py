@@ -17,6 +17,7 @@ from onnxfit.graph.report import describe_model
 from onnxfit.spec import DatasetFile, JobSpec, ModelFiles
 from onnxfit.training.checkpoint import read_checkpoint
 from onnxfit.training.config import parse_config
+from onnxfit.training.progress import RESUME_PREFIX
 from onnxfit.training.run import run_job
 
 LR = 0.1
@@ -115,6 +116,7 @@ class Outcome:
     """Listens to a job, and keeps all that it says."""
 
     files: dict = field(default_factory=dict)
+    for_resuming: dict = field(default_factory=dict)
     points: list = field(default_factory=list)
     messages: list = field(default_factory=list)
     metrics: dict = field(default_factory=dict)
@@ -130,10 +132,11 @@ class Outcome:
         self.points.append(point)
 
     def measured(self, baseline, metrics):
-        self.baseline, self.metrics = baseline, metrics
+        self.baseline, self.metrics = baseline, metrics or {}
 
-    def save(self, name, path):
-        self.files[name] = path.read_bytes()
+    def save(self, files, step):
+        for name, path in files.items():
+            (self.for_resuming if name.startswith(RESUME_PREFIX) else self.files)[name] = path.read_bytes()
 
     def check_cancelled(self):
         pass
@@ -163,12 +166,15 @@ class Outcome:
             return read_checkpoint(Path(file.name))
 
 
-def fit(model, data, /, engine="portable", validation=None, outcome=None, **config):
+def fit(model, data, /, engine="portable", validation=None, outcome=None, resume=None, **config):
     """One plain SGD step on all rows, unless the config says otherwise."""
     outcome = outcome or Outcome()
     with tempfile.TemporaryDirectory() as name:
         spec = spec_of(Path(name), model, data, ONE_STEP | config, validation)
-        run_job(spec, engine, Device(threads=1), outcome, Path(name))
+        saved = {key: Path(name) / f"saved{i}" for i, key in enumerate(resume.for_resuming if resume else ())}
+        for key, path in saved.items():
+            path.write_bytes(resume.for_resuming[key])
+        run_job(spec, engine, Device(threads=1), outcome, Path(name), saved)
     return outcome
 
 

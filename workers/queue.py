@@ -1,15 +1,19 @@
-"""The Celery application, and the routing of a job to the workers that have its engine and device."""
+"""The Celery application. Each engine and device has a queue, to which the workers that have them listen."""
 
+import logging
+import sqlite3
+from contextlib import closing
 from itertools import product
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from celery import Celery
 from kombu.exceptions import OperationalError
 from kombu.transport import sqlalchemy
 
 from onnxfit.errors import Unavailable, one_line
-from onnxfit.store.tables import Job, Worker
+from onnxfit.store.jobs import queue_name
+from onnxfit.store.tables import Job
 
 TASK = "onnxfit.run_job"
 _SILENCE_SECONDS = 5
@@ -31,6 +35,8 @@ def make_celery(broker_url: str) -> Celery:
         broker_write_url=broker_url,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
+        broker_channel_error_retry=True,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
         task_ignore_result=True,
         task_publish_retry_policy={"max_retries": 2, "interval_start": 0, "interval_step": 0.2},
         # Late, so that a busy worker holds no message that a free one could take.
@@ -50,29 +56,29 @@ def make_celery(broker_url: str) -> Celery:
     return celery
 
 
-def queue_of(job: Job) -> str:
-    return f"onnxfit.{job.config['engine']}.{job.config['device']}"
-
-
-def queues_of(worker: Worker) -> list[str]:
-    devices = ("auto", worker.device.partition(":")[0])
-    return [f"onnxfit.{engine}.{device}" for engine in ("auto", *worker.engines) for device in devices]
-
-
 def check_broker(celery: Celery) -> None:
     """Also creates the SQLite transport's tables and queues, which two processes must not do at once."""
     try:
         with celery.connection_for_write(connect_timeout=3) as connection:
             connection.ensure_connection(max_retries=0)
             for engine, device in product(("auto", "ondevice", "portable"), ("auto", "cpu", "cuda")):
-                connection.default_channel.queue_declare(f"onnxfit.{engine}.{device}")
+                connection.default_channel.queue_declare(queue_name(engine, device))
     except (OperationalError, KeyError, ValueError) as error:  # the last two for a malformed URL
         detail = f"The job queue cannot be reached: {one_line(error)} Start Redis, or correct `--broker-url`."
         raise Unavailable("broker_unavailable", detail) from error
 
 
 def dispatch(celery: Celery, job: Job) -> None:
+    """A message that cannot be sent is no loss: an idle worker sends another."""
     try:
-        celery.send_task(TASK, args=[job.id], queue=queue_of(job), ignore_result=True)
-    except OperationalError as error:
-        raise Unavailable("broker_unavailable", f"The job queue cannot be reached: {one_line(error)}") from error
+        celery.send_task(TASK, args=[job.id], queue=job.queue, ignore_result=True)
+    except Exception as error:  # each transport has errors of its own
+        fields = {"fields": {"job_id": job.id}}
+        logging.getLogger(__name__).warning("The job queue cannot be reached: %s", one_line(error), extra=fields)
+
+
+def drop_delivered(broker_url: str) -> None:
+    """The SQLite transport never deletes a message."""
+    if broker_url.startswith(_SQLITE):
+        with closing(sqlite3.connect(unquote(broker_url.removeprefix(_SQLITE)))) as database, database:
+            database.execute("DELETE FROM kombu_message WHERE NOT visible")

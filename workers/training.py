@@ -1,6 +1,8 @@
 """One attempt at a job, inside its child process."""
 
+import signal
 import time
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
@@ -8,33 +10,40 @@ from onnxfit.engines.runtime import Device
 from onnxfit.json_safe import json_safe
 from onnxfit.spec import Limits
 from onnxfit.store.attempts import Attempt, AttemptWriter, Superseded
-from onnxfit.store.files import Staged
-from onnxfit.store.store import Store
+from onnxfit.store.results import artifacts
+from onnxfit.store.staging import Staged
+from onnxfit.store.store import Store, StoreSettings
 from onnxfit.store.tables import Job, Json
 from onnxfit.store.uploads import job_spec
 from onnxfit.training.config import parse_config
 from onnxfit.training.progress import Cancelled, Progress
 from onnxfit.training.run import run_job
+from workers.isolation import Interrupted
 
-_FLUSH_SECONDS = 0.25
+_FLUSH_SECONDS = 0.5
 
 
-def run_attempt(data_dir: Path, attempt: Attempt, threads: int, scratch: Path) -> str | None:
-    """Returns the job's final status, or None if it is no longer this attempt's."""
-    store = Store(data_dir)
-    job = store.get(Job, attempt.job_id)
-    config = parse_config(job.requested_config)
-    spec = job_spec(store, job.model_id, job.dataset_id, job.validation_dataset_id, config, scratch, Limits())
+def run_attempt(settings: StoreSettings, attempt: Attempt, threads: int, scratch: Path) -> str:
+    """Returns the job's final status. SIGTERM saves a checkpoint, and raises `Interrupted`."""
+    store = Store(settings, keep_trying=lambda: True)
+    job = store.patiently(lambda: store.get(Job, attempt.job_id))
+    config, ids = parse_config(job.requested_config), (job.model_id, job.dataset_id, job.validation_dataset_id)
+    spec = store.patiently(lambda: job_spec(store, ids, config, scratch, Limits()))
+    saved = store.patiently(
+        lambda: {item.name: store.files.local(item.sha256) for item in artifacts(store, job.id, for_resuming=True)}
+    )
     recorder = Recorder(AttemptWriter(store, attempt))
+    signal.signal(signal.SIGTERM, lambda *_: setattr(recorder, "interrupted", True))
     try:
         try:
-            run_job(spec, job.engine or "", Device.parse(job.device or "", config.tf32, threads), recorder, scratch)
+            device = Device.parse(job.device or "", config.tf32, threads)
+            run_job(spec, job.engine or "", device, recorder, scratch, saved)
         finally:
             recorder.flush()
-    except Cancelled:
+    except (Cancelled, Superseded):
+        if not recorder.cancelled:
+            raise Interrupted from None
         return "cancelled"
-    except Superseded:
-        return None
     return "succeeded"
 
 
@@ -48,7 +57,7 @@ class Recorder:
         self._fields: Json = {}
         self._progress: Progress | None = None
         self._flushed_at = 0.0
-        self._cancelled = False
+        self.cancelled = self.interrupted = False
 
     def log(self, message: str) -> None:
         self._messages.append(message)
@@ -61,20 +70,21 @@ class Recorder:
         self._points.append(point)
         self._progress, self._fields["metrics"] = progress, metrics
 
-    def measured(self, baseline: dict[str, float], metrics: dict[str, float]) -> None:
-        self._fields |= {"baseline": baseline, "metrics": metrics}
+    def measured(self, baseline: dict[str, float], metrics: dict[str, float] | None) -> None:
+        self._fields |= {"baseline": baseline} | ({"metrics": metrics} if metrics else {})
 
-    def save(self, name: str, path: Path) -> None:
+    def save(self, files: Mapping[str, Path], step: int) -> None:
         self.flush()
-        self._writer.save_artifact(name, Staged.of(path))
+        staged = {path: Staged.of(path) for path in set(files.values())}
+        self._writer.save({name: staged[path] for name, path in files.items()}, step)
 
     def check_cancelled(self) -> None:
         if time.monotonic() - self._flushed_at > _FLUSH_SECONDS:
             self.flush()
-        if self._cancelled:
+        if self.cancelled or self.interrupted:
             raise Cancelled
 
     def flush(self) -> None:
         fields = self._fields | ({"progress": asdict(self._progress)} if self._progress else {})
-        self._cancelled = self._writer.update(json_safe(self._points), self._messages, json_safe(fields))
+        self.cancelled = self._writer.update(json_safe(self._points), self._messages, json_safe(fields))
         self._points, self._messages, self._fields, self._flushed_at = [], [], {}, time.monotonic()

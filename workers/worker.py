@@ -2,13 +2,13 @@
 
 import logging
 import math
-import os
 import threading
 import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
 
 from celery import signals
@@ -17,124 +17,148 @@ from celery.exceptions import SecurityWarning
 from onnxfit.engines.installed import installed_runtime
 from onnxfit.errors import Problem, Unavailable
 from onnxfit.store import workers
-from onnxfit.store.attempts import Attempt, AttemptWriter, Superseded, claim
-from onnxfit.store.jobs import queued_jobs
-from onnxfit.store.store import Store
+from onnxfit.store.attempts import Attempt, AttemptWriter, Superseded, claim, queues_of
+from onnxfit.store.housekeeping import tidy
+from onnxfit.store.store import Store, StoreSettings
 from onnxfit.store.tables import Job, Worker, new_id
-from workers.isolation import Interrupted, run_isolated
-from workers.queue import TASK, check_broker, dispatch, make_celery, queue_of, queues_of
+from workers.isolation import Bounds, Death, Interrupted, run_isolated
+from workers.logs import logged_as
+from workers.machine import reserve_device
+from workers.queue import TASK, check_broker, dispatch, make_celery
+from workers.sweeper import TIDY_SECONDS, every, requeue_lost_jobs
 
 logger = logging.getLogger(__name__)
-_IDLE_SECONDS = 5
+CHECKPOINT_GRACE_SECONDS = 60
+_BEATS_A_LEASE = 10
 
 
 @dataclass(frozen=True)
 class WorkerSettings:
-    data_dir: Path
-    broker_url: str
-    device: str = "cpu"
-    threads: int = 0
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    store: StoreSettings
+    broker_url: str = field(repr=False)
+    device: str
+    threads: int
+    lease_seconds: float
+    job_seconds: float
+    job_memory_bytes: float
+    heartbeat_file: Path | None = None
 
 
 class JobWorker:
     def __init__(self, settings: WorkerSettings) -> None:
         runtime = installed_runtime()
-        self._settings = settings
-        self._store = Store(settings.data_dir)
+        self._settings, self._lease = settings, timedelta(seconds=settings.lease_seconds)
+        self._stopping = threading.Event()
+        self._store = Store(settings.store, keep_trying=lambda: not self._stopping.is_set())
         self._celery = make_celery(settings.broker_url)
-        self._stopping, self._stopped = threading.Event(), threading.Event()
-        self._idle_since = time.monotonic()
+        self._attempt: Attempt | None = None
+        self._lost: Attempt | None = None
+        self._sweep_from = 0.0
+        device, self._device_lock = reserve_device(settings.device, settings.store.data_dir)
         self._record = Worker(
             id=new_id("worker"),
             engines=runtime.engines,
             runtime=runtime.package,
             runtime_version=runtime.version,
-            device="cuda:0" if settings.device == "cuda" else settings.device,
+            device=device,
         )
 
     def run(self, on_ready: Callable[[], None] = lambda: None) -> None:
-        """Until SIGTERM or Ctrl-C, which hands a running job back to the queue."""
+        """Until SIGTERM or Ctrl-C, which saves a running job's checkpoint and hands the job back."""
         self._store.database.migrate()
+        self._store.files.check()
         check_broker(self._celery)
         run_isolated("workers.checks:check_device", self._record.device)
 
         def run_job(job_id: str) -> None:
-            self._run_job(job_id)
+            self._work()
 
         self._celery.task(name=TASK, shared=False)(run_job)
         signals.worker_ready.connect(lambda **_: on_ready(), weak=False)
         signals.setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery from replacing ours
         signals.worker_shutting_down.connect(lambda **_: self._stopping.set(), weak=False)
-
         warnings.simplefilter("ignore", SecurityWarning)  # about root; it advises a flag that this command lacks
-        workers.beat(self._store, self._record)
-        self._resend_queued()
-        heartbeat = threading.Thread(target=self._keep_alive, daemon=True)
-        heartbeat.start()
+
+        self._beat()
+        self._sweep()
         logger.info("Worker ready: %s on %s", " and ".join(self._record.engines), self._record.device)
+        period = self._settings.lease_seconds / _BEATS_A_LEASE
         try:
-            self._celery.Worker(
-                hostname=self._record.id,
-                queues=queues_of(self._record),
-                pool="solo",
-                concurrency=1,
-                quiet=True,
-                without_gossip=True,
-                without_mingle=True,
-                without_heartbeat=True,
-            ).start()
+            # Three threads, so that a slow broker or bucket never delays the heartbeat.
+            with every(period, self._beat), every(period, self._sweep), every(TIDY_SECONDS, lambda: tidy(self._store)):
+                self._celery.Worker(
+                    hostname=self._record.id,
+                    queues=queues_of(self._record),
+                    pool="solo",
+                    concurrency=1,
+                    quiet=True,
+                    without_gossip=True,
+                    without_mingle=True,
+                    without_heartbeat=True,
+                ).start()
         finally:
-            self._stopped.set()
-            heartbeat.join()
-            workers.retire(self._store, self._record.id)
+            with suppress(Unavailable):
+                workers.retire(self._store, self._record.id)
 
-    def _keep_alive(self) -> None:
-        while not self._stopped.wait(workers.HEARTBEAT_SECONDS):
-            try:
-                workers.beat(self._store, self._record)
-                workers.recover_lost_jobs(self._store)
-                self._store.files.clear_abandoned()
-                if time.monotonic() - self._idle_since > _IDLE_SECONDS:
-                    self._resend_queued()
-            except Exception:  # the next beat may work, and without one the job is taken away
-                logger.exception("The heartbeat failed")
-
-    def _resend_queued(self) -> None:
-        """A job that waits while this worker is idle has lost its message."""
-        for job in queued_jobs(self._store):
-            if queue_of(job) in queues_of(self._record):
-                dispatch(self._celery, job)
-
-    def _run_job(self, job_id: str) -> None:
-        if self._stopping.is_set() or (job := claim(self._store, job_id, self._record)) is None:
-            return
-        logger.info("Running %s", job.id)
-        self._idle_since = math.inf
+    def _beat(self) -> None:
+        attempt = self._attempt
         try:
-            with suppress(Superseded):
-                self._attempt(job)
-        finally:
-            self._idle_since = time.monotonic()
+            if not workers.beat(self._store, self._record, self._lease, attempt):
+                self._lost = attempt
+        except Unavailable:
+            self._sweep_from = math.inf
+            raise
+        if self._sweep_from == math.inf:  # the others could not renew their leases either
+            self._sweep_from = time.monotonic() + self._settings.lease_seconds / 2
+        if self._settings.heartbeat_file:
+            self._settings.heartbeat_file.touch()
 
-    def _attempt(self, job: Job) -> None:
-        attempt, settings = Attempt(job.id, job.attempt), self._settings
-        writer = AttemptWriter(self._store, attempt)
+    def _sweep(self) -> None:
+        if time.monotonic() > self._sweep_from:
+            requeue_lost_jobs(self._store, self._celery)
+        if self._attempt is None and (job := workers.waiting_for(self._store, self._record)):
+            dispatch(self._celery, job)  # it waits while this worker is idle, so its message may be lost
+
+    def _work(self) -> None:
+        """Until no job waits."""
+        with suppress(Unavailable):  # only while stopping; the lease then returns the job
+            while not self._stopping.is_set():
+                job = self._store.patiently(lambda: claim(self._store, self._record, self._lease))
+                if job is None:
+                    return
+                self._attempt = Attempt(job.id, job.attempt)
+                try:
+                    with logged_as(job_id=job.id), suppress(Superseded):
+                        logger.info("Running attempt %d", job.attempt)
+                        self._run(job, self._attempt)
+                finally:
+                    self._attempt = None
+
+    def _run(self, job: Job, attempt: Attempt) -> None:
+        settings, writer = self._settings, AttemptWriter(self._store, attempt)
+        flags = ("--job-hours", "--job-memory-gib")
+        bounds = Bounds(settings.job_seconds, settings.job_memory_bytes, flags, CHECKPOINT_GRACE_SECONDS)
         try:
             with self._store.files.scratch() as scratch:
-                arguments = (settings.data_dir, attempt, settings.threads or available_cores(), scratch)
-                status = run_isolated("workers.training:run_attempt", *arguments, interrupted=self._stopping.is_set)
+                status = run_isolated(
+                    "workers.training:run_attempt",
+                    *(settings.store, attempt, settings.threads, scratch),
+                    bounds=bounds,
+                    interrupted=lambda: self._stopping.is_set() or self._lost == attempt,
+                )
         except Interrupted:
             writer.hand_back()
-            with suppress(Unavailable):  # an idle worker will send it again
-                dispatch(self._celery, job)
+            dispatch(self._celery, job)
+            status = "handed back"
+        except Death as death:
+            writer.crashed(death.code, death.detail)
+            status = f"lost: {death.detail}"
         except Problem as problem:
             writer.finish("failed", {"code": problem.code, "detail": problem.detail})
+            status = f"failed: {problem.code}"
         except OSError as error:
-            writer.finish("failed", {"code": "worker_error", "detail": f"The worker could not start the job: {error}"})
+            writer.crashed("worker_error", f"The worker could not start the job: {error}.")
+            status = f"lost: {error}"
         else:
-            if status:
-                writer.finish(status)
+            writer.finish(status)
+        logger.info("Attempt %d %s", attempt.number, status)

@@ -15,11 +15,11 @@ from types import TracebackType
 
 from onnxfit.errors import Problem
 from workers.logs import configure_logging
-from workers.worker import JobWorker, WorkerSettings
+from workers.worker import CHECKPOINT_GRACE_SECONDS, JobWorker, WorkerSettings
 
 _READY = "ready"
 _WATCH_SECONDS = 2
-_SHUTDOWN_SECONDS = 20
+_SHUTDOWN_SECONDS = CHECKPOINT_GRACE_SECONDS + 10
 
 
 class EmbeddedWorkers:

@@ -3,6 +3,7 @@
 import ipaddress
 import signal
 import socket
+from datetime import timedelta
 from types import FrameType
 
 import uvicorn
@@ -11,21 +12,26 @@ from app.main import create_api
 from app.service import ApiSettings, Service
 from onnxfit.engines.installed import installed_runtime
 from onnxfit.errors import Problem
+from onnxfit.store.housekeeping import apply_retention, tidy
+from onnxfit.store.workers import live_workers
 from workers.isolation import run_isolated
-from workers.queue import check_broker
+from workers.queue import check_broker, drop_delivered
+from workers.sweeper import TIDY_SECONDS, every, requeue_lost_jobs
 
 _SHUTDOWN_SECONDS = 5
+_CENTURY_DAYS = 36_500
 
 
 class Server:
     """Whatever can stop the service from starting does so in the constructor, before any worker runs."""
 
-    def __init__(self, settings: ApiSettings, host: str, port: int, no_auth: bool) -> None:
+    def __init__(self, settings: ApiSettings, host: str, port: int) -> None:
         installed_runtime()
-        self._socket = _listen(host, port, no_auth)
+        self._socket = _listen(host, port, anywhere=bool(settings.access.keys) or settings.access.any_host)
         self._host = f"[{host}]" if ":" in host else host
-        self._service = Service(settings)
+        self._service, self._rounds_alone = Service(settings), 0
         self._service.store.database.migrate()
+        self._service.store.files.check()
         check_broker(self._service.celery)
         # uvicorn raises the signal again once it has shut down; this lets the cleanup around it run.
         signal.signal(signal.SIGTERM, _exit)
@@ -44,22 +50,36 @@ class Server:
                 service.stopping = True
                 super().handle_exit(sig, frame)
 
-        config = uvicorn.Config(create_api(service), log_config=None, timeout_graceful_shutdown=_SHUTDOWN_SECONDS)
+        config = uvicorn.Config(
+            create_api(service), log_config=None, access_log=False, timeout_graceful_shutdown=_SHUTDOWN_SECONDS
+        )
         url = f"http://{self._host}:{self._socket.getsockname()[1]}"
-        print(f"onnxfit is ready at {url} and keeps its data in {service.settings.data_dir}", flush=True)
-        Uvicorn(config).run([self._socket])
+        print(f"onnxfit is ready at {url} and keeps its data in {service.settings.store.data_dir}", flush=True)
+        with every(TIDY_SECONDS, self._sweep):
+            Uvicorn(config).run([self._socket])
+
+    def _sweep(self) -> None:
+        store, settings = self._service.store, self._service.settings
+        self._rounds_alone, alone = 0, self._rounds_alone + 1  # stays 0 if the database does not answer
+        self._rounds_alone = 0 if live_workers(store) else alone
+        if self._rounds_alone > 1:  # the workers do this, and after an outage they need a moment to show up
+            requeue_lost_jobs(store, self._service.celery)
+        if settings.retention_days:
+            apply_retention(store, timedelta(days=min(settings.retention_days, _CENTURY_DAYS)))
+        tidy(store)
+        drop_delivered(settings.broker_url)
 
 
 def _exit(number: int, frame: FrameType | None) -> None:
     raise SystemExit(0)
 
 
-def _listen(host: str, port: int, no_auth: bool) -> socket.socket:
+def _listen(host: str, port: int, anywhere: bool) -> socket.socket:
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        if not (no_auth or ipaddress.ip_address(address[0]).is_loopback):
-            detail = f"The service has no authentication, so anyone who reaches {host} could use it."
-            raise Problem("unprotected", f"{detail} Pass --no-auth to accept that.")
+        if not (anywhere or ipaddress.ip_address(address[0]).is_loopback):
+            detail = f"The service has no API keys, so anyone who reaches {host} could use it."
+            raise Problem("unprotected", f"{detail} Set ONNXFIT_API_KEYS, or pass --no-auth to accept that.")
         listener = socket.create_server(address, family=family, backlog=1024)
     except OSError as error:
         raise Problem(

@@ -1,13 +1,21 @@
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from fastapi import APIRouter
 from fastapi.responses import FileResponse
 
 from app import schemas
-from app.service import CurrentService
-from onnxfit.store import jobs
+from app.service import CurrentService, Scratch
+from onnxfit.errors import NotFound
+from onnxfit.store import results
 
 router = APIRouter(prefix="/v1/jobs/{job_id}/artifacts", tags=["artifacts"])
+_TRIES = 5
+DOWNLOAD: dict[int | str, dict[str, Any]] = {
+    200: {"description": "The file.", "content": {"*/*": {}}},
+    206: {"description": "The part that `Range` asks for.", "content": {"*/*": {}}},
+}
 _MEDIA_TYPES = {"report.json": "application/json", "ondevice.zip": "application/zip"}
 
 
@@ -16,15 +24,28 @@ def list_artifacts(job_id: str, service: CurrentService) -> Any:
     return {
         "data": [
             {"name": a.name, "size": a.size, "sha256": a.sha256, "url": f"/v1/jobs/{job_id}/artifacts/{a.name}"}
-            for a in jobs.artifacts(service.store, job_id)
+            for a in results.artifacts(service.store, job_id)
         ]
     }
 
 
 @router.head("/{name}", include_in_schema=False)
-@router.get("/{name}", response_class=FileResponse)
-def download_artifact(job_id: str, name: str, service: CurrentService) -> FileResponse:
+@router.get("/{name}", response_class=FileResponse, responses=DOWNLOAD)
+def download_artifact(job_id: str, name: str, service: CurrentService, folder: Scratch) -> FileResponse:
     """`model.onnx`, `checkpoint`, `report.json` or `ondevice.zip`. Supports `Range`."""
-    artifact, path = jobs.artifact_file(service.store, job_id, name)
-    media_type = _MEDIA_TYPES.get(name, "application/octet-stream")
-    return FileResponse(path, media_type=media_type, filename=name, headers={"ETag": f'"{artifact.sha256}"'})
+    for _ in range(_TRIES):  # a running job may replace its checkpoint at any moment
+        with suppress(FileNotFoundError):
+            artifact, path = results.artifact_file(service.store, job_id, name)
+            media_type, headers = _MEDIA_TYPES.get(name, "application/octet-stream"), {"ETag": f'"{artifact.sha256}"'}
+            return FileResponse(_linked(path, folder / "file"), media_type=media_type, filename=name, headers=headers)
+    raise NotFound("file_missing", f"The file of {name!r} is not in the store.")
+
+
+def _linked(path: Path, link: Path) -> Path:
+    try:
+        link.hardlink_to(path)
+    except FileNotFoundError:
+        raise
+    except OSError:  # this file system has no links
+        return path
+    return link

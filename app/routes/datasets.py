@@ -26,7 +26,8 @@ async def upload_dataset(request: Request, response: Response, service: CurrentS
     with service.store.files.scratch() as folder:
         part = (await receive(request, folder, service.settings.max_upload_bytes, ["file"]))["file"]
         report = await service.check("describe_dataset", staged_dataset(part, service))
-        dataset = await run_in_threadpool(uploads.add_dataset, service.store, part.filename, part.file, report)
+        new = uploads.new_dataset(part.filename, part.file, report)
+        dataset = await run_in_threadpool(uploads.add_upload, service.store, new)
     response.headers["Location"] = f"/v1/datasets/{dataset.id}"
     return upload_view(dataset)
 

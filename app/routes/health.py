@@ -1,10 +1,13 @@
 from fastapi import APIRouter
 from fastapi.responses import RedirectResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.responses import PlainTextResponse
 
 from app import schemas
 from app.service import CurrentService
 from onnxfit import __version__
 from onnxfit.store.workers import live_workers, running_jobs
+from workers.queue import check_broker
 
 router = APIRouter(tags=["service"])
 
@@ -19,6 +22,21 @@ async def home() -> RedirectResponse:
 async def health() -> schemas.Health:
     """Answers as long as the API runs."""
     return schemas.Health(version=__version__)
+
+
+@router.get("/readyz")
+def readiness(service: CurrentService) -> schemas.Health:
+    """A 503 that names the cause, unless the database, the files and the job queue all answer."""
+    service.store.database.check()
+    service.store.files.check()
+    check_broker(service.celery)
+    return schemas.Health(version=__version__)
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+def metrics(service: CurrentService) -> PlainTextResponse:
+    """For Prometheus."""
+    return PlainTextResponse(generate_latest(service.measurements.registry), media_type=CONTENT_TYPE_LATEST)
 
 
 @router.get("/v1/workers")

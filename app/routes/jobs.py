@@ -4,25 +4,35 @@ from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
 from app import schemas
-from app.service import CurrentService
+from app.service import CurrentService, IdempotencyKey, submission_of
 from app.views import job_view, job_views
-from onnxfit.store import jobs, uploads
+from onnxfit.store import jobs, results, uploads
 from onnxfit.store.tables import Job
-from onnxfit.store.workers import recover_lost_jobs
 from onnxfit.training.config import Config
+from workers.queue import dispatch
+from workers.sweeper import requeue_lost_jobs
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 After = Annotated[int, Query(ge=-1, lt=2**63, description="Only what comes after this step or id.")]
+Most = Annotated[int, Query(ge=1, le=100_000, description="The most entries to return.")]
+Sample = Annotated[
+    int | None, Query(ge=1, le=5000, description="Only about this many evenly spaced steps, with the ends of epochs.")
+]
 
 
 @router.post("", status_code=202)
-async def create_job(body: schemas.NewJob, response: Response, service: CurrentService) -> schemas.Job:
+async def create_job(
+    body: schemas.NewJob, response: Response, service: CurrentService, key: IdempotencyKey = None
+) -> schemas.Job:
     """Start a job on files that were uploaded before."""
     ids, config = (body.model_id, body.dataset_id, body.validation_dataset_id), body.config or Config()
-    with service.store.files.scratch() as folder:
-        spec = await run_in_threadpool(uploads.job_spec, service.store, *ids, config, folder, service.settings.limits)
-        preview = await service.check("preview", spec)
-    job = await run_in_threadpool(service.submit, body.name, ids, config, preview)
+    submission = submission_of(body.name, config, key, ids)
+    if (job := await run_in_threadpool(jobs.repeated_job, service.store, submission)) is None:
+        with service.store.files.scratch() as folder:
+            limits = service.settings.limits
+            spec = await run_in_threadpool(uploads.job_spec, service.store, ids, config, folder, limits)
+            preview = await service.check("preview", spec)
+        job = await run_in_threadpool(service.submit, submission, ids, preview)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return await run_in_threadpool(job_view, service.store, job)
 
@@ -35,7 +45,7 @@ def list_jobs(
     status: schemas.Status | None = None,
 ) -> Any:
     """Newest first."""
-    found, next_cursor = jobs.list_jobs(service.store, limit, cursor, status)
+    found, next_cursor = results.list_jobs(service.store, limit, cursor, status)
     return {"data": job_views(service.store, found), "next_cursor": next_cursor}
 
 
@@ -54,20 +64,29 @@ def delete_job(job_id: str, service: CurrentService) -> None:
 def cancel_job(job_id: str, service: CurrentService) -> schemas.Job:
     """A running job stops at its next batch, and keeps a checkpoint."""
     jobs.cancel_job(service.store, job_id)
-    recover_lost_jobs(service.store)  # if its worker is gone, nobody else may be left to end it
+    requeue_lost_jobs(service.store, service.celery)  # if its worker is gone, nobody else may be left to end it
     return get_job(job_id, service)
+
+
+@router.post("/{job_id}/resume", status_code=202)
+def resume_job(job_id: str, service: CurrentService, body: schemas.Resume | None = None) -> schemas.Job:
+    """Go on from the checkpoint of a cancelled or failed job, or of a finished one that is given more epochs."""
+    job = jobs.resume_job(service.store, job_id, body.model_dump(exclude_none=True) if body else {})
+    dispatch(service.celery, job)
+    return job_view(service.store, job)
 
 
 @router.get("/{job_id}/metrics", response_model=schemas.Points, response_model_exclude_unset=True)
 def get_metrics(
-    job_id: str, service: CurrentService, after: After = 0, limit: Annotated[int, Query(ge=1, le=100_000)] = 100_000
+    job_id: str, service: CurrentService, after: After = 0, limit: Most = 100_000, points: Sample = None
 ) -> Any:
     """The loss and the learning rate of every step."""
-    points = jobs.points(service.store, job_id, after, limit + 1)
-    return {"data": points[:limit], "has_more": len(points) > limit}
+    found = results.points(service.store, job_id, after, limit + 1, points)
+    return {"data": found[:limit], "has_more": len(found) > limit}
 
 
-@router.get("/{job_id}/events", response_model=schemas.Items[schemas.Event])
-def get_events(job_id: str, service: CurrentService, after: After = 0) -> Any:
+@router.get("/{job_id}/events", response_model=schemas.Events)
+def get_events(job_id: str, service: CurrentService, after: After = 0, limit: Most = 100_000) -> Any:
     """The job's log."""
-    return {"data": jobs.events(service.store, job_id, after)}
+    found = results.events(service.store, job_id, after, limit + 1)
+    return {"data": found[:limit], "has_more": len(found) > limit}

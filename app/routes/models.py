@@ -1,18 +1,17 @@
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 
 from app import schemas
 from app.receive import Part, form_schema, receive
-from app.service import CurrentService
+from app.routes.artifacts import DOWNLOAD
+from app.service import CurrentService, Scratch
 from app.views import upload_view
 from onnxfit.spec import ModelFiles
 from onnxfit.store import uploads
-from onnxfit.store.tables import Model
+from onnxfit.store.tables import Json, Model
 
 router = APIRouter(prefix="/v1/models", tags=["models"])
 SIDECAR = {"model_data": "The file that holds the model's weights, if they are outside it."}
@@ -24,14 +23,18 @@ def staged_model(parts: dict[str, Part], field: str) -> ModelFiles:
     return ModelFiles(parts[field].file.path, sidecar, parts[field].filename)
 
 
+def new_model(parts: dict[str, Part], field: str, report: Json) -> uploads.NewUpload:
+    sidecar = parts["model_data"].file if "model_data" in parts else None
+    return uploads.new_model(parts[field].filename, parts[field].file, sidecar, report)
+
+
 @router.post("", status_code=201, response_model=schemas.ModelReport, openapi_extra=_FORM)
 async def upload_model(request: Request, response: Response, service: CurrentService) -> Any:
     """Upload a model, and get its report."""
     with service.store.files.scratch() as folder:
         parts = await receive(request, folder, service.settings.max_upload_bytes, ["file"], list(SIDECAR))
         report = await service.check("inspect_model", staged_model(parts, "file"))
-        part, sidecar = parts["file"], parts["model_data"].file if "model_data" in parts else None
-        model = await run_in_threadpool(uploads.add_model, service.store, part.filename, part.file, sidecar, report)
+        model = await run_in_threadpool(uploads.add_upload, service.store, new_model(parts, "file", report))
     response.headers["Location"] = f"/v1/models/{model.id}"
     return upload_view(model)
 
@@ -48,15 +51,8 @@ def get_model(model_id: str, service: CurrentService) -> Any:
     return upload_view(service.store.get(Model, model_id))
 
 
-def _scratch(service: CurrentService) -> Iterator[Path]:
-    with service.store.files.scratch() as folder:  # lives until the response is sent
-        yield folder
-
-
-@router.get("/{model_id}/repaired", response_class=FileResponse)
-async def get_repaired_model(
-    model_id: str, service: CurrentService, folder: Annotated[Path, Depends(_scratch)]
-) -> FileResponse:
+@router.get("/{model_id}/repaired", response_class=FileResponse, responses=DOWNLOAD)
+async def get_repaired_model(model_id: str, service: CurrentService, folder: Scratch) -> FileResponse:
     """The model in one file, with the report's repairs and no training-mode node. Needs no dataset."""
     files = await run_in_threadpool(uploads.model_files, service.store, model_id)
     await service.check("write_repaired", files, folder / "repaired.onnx")

@@ -4,13 +4,12 @@ from fastapi.concurrency import run_in_threadpool
 from app import schemas
 from app.receive import MAX_NAME_LENGTH, Part, form_schema, receive
 from app.routes.datasets import DATASET, staged_dataset
-from app.routes.models import SIDECAR, staged_model
-from app.service import CurrentService, Service
+from app.routes.models import SIDECAR, new_model, staged_model
+from app.service import CurrentService, IdempotencyKey, Service, submission_of
 from app.views import job_view
-from onnxfit.errors import Unavailable
 from onnxfit.spec import JobSpec
-from onnxfit.store import uploads
-from onnxfit.store.tables import Dataset, Json, Model
+from onnxfit.store import jobs, uploads
+from onnxfit.store.tables import Job
 from onnxfit.training.config import Config, parse_config
 
 router = APIRouter(prefix="/v1", tags=["jobs"])
@@ -24,31 +23,27 @@ _OPTIONAL = {
 
 
 @router.post("/train", status_code=202, openapi_extra=form_schema(_REQUIRED, _OPTIONAL, text=["config", "name"]))
-async def train(request: Request, response: Response, service: CurrentService) -> schemas.Job:
+async def train(
+    request: Request, response: Response, service: CurrentService, key: IdempotencyKey = None
+) -> schemas.Job:
     """Upload a model and a dataset, and start a job. A request that is refused leaves nothing behind."""
     with service.store.files.scratch() as folder:
         parts = await receive(request, folder, service.settings.max_upload_bytes, list(_REQUIRED), list(_OPTIONAL))
-        config = parse_config(parts["config"].json() if "config" in parts else {})
-        validation = staged_dataset(parts["validation"], service) if "validation" in parts else None
-        spec = JobSpec(staged_model(parts, "model"), staged_dataset(parts["dataset"], service), validation, config)
-        reports = await service.check("inspect_all", spec)
-        job = await run_in_threadpool(_accept, service, parts, config, reports)
+        config = parse_config(parts.pop("config").json() if "config" in parts else {})
+        name = parts.pop("name").text()[:MAX_NAME_LENGTH] if "name" in parts else None
+        submission = submission_of(name, config, key, {field: part.file.sha256 for field, part in parts.items()})
+        job = await run_in_threadpool(jobs.repeated_job, service.store, submission)
+        job = job or await _accept(service, submission, parts, config)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
-    return job
+    return await run_in_threadpool(job_view, service.store, job)
 
 
-def _accept(service: Service, parts: dict[str, Part], config: Config, reports: Json) -> schemas.Job:
-    def add_dataset(field: str) -> str:
-        return uploads.add_dataset(service.store, parts[field].filename, parts[field].file, reports[field]).id
-
-    name = parts["name"].text()[:MAX_NAME_LENGTH] if "name" in parts else None
-    model, sidecar = parts["model"], parts["model_data"].file if "model_data" in parts else None
-    model_id = uploads.add_model(service.store, model.filename, model.file, sidecar, reports["model"]).id
-    ids = (model_id, add_dataset("dataset"), add_dataset("validation") if "validation" in parts else None)
-    try:
-        return job_view(service.store, service.submit(name, ids, config, reports["job"]))
-    except Unavailable:
-        uploads.delete_upload(service.store, Model, model_id)
-        for dataset_id in filter(None, ids[1:]):
-            uploads.delete_upload(service.store, Dataset, dataset_id)
-        raise
+async def _accept(service: Service, submission: jobs.Submission, parts: dict[str, Part], config: Config) -> Job:
+    validation = staged_dataset(parts["validation"], service) if "validation" in parts else None
+    spec = JobSpec(staged_model(parts, "model"), staged_dataset(parts["dataset"], service), validation, config)
+    reports = await service.check("inspect_all", spec)
+    new = [new_model(parts, "model", reports["model"])]
+    for field in ("dataset", "validation") if validation else ("dataset",):
+        new.append(uploads.new_dataset(parts[field].filename, parts[field].file, reports[field]))
+    ids = (new[0].record.id, new[1].record.id, new[2].record.id if validation else None)
+    return await run_in_threadpool(service.submit, submission, ids, reports["job"], new)

@@ -1,1 +1,1 @@
-"""Records in a database and files in a folder. Nothing else in the project knows either."""
+"""Records in a database and files in a folder or a bucket. Nothing else in the project knows either."""

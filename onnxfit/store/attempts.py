@@ -1,16 +1,20 @@
 """Jobs as a worker sees them. It claims one atomically, and each of its writes checks that the claim still holds."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
+from typing import TypeVar
 
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
-from onnxfit.store.files import Staged
-from onnxfit.store.jobs import finish, log
-from onnxfit.store.store import Store
+from onnxfit.store.jobs import finish, log, queue_name, requeue
+from onnxfit.store.staging import Staged
+from onnxfit.store.store import Store, release
 from onnxfit.store.tables import Artifact, Job, Json, Point, Worker, now
+
+T = TypeVar("T")
+MAX_LOST_ATTEMPTS = 3
 
 
 class Superseded(Exception):
@@ -23,50 +27,75 @@ class Attempt:
     number: int
 
 
-def claim(store: Store, job_id: str, worker: Worker) -> Job | None:
-    """None if the job is not waiting, as when its message is delivered twice."""
+def queues_of(worker: Worker) -> list[str]:
+    devices = ("auto", worker.device.partition(":")[0])
+    return [queue_name(engine, device) for engine in ("auto", *worker.engines) for device in devices]
+
+
+def next_in_line(session: Session, queues: Collection[str]) -> Job | None:
+    waiting = select(Job).where(Job.status == "queued", Job.queue.in_(queues))
+    return session.scalar(waiting.order_by(Job.position).limit(1))
+
+
+def claim(store: Store, worker: Worker, lease: timedelta) -> Job | None:
+    """The oldest job that waits for such a worker. A message that is lost, late or repeated so changes no order."""
     with store.database.write() as session:
-        job = session.scalar(select(Job).where(Job.id == job_id, Job.status == "queued"))
-        if job is None:
+        if (job := next_in_line(session, queues_of(worker))) is None:
             return None
-        job.status, job.started_at, job.worker_id, job.device = "running", now(), worker.id, worker.device
+        job.status, job.worker_id, job.device = "running", worker.id, worker.device
+        job.started_at, job.lease_until = job.started_at or now(), store.database.clock(session) + lease
         job.engine = worker.engines[0] if job.config["engine"] == "auto" else job.config["engine"]
-        log(
-            session,
-            job,
-            f"Started on {job.device} with the {job.engine} engine ({worker.runtime} {worker.runtime_version}).",
-        )
+        runtime = f"{worker.runtime} {worker.runtime_version}"
+        log(session, job, f"Started on {job.device} with the {job.engine} engine ({runtime}).")
     return job
 
 
-def requeue(session: Session, job: Job, reason: str) -> None:
-    """The next attempt starts from the beginning."""
+def recover_lost_jobs(store: Store) -> Sequence[Job]:
+    """Take back the jobs whose lease has run out."""
+    with store.database.write() as session:
+        expired = (Job.status == "running", Job.lease_until < store.database.clock(session))
+        lost = session.scalars(select(Job).where(*expired)).all()
+        for job in lost:
+            _lose(session, job, "worker_lost", "The job's worker stopped answering.")
+    return lost
+
+
+def _lose(session: Session, job: Job, code: str, cause: str) -> None:
+    job.lost_attempts += 1
     if job.cancel_requested:
         finish(session, job, "cancelled")
-        return
-    job.status, job.attempt, job.worker_id, job.metrics = "queued", job.attempt + 1, None, {}
-    job.progress = job.progress | {"epoch": 0, "step": 0, "samples_per_second": None, "eta_seconds": None}
-    session.execute(delete(Point).where(Point.job_id == job.id))
-    log(session, job, f"{reason} The job is queued again.", "warning")
+    elif job.lost_attempts < MAX_LOST_ATTEMPTS:
+        requeue(session, job, cause)
+    else:
+        finish(session, job, "failed", {"code": code, "detail": f"{MAX_LOST_ATTEMPTS} attempts have failed. {cause}"})
+
+
+def held_job(session: Session, attempt: Attempt) -> Job | None:
+    mine = (Job.id == attempt.job_id, Job.attempt == attempt.number, Job.status == "running")
+    return session.scalar(select(Job).where(*mine))
 
 
 class AttemptWriter:
+    """Each write may be repeated, as it is when the database went away before it answered."""
+
     def __init__(self, store: Store, attempt: Attempt) -> None:
         self._store, self._attempt = store, attempt
 
-    @contextmanager
-    def _job(self) -> Iterator[tuple[Session, Job]]:
-        mine = (Job.id == self._attempt.job_id, Job.attempt == self._attempt.number, Job.status == "running")
-        with self._store.database.write() as session:
-            job = session.scalar(select(Job).where(*mine))
-            if job is None:
-                raise Superseded
-            yield session, job
+    def _write(self, change: Callable[[Session, Job], T]) -> T:
+        def transaction() -> T:
+            with self._store.database.write() as session:
+                if (job := held_job(session, self._attempt)) is None:
+                    raise Superseded
+                return change(session, job)
+
+        return self._store.patiently(transaction)
 
     def update(self, points: list[Json], messages: list[str], fields: Json) -> bool:
         """Returns whether the job has been asked to stop."""
-        with self._job() as (session, job):
+
+        def change(session: Session, job: Job) -> bool:
             if points:
+                session.execute(delete(Point).where(Point.job_id == job.id, Point.step >= points[0]["step"]))
                 session.execute(insert(Point), [{"job_id": job.id, "step": p["step"], "figures": p} for p in points])
             for message in messages:
                 log(session, job, message)
@@ -74,23 +103,40 @@ class AttemptWriter:
                 setattr(job, name, value)
             return job.cancel_requested
 
-    def warn(self, code: str, detail: str) -> None:
-        with self._job() as (session, job):
-            job.warnings = [*job.warnings, {"code": code, "detail": detail}]
-            log(session, job, detail, "warning")
+        return self._write(change)
 
-    def save_artifact(self, name: str, file: Staged) -> None:
-        with self._job() as (session, job):
-            earlier = session.get(Artifact, (job.id, name))
-            replaced = earlier.sha256 if earlier else None
-            self._store.files.keep(file)
-            session.merge(Artifact(job_id=job.id, name=name, size=file.size, sha256=file.sha256))
-        self._store.release([replaced])
+    def warn(self, code: str, detail: str) -> None:
+        def change(session: Session, job: Job) -> None:
+            if (warning := {"code": code, "detail": detail}) not in job.warnings:
+                job.warnings = [*job.warnings, warning]
+                log(session, job, detail, "warning")
+
+        self._write(change)
+
+    def save(self, files: Mapping[str, Staged], step: int) -> None:
+        """All at once, in place of any earlier ones with their names. `step` is that of the state to resume from."""
+
+        def change(session: Session, job: Job) -> None:
+            for name, file in files.items():
+                if earlier := session.get(Artifact, (job.id, name)):
+                    release(session, [earlier.sha256])
+                session.merge(Artifact(job_id=job.id, name=name, size=file.size, sha256=file.sha256))
+            job.checkpoint_step = step
+
+        with self._store.keeping(files.values(), needed_here=False):
+            self._write(change)
 
     def finish(self, status: str, error: Json | None = None) -> None:
-        with self._job() as (session, job):
-            finish(session, job, status, error)
+        self._write(lambda session, job: finish(session, job, status, error))
+
+    def crashed(self, code: str, cause: str) -> None:
+        self._write(lambda session, job: _lose(session, job, code, cause))
 
     def hand_back(self) -> None:
-        with self._job() as (session, job):
-            requeue(session, job, "Its worker was shut down.")
+        def change(session: Session, job: Job) -> None:
+            if job.cancel_requested:
+                finish(session, job, "cancelled")
+            else:
+                requeue(session, job, "Its worker was shut down.")
+
+        self._write(change)

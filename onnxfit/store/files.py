@@ -1,72 +1,56 @@
-"""Files addressed by their content: written to a scratch folder, then renamed into place."""
+"""Files addressed by their content, in the data folder or in a bucket; and this machine's scratch space and cache."""
 
 import fcntl
-import hashlib
 import os
 import shutil
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
+from onnxfit.store.bucket import Bucket
+from onnxfit.store.staging import Staged
+
 _GRACE_SECONDS = 10  # a new folder is not locked yet
-
-
-@dataclass(frozen=True)
-class Staged:
-    """A finished file in the scratch folder."""
-
-    path: Path
-    sha256: str
-    size: int
-
-    @property
-    def cache(self) -> Path:
-        return self.path.with_suffix(".cache")
-
-    @classmethod
-    def of(cls, path: Path) -> "Staged":
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
-            return cls(path, hashlib.file_digest(file, "sha256").hexdigest(), file.tell())
-
-
-class Staging:
-    """Takes a file in pieces, and hashes it on the way."""
-
-    def __init__(self, path: Path) -> None:
-        self._path, self._hash, self.size = path, hashlib.sha256(), 0
-        self._file = path.open("wb")
-
-    def write(self, data: bytes | memoryview) -> None:
-        self._file.write(data)
-        self._hash.update(data)
-        self.size += len(data)
-
-    def finish(self) -> Staged:
-        self._file.flush()
-        os.fsync(self._file.fileno())
-        self.close()
-        return Staged(self._path, self._hash.hexdigest(), self.size)
-
-    def close(self) -> None:
-        self._file.close()
+_COPY = "file"
 
 
 class Files:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, url: str | None) -> None:
+        self._bucket = Bucket(url) if url else None
         self._stored, self._scratch, self._cache = folder / "files", folder / "scratch", folder / "cache"
         for path in (self._stored, self._scratch, self._cache):
             path.mkdir(parents=True, exist_ok=True)
 
-    def path(self, sha256: str) -> Path:
-        return self._stored / sha256[:2] / sha256
+    def _place(self, sha256: str) -> Path:
+        return self.cache(sha256) / _COPY if self._bucket else self._stored / sha256[:2] / sha256
+
+    def local(self, sha256: str) -> Path:
+        """The file on this machine, fetched if it has to be. Raises `FileNotFoundError` if it is gone."""
+        path = self._place(sha256)
+        if self._bucket and not path.exists():
+            with self.scratch() as folder:
+                self._bucket.get(sha256, folder / _COPY)
+                _move(folder / _COPY, path)
+        with suppress(FileNotFoundError):
+            os.utime(self.cache(sha256))
+        return path.resolve(strict=True)
 
     def cache(self, sha256: str) -> Path:
         """For what is converted from the file. It goes with the file, and may be deleted at any other time."""
         return self._cache / sha256
+
+    def cached(self) -> dict[str, float]:
+        """For each file with a cache, the seconds since it was last used."""
+        ages = {}
+        for folder in self._cache.iterdir():
+            with suppress(FileNotFoundError):
+                ages[folder.name] = time.time() - folder.stat().st_mtime
+        return ages
+
+    def forget(self, sha256: str) -> None:
+        shutil.rmtree(self.cache(sha256), ignore_errors=True)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -82,15 +66,36 @@ class Files:
                     with _locked(folder):
                         shutil.rmtree(folder)
 
-    def keep(self, file: Staged) -> None:
-        self.path(file.sha256).parent.mkdir(exist_ok=True)
-        file.path.replace(self.path(file.sha256))
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self._scratch).free
+
+    def keep(self, file: Staged, needed_here: bool) -> None:
+        if self._bucket:
+            self._bucket.put(file.sha256, file.path)
         with suppress(OSError):  # nothing was converted, or the same file is here already
             file.cache.rename(self.cache(file.sha256))
+        if needed_here or not self._bucket:
+            _move(file.path, self._place(file.sha256))
 
     def remove(self, sha256: str) -> None:
-        self.path(sha256).unlink(missing_ok=True)
-        shutil.rmtree(self.cache(sha256), ignore_errors=True)
+        if self._bucket:
+            self._bucket.remove(sha256)
+        self._place(sha256).unlink(missing_ok=True)
+
+    def check(self) -> None:
+        if self._bucket:
+            self._bucket.check()
+
+
+def _move(source: Path, target: Path) -> None:
+    """Durably, since a record is about to name the target."""
+    target.parent.mkdir(exist_ok=True)
+    source.replace(target)
+    descriptor = os.open(target.parent, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager

@@ -1,27 +1,51 @@
-"""Jobs as their owner sees them. The database is the truth about a job; the broker only delivers its id."""
+"""Jobs as their owner changes them. The database is the truth about a job; the broker only delivers its id."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import dataclass
 
-from sqlalchemy import select
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from onnxfit.errors import Conflict, NotFound, listing
-from onnxfit.store.store import Store, require
+from onnxfit.errors import Conflict, NotFound, Refusal
+from onnxfit.store.store import Store, release, require
 from onnxfit.store.tables import UNFINISHED, Artifact, Dataset, Event, Job, Json, Model, Point, new_id, now
+from onnxfit.store.uploads import NewUpload, UploadIds
 
 
-def add_job(
-    store: Store, name: str | None, uploads: tuple[str, str, str | None], requested_config: Json, preview: Json
-) -> Job:
-    """`uploads` are the ids of the model, the dataset and the validation data."""
-    model_id, dataset_id, validation_id = uploads
-    job = Job(id=new_id("job"), name=name, requested_config=requested_config, **preview)
-    job.model_id, job.dataset_id, job.validation_dataset_id = uploads
-    with store.database.write() as session:
-        require(session, Model, model_id)
-        for upload_id in filter(None, (dataset_id, validation_id)):
-            require(session, Dataset, upload_id)
+@dataclass(frozen=True)
+class Submission:
+    name: str | None
+    requested_config: Json
+    idempotency_key: str | None = None
+    fingerprint: str | None = None
+    """Of the request's content, to tell a repeat from another request with the same key."""
+
+
+def repeated_job(store: Store, submission: Submission) -> Job | None:
+    with store.database.read() as session:
+        return _repeated(session, submission)
+
+
+def _repeated(session: Session, submission: Submission) -> Job | None:
+    if submission.idempotency_key is None:
+        return None
+    job = session.scalar(select(Job).where(Job.idempotency_key == submission.idempotency_key))
+    if job and job.fingerprint != submission.fingerprint:
+        detail = f"This Idempotency-Key started job {job.id!r} with other files or settings. Use a new key."
+        raise Refusal("idempotency_key_reused", detail)
+    return job
+
+
+def add_job(store: Store, submission: Submission, ids: UploadIds, preview: Json, new: Sequence[NewUpload] = ()) -> Job:
+    """The job and the `new` uploads that came with it are stored together, or not at all."""
+    with store.keeping(file for upload in new for file in upload.files), store.database.write() as session:
+        if earlier := _repeated(session, submission):
+            return earlier
+        session.add_all(upload.record for upload in new)
+        job = Job(id=new_id("job"), **vars(submission), **preview)
+        job.model_filename, job.dataset_filename = _filenames(session, ids)
+        job.model_id, job.dataset_id, job.validation_dataset_id = ids
+        job.queue = queue_name(job.config["engine"], job.config["device"])
         session.add(job)
         session.flush()
         log(session, job, "Queued.")
@@ -30,14 +54,34 @@ def add_job(
     return job
 
 
+def _filenames(session: Session, ids: UploadIds) -> tuple[str, str]:
+    if ids[2] is not None:
+        require(session, Dataset, ids[2])
+    return require(session, Model, ids[0]).filename, require(session, Dataset, ids[1]).filename
+
+
+def queue_name(engine: str, device: str) -> str:
+    return f"onnxfit.{engine}.{device}"
+
+
 def log(session: Session, job: Job, message: str, level: str = "info") -> None:
     session.add(Event(job_id=job.id, level=level, message=message))
 
 
 def finish(session: Session, job: Job, status: str, error: Json | None = None) -> None:
-    job.status, job.error, job.finished_at = status, error, now()
+    job.status, job.error, job.finished_at, job.lease_until = status, error, now(), None
     job.progress = job.progress | {"eta_seconds": None}
     log(session, job, error["detail"] if error else f"{status.title()}.", "error" if error else "info")
+
+
+def requeue(session: Session, job: Job, reason: str, level: str = "warning") -> None:
+    """The next attempt starts from the last checkpoint, so the curve is cut back to it."""
+    step, per_epoch = job.checkpoint_step, max(1, job.progress["steps"] // max(1, job.progress["epochs"]))
+    job.status, job.attempt, job.worker_id, job.lease_until = "queued", job.attempt + 1, None, None
+    position = {"epoch": -(-step // per_epoch), "step": step, "samples_per_second": None, "eta_seconds": None}
+    job.progress, job.metrics = job.progress | position, job.metrics if step else {}
+    session.execute(delete(Point).where(Point.job_id == job.id, Point.step > step))
+    log(session, job, f"{reason} The job is queued again, to go on from step {step:,}.", level)
 
 
 def cancel_job(store: Store, job_id: str) -> None:
@@ -51,49 +95,42 @@ def cancel_job(store: Store, job_id: str) -> None:
         job.cancel_requested = True
 
 
+def resume_job(store: Store, job_id: str, changes: Json) -> Job:
+    """`changes` may hold `epochs`, `engine` and `device`."""
+    with store.database.write() as session:
+        job = require(session, Job, job_id)
+        _check_resumable(session, job, changes.get("epochs"))
+        job.requested_config, job.config = job.requested_config | changes, job.config | changes
+        if job.progress["steps"]:
+            epochs, per_epoch = job.config["epochs"], job.progress["steps"] // job.progress["epochs"]
+            job.progress = job.progress | {"epochs": epochs, "steps": epochs * per_epoch}
+        job.queue = queue_name(job.config["engine"], job.config["device"])
+        job.error, job.finished_at, job.cancel_requested, job.lost_attempts = None, None, False, 0
+        requeue(session, job, "Resumed.", "info")
+    return job
+
+
+def _check_resumable(session: Session, job: Job, epochs: int | None) -> None:
+    if job.status in UNFINISHED:
+        raise Conflict("job_unfinished", f"Job {job.id!r} is {job.status}, so there is nothing to resume.")
+    planned, steps = job.progress["epochs"], job.progress["steps"]
+    if job.status == "succeeded" and not (steps and epochs and epochs > planned):
+        remedy = f"To train on, send `epochs` above {planned}." if steps else "A recalibration cannot go on."
+        raise Conflict("job_finished", f"Job {job.id!r} has succeeded. {remedy}")
+    if epochs and steps and epochs * (steps // planned) < job.checkpoint_step:
+        reached = -(-job.checkpoint_step // (steps // planned))
+        raise Refusal("invalid_config", f"The checkpoint is in epoch {reached}, so `epochs` must be at least that.")
+    try:
+        _filenames(session, (job.model_id, job.dataset_id, job.validation_dataset_id))
+    except NotFound as missing:
+        raise Conflict("upload_deleted", f"Job {job.id!r} cannot go on. {missing.detail}") from missing
+
+
 def delete_job(store: Store, job_id: str) -> None:
     with store.database.write() as session:
         job = require(session, Job, job_id)
         if job.status in UNFINISHED:
             raise Conflict("in_use", f"Job {job_id!r} is {job.status}. Cancel it first.")
-        hashes = session.scalars(select(Artifact.sha256).where(Artifact.job_id == job_id)).all()
+        release(session, session.scalars(select(Artifact.sha256).where(Artifact.job_id == job_id)).all())
         session.delete(job)
-    store.release(hashes)
-
-
-def list_jobs(store: Store, limit: int, cursor: int | None, status: str | None) -> tuple[Sequence[Job], str | None]:
-    return store.page(Job, limit, cursor, *([Job.status == status] if status else []))
-
-
-def queued_jobs(store: Store) -> Sequence[Job]:
-    with store.database.read() as session:
-        return session.scalars(select(Job).where(Job.status == "queued").order_by(Job.position)).all()
-
-
-def points(store: Store, job_id: str, after: int, limit: int) -> Sequence[Json]:
-    query = select(Point.figures).where(Point.job_id == job_id, Point.step > after).order_by(Point.step).limit(limit)
-    with store.database.read() as session:
-        require(session, Job, job_id)
-        return session.scalars(query).all()
-
-
-def events(store: Store, job_id: str, after: int) -> Sequence[Event]:
-    with store.database.read() as session:
-        require(session, Job, job_id)
-        return session.scalars(select(Event).where(Event.job_id == job_id, Event.id > after).order_by(Event.id)).all()
-
-
-def artifacts(store: Store, job_id: str) -> Sequence[Artifact]:
-    with store.database.read() as session:
-        require(session, Job, job_id)
-        return session.scalars(select(Artifact).where(Artifact.job_id == job_id).order_by(Artifact.name)).all()
-
-
-def artifact_file(store: Store, job_id: str, name: str) -> tuple[Artifact, Path]:
-    found = {artifact.name: artifact for artifact in artifacts(store, job_id)}
-    if name not in found:
-        has = f"only {listing(found)}" if found else "no artifacts"
-        raise NotFound(
-            "artifact_not_found", f"There is no {name!r}: the job is {store.get(Job, job_id).status} and has {has}."
-        )
-    return found[name], store.files.path(found[name].sha256)
+    store.collect()

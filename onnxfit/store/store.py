@@ -1,27 +1,60 @@
-"""The data folder: its database and its files, kept in step."""
+"""The records and the files, kept in step."""
 
-from collections.abc import Iterable, Sequence
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from sqlalchemy import ColumnElement, exists, or_, select
+from sqlalchemy import ColumnElement, delete, exists, or_, select, update
 from sqlalchemy.orm import Session
 
-from onnxfit.errors import NotFound
+from onnxfit.errors import NotFound, Unavailable
 from onnxfit.store.database import Database
 from onnxfit.store.files import Files
-from onnxfit.store.tables import Artifact, Dataset, Listed, Model
+from onnxfit.store.staging import Staged
+from onnxfit.store.tables import LONG_AGO, Artifact, Dataset, Hold, Listed, Model, new_id
 
 Record = TypeVar("Record", bound=Listed)
-_FILE_REFERENCES = (Model.sha256, Model.sidecar_sha256, Dataset.sha256, Artifact.sha256)
+T = TypeVar("T")
+_FILE_REFERENCES = (Model.sha256, Model.sidecar_sha256, Dataset.sha256, Artifact.sha256, Hold.sha256)
+_LONGEST_TRANSFER = timedelta(hours=6)
+_RETRY_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class StoreSettings:
+    data_dir: Path
+    database_url: str | None = field(default=None, repr=False)
+    files_url: str | None = None
 
 
 class Store:
-    """A file is added and removed only inside a write transaction, so it is never removed under a new record."""
+    """A file is removed only when no record and no hold names it. Each file without a record has a hold, so that a
+    process that dies between the two leaves nothing for ever."""
 
-    def __init__(self, folder: Path) -> None:
-        self.files = Files(folder)
-        self.database = Database(folder / "onnxfit.db")
+    def __init__(self, settings: StoreSettings, keep_trying: Callable[[], bool] = lambda: False) -> None:
+        self.files = Files(settings.data_dir, settings.files_url)
+        self.database = Database(settings.data_dir, settings.database_url)
+        self._keep_trying = keep_trying
+
+    def patiently(self, action: Callable[[], T]) -> T:
+        """Outlasts an outage, in a process that has the time."""
+        warned = False
+        while True:
+            try:
+                return action()
+            except Unavailable as outage:
+                if not self._keep_trying():
+                    raise
+                if not warned:
+                    logging.getLogger(__name__).warning("Waiting. %s", outage)
+                warned = True
+            time.sleep(_RETRY_SECONDS)
 
     def get(self, table: type[Record], record_id: str) -> Record:
         with self.database.read() as session:
@@ -35,12 +68,52 @@ class Store:
             records = session.scalars(query if cursor is None else query.where(table.position < cursor)).all()
         return records[:limit], str(records[limit - 1].position) if len(records) > limit else None
 
-    def release(self, hashes: Iterable[str | None]) -> None:
-        """Remove those of the files that no record names any more."""
+    @contextmanager
+    def keeping(self, files: Iterable[Staged], needed_here: bool = True) -> Iterator[None]:
+        """Stores the files. They stay if a record names them by the end of the block."""
+        distinct, holder = {file.sha256: file for file in files}, new_id("hold")
+
+        def hold() -> None:
+            with self.database.write() as session:
+                until = self.database.clock(session) + _LONGEST_TRANSFER
+                session.add_all(Hold(holder=holder, sha256=sha256, until=until) for sha256 in distinct)
+
+        self.patiently(hold)
+        try:
+            for file in distinct.values():
+                self.patiently(partial(self.files.keep, file, needed_here))
+            yield
+        finally:
+            with suppress(Unavailable), self.database.write() as session:
+                session.execute(update(Hold).where(Hold.holder == holder).values(until=LONG_AGO))
+            self.collect()
+
+    def collect(self) -> None:
+        """Remove the files whose last hold has run out. What fails is left for the next call."""
+        with suppress(Unavailable):
+            while self._collect_one():
+                pass
+
+    def _collect_one(self) -> bool:
         with self.database.write() as session:
-            for sha256 in filter(None, hashes):
-                if not session.scalar(select(or_(*(exists().where(column == sha256) for column in _FILE_REFERENCES)))):
-                    self.files.remove(sha256)
+            expired = Hold.until < self.database.clock(session)
+            if (sha256 := session.scalar(select(Hold.sha256).where(expired).limit(1))) is None:
+                return False
+            session.execute(delete(Hold).where(expired, Hold.sha256 == sha256))
+            if is_unused := not is_named(session, sha256):
+                self.files.remove(sha256)
+        if is_unused:
+            self.files.forget(sha256)
+        return True
+
+
+def release(session: Session, hashes: Iterable[str | None]) -> None:
+    """Call it with the files of a record that is deleted, and `Store.collect` afterwards."""
+    session.add_all(Hold(holder="", sha256=sha256, until=LONG_AGO) for sha256 in hashes if sha256)
+
+
+def is_named(session: Session, sha256: str) -> bool:
+    return bool(session.scalar(select(or_(*(exists().where(column == sha256) for column in _FILE_REFERENCES)))))
 
 
 def require(session: Session, table: type[Record], record_id: str) -> Record:

@@ -4,11 +4,13 @@ import secrets
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, BigInteger, DateTime, Dialect, ForeignKey, Index, TypeDecorator
+from sqlalchemy import JSON, BigInteger, DateTime, Dialect, ForeignKey, Index, Integer, String, TypeDecorator
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 Json = dict[str, Any]
 UNFINISHED = ("queued", "running")
+LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
+_SERIAL = BigInteger().with_variant(Integer, "sqlite")  # SQLite numbers rows only in a column of that name
 
 
 def now() -> datetime:
@@ -26,11 +28,21 @@ class UtcDateTime(TypeDecorator[datetime]):
     cache_ok = True
 
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value.replace(tzinfo=UTC) if value and not value.tzinfo else value
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+class Text(TypeDecorator[str]):
+    """PostgreSQL takes no zero byte, and neither database half of a surrogate pair."""
+
+    impl = String
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.encode(errors="replace").decode().replace("\0", "\ufffd")
 
 
 class Base(DeclarativeBase):
-    type_annotation_map: ClassVar = {Json: JSON, list[Json]: JSON, list[str]: JSON, datetime: UtcDateTime}
+    type_annotation_map: ClassVar = {str: Text, Json: JSON, list[Json]: JSON, list[str]: JSON, datetime: UtcDateTime}
 
 
 class Listed(Base):
@@ -39,7 +51,7 @@ class Listed(Base):
     __abstract__ = True
     noun: ClassVar[str]
 
-    position: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
+    position: Mapped[int] = mapped_column(_SERIAL, primary_key=True, sort_order=-1)
     id: Mapped[str] = mapped_column(unique=True, sort_order=-1)
     created_at: Mapped[datetime] = mapped_column(default=now, sort_order=-1)
 
@@ -76,9 +88,16 @@ class Job(Listed):
     lost_attempts: Mapped[int] = mapped_column(default=0)
     cancel_requested: Mapped[bool] = mapped_column(default=False)
     # No foreign keys: a finished job outlives its uploads.
-    model_id: Mapped[str]
-    dataset_id: Mapped[str]
-    validation_dataset_id: Mapped[str | None]
+    model_id: Mapped[str] = mapped_column(index=True)
+    dataset_id: Mapped[str] = mapped_column(index=True)
+    validation_dataset_id: Mapped[str | None] = mapped_column(index=True)
+    model_filename: Mapped[str]
+    dataset_filename: Mapped[str]
+    idempotency_key: Mapped[str | None] = mapped_column(unique=True)
+    fingerprint: Mapped[str | None]
+    queue: Mapped[str]
+    checkpoint_step: Mapped[int] = mapped_column(BigInteger, default=0)
+    lease_until: Mapped[datetime | None]
     requested_config: Mapped[Json]
     config: Mapped[Json]
     data: Mapped[Json]
@@ -91,7 +110,7 @@ class Job(Listed):
     engine: Mapped[str | None]
     device: Mapped[str | None]
     started_at: Mapped[datetime | None]
-    finished_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None] = mapped_column(index=True)
 
 
 class Point(Base):
@@ -106,9 +125,10 @@ class Point(Base):
 
 class Event(Base):
     __tablename__ = "events"
+    __table_args__ = (Index("ix_events_job_id", "job_id", "id"),)
 
-    id: Mapped[int] = mapped_column(primary_key=True)
-    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), index=True)
+    id: Mapped[int] = mapped_column(_SERIAL, primary_key=True)
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"))
     at: Mapped[datetime] = mapped_column(default=now)
     level: Mapped[str]
     message: Mapped[str]
@@ -131,4 +151,15 @@ class Worker(Base):
     runtime: Mapped[str]
     runtime_version: Mapped[str]
     device: Mapped[str]
-    seen_at: Mapped[datetime] = mapped_column(default=now)
+    lease_until: Mapped[datetime]
+
+
+class Hold(Base):
+    """Keeps a file that may have no record, until a time after which it is removed if it still has none."""
+
+    __tablename__ = "holds"
+
+    id: Mapped[int] = mapped_column(_SERIAL, primary_key=True)
+    holder: Mapped[str]
+    sha256: Mapped[str]
+    until: Mapped[datetime]

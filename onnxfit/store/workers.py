@@ -1,27 +1,24 @@
-"""Which workers are alive. A worker's heartbeat is also the lease on its job."""
+"""Which workers are alive."""
 
 from collections.abc import Sequence
 from datetime import timedelta
 
-from sqlalchemy import Select, delete, select
+from sqlalchemy import delete, select
 
-from onnxfit.store.attempts import requeue
-from onnxfit.store.jobs import finish
+from onnxfit.store.attempts import Attempt, held_job, next_in_line, queues_of
 from onnxfit.store.store import Store
-from onnxfit.store.tables import Job, Worker, now
-
-HEARTBEAT_SECONDS = 3
-LEASE = timedelta(seconds=30)
-MAX_LOST_ATTEMPTS = 3
+from onnxfit.store.tables import Job, Worker
 
 
-def _alive() -> Select[Worker]:
-    return select(Worker).where(Worker.seen_at > now() - LEASE)
-
-
-def beat(store: Store, worker: Worker) -> None:
+def beat(store: Store, worker: Worker, lease: timedelta, attempt: Attempt | None) -> bool:
+    """Renews the worker's lease and its attempt's. Returns whether the job is still that attempt's."""
     with store.database.write() as session:
-        session.merge(worker).seen_at = now()
+        now = store.database.clock(session)
+        session.execute(delete(Worker).where(Worker.lease_until < now, Worker.id != worker.id))
+        session.merge(worker).lease_until = now + lease
+        if job := held_job(session, attempt) if attempt else None:
+            job.lease_until = now + lease
+        return job is not None
 
 
 def retire(store: Store, worker_id: str) -> None:
@@ -31,7 +28,8 @@ def retire(store: Store, worker_id: str) -> None:
 
 def live_workers(store: Store) -> Sequence[Worker]:
     with store.database.read() as session:
-        return session.scalars(_alive().order_by(Worker.id)).all()
+        alive = select(Worker).where(Worker.lease_until > store.database.clock(session))
+        return session.scalars(alive.order_by(Worker.id)).all()
 
 
 def running_jobs(store: Store) -> dict[str | None, str]:
@@ -40,16 +38,6 @@ def running_jobs(store: Store) -> dict[str | None, str]:
         return {job.worker_id: job.id for job in session.scalars(select(Job).where(Job.status == "running"))}
 
 
-def recover_lost_jobs(store: Store) -> None:
-    """Take back the jobs of workers that fell silent."""
-    with store.database.write() as session:
-        alive = _alive().with_only_columns(Worker.id)
-        lost = session.scalars(select(Job).where(Job.status == "running", Job.worker_id.not_in(alive))).all()
-        for job in lost:
-            job.lost_attempts += 1
-            if job.lost_attempts < MAX_LOST_ATTEMPTS:
-                requeue(session, job, "Its worker stopped answering.")
-            else:
-                detail = f"The job's worker was lost {MAX_LOST_ATTEMPTS} times. The machine may be short of memory."
-                finish(session, job, "failed", {"code": "worker_lost", "detail": detail})
-        session.execute(delete(Worker).where(Worker.id.not_in(alive)))
+def waiting_for(store: Store, worker: Worker) -> Job | None:
+    with store.database.read() as session:
+        return next_in_line(session, queues_of(worker))

@@ -1,9 +1,9 @@
-"""The training loop."""
+"""The training loop. It can stop between any two steps, and go on from a snapshot."""
 
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from onnxfit.arrays import Arrays
 from onnxfit.engines.protocol import Engine
@@ -12,14 +12,7 @@ from onnxfit.training.metrics import Evaluation
 from onnxfit.training.optimizers import learning_rate
 from onnxfit.training.plan import Plan
 from onnxfit.training.progress import Listener, Progress
-from onnxfit.training.state import State
-
-
-@dataclass(frozen=True)
-class Best:
-    epoch: int
-    loss: float
-    state: State
+from onnxfit.training.resume import Snapshot
 
 
 @dataclass
@@ -29,43 +22,61 @@ class Loop:
     batches: Iterator[Arrays]
     listener: Listener
     validate: Callable[[], Evaluation] | None
-    save_checkpoint: Callable[[State], None]
-    epochs: list[dict[str, float]] = field(default_factory=list)
-    """The figures of each finished epoch."""
-    best: Best | None = None
-    """Kept only for early stopping."""
+    save: Callable[[Snapshot], None]
+    current: Snapshot
+    """Its history is kept up to date. Its state is the one that the engine was loaded with."""
 
-    def run(self, start: State) -> State:
-        """Returns the last state, or with early stopping the best."""
-        self._last_good, self._step = start, 0
+    def __post_init__(self) -> None:
+        self._history, self._last_good = self.current.history, self.current.at(self.current.state)
+        self._step = self._first_step = self.current.state.step
+
+    def run(self) -> None:
+        plan, history = self.plan, self._history
         self._started = self._saved_at = time.monotonic()
-        for epoch in range(1, self.plan.config.epochs + 1):
-            self._run_epoch(epoch)
-            if self._has_stalled(epoch):
-                break
-        return self.best.state if self.best else self._snapshot()
-
-    def _run_epoch(self, epoch: int) -> None:
-        plan, config = self.plan, self.plan.config
-        latest = {key: value for figures in self.epochs[-1:] for key, value in figures.items() if key != "epoch"}
-        total = 0.0
-        for count in range(1, plan.steps_per_epoch + 1):
-            self.listener.check_cancelled()
-            rate = learning_rate(config, self._step, plan.steps)
-            loss = self.engine.train_step(next(self.batches), rate)
-            self._step += 1
-            if not math.isfinite(loss):
-                raise self._diverged(f"The loss became {loss}")
-            total += loss
-            validation = self._validate() if self._step % plan.steps_per_epoch == 0 else {}
-            latest |= {"loss": total / count} | validation
-            point = {"step": self._step, "epoch": epoch, "loss": loss, "lr": rate} | validation
-            self.listener.stepped(point, self._progress(epoch), latest)
-            if time.monotonic() - self._saved_at >= config.checkpoint_seconds:
-                self.save_checkpoint(self._snapshot())
+        while True:
+            if self._step == (len(history.epochs) + 1) * plan.steps_per_epoch:
+                self._finish_epoch()
+            if self._step >= plan.steps or self._has_stalled():
+                return
+            if self._step > self._first_step and time.monotonic() - self._saved_at >= plan.config.checkpoint_seconds:
+                self.save(self.snapshot())
                 self._saved_at = time.monotonic()
-        self.epochs.append({"epoch": epoch} | latest)
-        self.listener.log(f"Epoch {epoch}: " + ", ".join(f"{key} {value:.4g}" for key, value in latest.items()))
+            self.listener.check_cancelled()
+            self._take_step()
+
+    def _take_step(self) -> None:
+        plan, history = self.plan, self._history
+        rate = learning_rate(plan.config, self._step, plan.steps)
+        loss = self.engine.train_step(next(self.batches), rate)
+        self._step += 1
+        if not math.isfinite(loss):
+            raise self._diverged(f"The loss became {loss}")
+        history.loss_sum += loss
+        history.last_point = {"step": self._step, "epoch": len(history.epochs) + 1, "loss": loss, "lr": rate}
+        if count := self._step % plan.steps_per_epoch:  # an epoch's last step is reported with its validation
+            self._report({}, history.loss_sum / count)
+
+    def _finish_epoch(self) -> None:
+        history = self._history
+        validation, loss = self._validate(), history.loss_sum / self.plan.steps_per_epoch
+        self._report(validation, loss)
+        epoch, figures = len(history.epochs) + 1, {"loss": loss} | validation
+        history.epochs.append({"epoch": epoch} | figures)
+        history.loss_sum = 0
+        self.listener.log(f"Epoch {epoch}: " + ", ".join(f"{key} {value:.4g}" for key, value in figures.items()))
+        if self.plan.config.early_stopping:
+            if history.best_epoch is None or figures["val_loss"] < history.epochs[history.best_epoch - 1]["val_loss"]:
+                history.best_epoch = history.patient_since = epoch
+                self.current.best = self._last_good.best = self.snapshot().state
+
+    def _report(self, validation: dict[str, float], loss: float) -> None:
+        plan, history = self.plan, self._history
+        earlier = {key: value for figures in history.epochs[-1:] for key, value in figures.items() if key != "epoch"}
+        speed = eta = None
+        if rate := (self._step - self._first_step) / max(time.monotonic() - self._started, 1e-9):
+            speed, eta = round(rate * plan.config.batch_size, 1), round((plan.steps - self._step) / rate, 1)
+        progress = Progress(len(history.epochs) + 1, plan.config.epochs, self._step, plan.steps, speed, eta)
+        self.listener.stepped(history.last_point | validation, progress, earlier | {"loss": loss} | validation)
 
     def _validate(self) -> dict[str, float]:
         if self.validate is None:
@@ -75,34 +86,23 @@ class Loop:
             raise self._diverged(f"The validation loss became {evaluation.loss}")
         return evaluation.headline("val_")
 
-    def _has_stalled(self, epoch: int) -> bool:
-        if (stopping := self.plan.config.early_stopping) is None:
-            return False
-        loss = self.epochs[-1]["val_loss"]
-        if self.best is None or loss < self.best.loss:
-            self.best = Best(epoch, loss, self._snapshot())
-        stalled = epoch - self.best.epoch >= stopping.patience
-        if stalled:
-            self.listener.log(f"Stopped early: the validation loss has not fallen since epoch {self.best.epoch}.")
+    def _has_stalled(self) -> bool:
+        stopping, history = self.plan.config.early_stopping, self._history
+        if stalled := stopping is not None and len(history.epochs) - history.patient_since >= stopping.patience:
+            self.listener.log(f"Stopped early: the validation loss has not fallen since epoch {history.best_epoch}.")
         return stalled
 
-    def _snapshot(self) -> State:
+    def snapshot(self) -> Snapshot:
         state = self.engine.read_state()
         if not state.is_finite():
             raise self._diverged("The weights stopped being finite")
-        self._last_good = state
-        return state
+        self._last_good = self.current.at(state)
+        return self._last_good
 
     def _diverged(self, cause: str) -> Problem:
-        self.save_checkpoint(self._last_good)
+        self.save(self._last_good)
         detail = (
-            f"{cause} at step {self._step}. The checkpoint holds step {self._last_good.step}. "
+            f"{cause} at step {self._step}. The checkpoint holds step {self._last_good.state.step}. "
             "Lower `optimizer.lr`, set `clip_grad_norm`, or check the scale of the inputs."
         )
         return Problem("diverged", detail)
-
-    def _progress(self, epoch: int) -> Progress:
-        plan = self.plan
-        rate = self._step / max(time.monotonic() - self._started, 1e-9)
-        speed, eta = round(rate * plan.config.batch_size, 1), round((plan.steps - self._step) / rate, 1)
-        return Progress(epoch, plan.config.epochs, self._step, plan.steps, speed, eta)

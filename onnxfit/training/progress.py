@@ -1,8 +1,12 @@
 """How a running job talks to whoever started it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
+
+RESUME_PREFIX = "resume/"
+"""Of the files that a job saves for itself. They are not among its artifacts."""
 
 
 class Cancelled(Exception):
@@ -27,10 +31,10 @@ class Listener(Protocol):
     def stepped(self, point: dict[str, float], progress: Progress, metrics: dict[str, float]) -> None:
         """`point` is this step's entry of the curve, and `metrics` the job's current figures."""
 
-    def measured(self, baseline: dict[str, float], metrics: dict[str, float]) -> None: ...
+    def measured(self, baseline: dict[str, float], metrics: dict[str, float] | None) -> None: ...
 
-    def save(self, name: str, path: Path) -> None:
-        """Take a finished artifact, in place of any earlier one with its name."""
+    def save(self, files: Mapping[str, Path], step: int) -> None:
+        """Take these files together, in place of earlier ones with their names. The job can go on from `step`."""
 
     def check_cancelled(self) -> None:
         """Raise `Cancelled` if the job should stop. Called at every batch."""

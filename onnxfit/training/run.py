@@ -1,8 +1,9 @@
 """Runs a planned job and hands its artifacts to the listener."""
 
 import json
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ from onnxfit.training.planner import make_plan
 from onnxfit.training.program import Program, compile_evaluation, compile_program
 from onnxfit.training.progress import Cancelled, Listener, Progress
 from onnxfit.training.report import describe_job, describe_metrics
+from onnxfit.training.resume import LAST, History, Snapshot
 from onnxfit.training.state import State
 
 RESTORE_ROWS = 256
@@ -58,12 +60,19 @@ def preview(spec: JobSpec) -> dict[str, Any]:
     }
 
 
-def run_job(spec: JobSpec, engine: str, device: Device, listener: Listener, folder: Path) -> None:
-    """`folder` is for files in the making."""
+def run_job(
+    spec: JobSpec,
+    engine: str,
+    device: Device,
+    listener: Listener,
+    folder: Path,
+    saved: Mapping[str, Path] | None = None,
+) -> None:
+    """`folder` is for files in the making. `saved` holds the files that an earlier attempt left to go on from."""
     plan, program = prepare(spec)
     run = _Run(plan, engine, device, listener, folder)
     with node_failures_explained():
-        run.train(program) if program else run.recalibrate_only()
+        run.train(program, Snapshot.read(saved) if saved else None) if program else run.recalibrate_only()
 
 
 @dataclass
@@ -74,43 +83,66 @@ class _Run:
     listener: Listener
     folder: Path
 
-    def train(self, program: Program) -> None:
-        plan, engine = self.plan, None
+    def train(self, program: Program, earlier: Snapshot | None) -> None:
+        plan, config = self.plan, self.plan.config
         try:
-            start = program.initial_state(plan.tensors | self._start_restored(), plan.config.seed)
-            with prefetched(batch_maker(plan), range(start.step, plan.steps)) as batches:
-                engine = open_engine(self.engine, program, start, self.device, self.folder)
-                self._train(program, engine, start, batches)
+            before = program.initial_state(plan.tensors | self._start_restored(), config.seed)
         except Cancelled:
-            state = engine.read_state() if engine else program.initial_state(plan.tensors, plan.config.seed)
-            if state.is_finite():
-                self._save_checkpoint(state)
+            if not earlier:
+                self.listener.save(
+                    {"checkpoint": self._checkpoint(program.initial_state(plan.tensors, config.seed))}, 0
+                )
             raise
-
-    def _train(self, program: Program, engine: Engine, start: State, batches: Iterator[Arrays]) -> None:
-        plan, config, before = self.plan, self.plan.config, start.tensors
+        start = self._resumed(earlier, before) if earlier else Snapshot(before, History(config.epochs))
         self.listener.log(
-            f"Training {len(start.trained)} tensors on {len(plan.training):,} rows: {plan.steps:,} steps of "
+            f"Training {len(before.trained)} tensors on {len(plan.training):,} rows: {plan.steps:,} steps of "
             f"{config.batch_size} rows. {len(plan.updating)} BatchNormalization layers update their statistics."
         )
+        with prefetched(batch_maker(plan), range(start.state.step, plan.steps)) as batches:
+            engine = open_engine(self.engine, program, start.state, self.device, self.folder)
+            measure = partial(self._measure, engine.eval_step)
+            validate = measure if plan.validation else None
+            loop = Loop(plan, engine, batches, self.listener, validate, self._save_snapshot, start)
+            try:
+                start.history.baseline = start.history.baseline or asdict(measure())
+                self.listener.measured(self._headline(Evaluation(**start.history.baseline)), None)
+                loop.run()
+            except Cancelled:
+                self._save_snapshot(loop.snapshot())
+                raise
+        end = loop.snapshot()
+        try:
+            self._finish(program, engine, before.tensors, end)
+        except Cancelled:
+            self._save_snapshot(end)
+            raise
 
-        def measure() -> Evaluation:
-            return self._measure(engine.eval_step)
+    def _resumed(self, earlier: Snapshot, fresh: State) -> Snapshot:
+        history, epochs = earlier.history, self.plan.config.epochs
+        shapes = [{name: array.shape for name, array in state.trained.items()} for state in (earlier.state, fresh)]
+        if shapes[0] != shapes[1]:
+            detail = "The checkpoint trains other tensors than this release would. Start a new job from its model."
+            raise Refusal("checkpoint_mismatch", detail)
+        if history.planned_epochs != epochs:  # a job that had stopped early gets its patience anew
+            history.planned_epochs, history.patient_since = epochs, len(history.epochs)
+        self.listener.log(f"Going on from the checkpoint at step {earlier.state.step:,}.")
+        return earlier
 
-        baseline = measure()
-        self.listener.measured(self._headline(baseline), {})
-        loop = Loop(plan, engine, batches, self.listener, measure if plan.validation else None, self._save_checkpoint)
-        state = loop.run(start)
-        if config.batchnorm.recalibrate_after:
-            state.untrained |= self._recalibrated(state.tensors)
-        if loop.best or config.batchnorm.recalibrate_after:
+    def _finish(self, program: Program, engine: Engine, before: Arrays, end: Snapshot) -> None:
+        plan, history, state = self.plan, end.history, end.best or end.state
+        if plan.config.batchnorm.recalibrate_after:
+            state = replace(state, untrained=state.untrained | self._recalibrated(state.tensors))
+        if state is not end.state:
             engine.load_state(state)
-        final = measure()
-        metrics = {"loss": loop.epochs[-1]["loss"]} | (self._headline(final) if plan.validation else {})
+        baseline, final = Evaluation(**history.baseline or {}), self._measure(engine.eval_step)
+        metrics = {"loss": history.epochs[-1]["loss"]} | (self._headline(final) if plan.validation else {})
         self.listener.measured(self._headline(baseline), metrics)
-        history = {"epochs": loop.epochs, "best_epoch": loop.best and loop.best.epoch}
-        self._save_checkpoint(state, program)
-        self._save_results(before, state, (baseline, final), history)
+        epochs = {"epochs": history.epochs, "best_epoch": history.best_epoch}
+        files = self._results(before, state, (baseline, final), epochs) | end.write(self.folder)
+        files["checkpoint"] = files[LAST] if state is end.state else self._checkpoint(state)
+        files["ondevice.zip"] = self.folder / "ondevice.zip"
+        write_bundle(program, state, files["checkpoint"], files["ondevice.zip"])
+        self.listener.save(files, end.state.step)
 
     def recalibrate_only(self) -> None:
         plan = self.plan
@@ -121,8 +153,8 @@ class _Run:
             baseline = self._measure(lambda batch: run_session(session, batch | plan.tensors))
             final = self._measure(lambda batch: run_session(session, batch | state.tensors))
             self.listener.measured(self._headline(baseline), self._headline(final))
-        self._save_results(plan.tensors, state, (baseline, final), {"epochs": [], "best_epoch": None})
-        self._save_checkpoint(state)
+        files = self._results(plan.tensors, state, (baseline, final), {"epochs": [], "best_epoch": None})
+        self.listener.save(files | {"checkpoint": self._checkpoint(state)}, 0)
 
     def _measure(self, eval_step: Callable[[Arrays], Arrays]) -> Evaluation:
         def run(batch: Arrays) -> Arrays:
@@ -175,13 +207,13 @@ class _Run:
             raise Refusal("diverged", "The model's activations are not finite on this data. Check the inputs' scale.")
         return statistics
 
-    def _save_results(
+    def _results(
         self,
         before: Arrays,
         state: State,
         evaluations: tuple[Evaluation | None, Evaluation | None],
         history: dict[str, Any],
-    ) -> None:
+    ) -> dict[str, Path]:
         plan = self.plan
         folded = restore.fold(plan.restored, state.tensors)
         if plan.restored:
@@ -189,25 +221,25 @@ class _Run:
         model, notices = write_back(plan.deployed, folded)
         for notice in notices:
             self._warn(notice)
-        self._save("model.onnx", model.SerializeToString())
+        files = self._write("model.onnx", model.SerializeToString())
         metrics = dict(zip(("before", "after"), map(describe_metrics, evaluations), strict=True))
         metrics_data = "validation" if plan.validation else "training"
         summary = {"engine": self.engine, "device": self.device.name, "metrics": metrics | {"data": metrics_data}}
         report = describe_job(plan, before, state) | summary | history
-        self._save("report.json", json.dumps(json_safe(report), ensure_ascii=False).encode())
+        return files | self._write("report.json", json.dumps(json_safe(report), ensure_ascii=False).encode())
 
     def _warn(self, notice: Notice) -> None:
         self.plan.notices.append(notice)
         self.listener.warn(notice.code, notice.detail)
 
-    def _save(self, name: str, data: bytes) -> None:
+    def _write(self, name: str, data: bytes) -> dict[str, Path]:
         (self.folder / name).write_bytes(data)
-        self.listener.save(name, self.folder / name)
+        return {name: self.folder / name}
 
-    def _save_checkpoint(self, state: State, bundle_with: Program | None = None) -> None:
-        checkpoint, bundle = self.folder / "checkpoint", self.folder / "ondevice.zip"
-        write_checkpoint(state, checkpoint)
-        if bundle_with:
-            write_bundle(bundle_with, state, checkpoint, bundle)
-            self.listener.save(bundle.name, bundle)
-        self.listener.save(checkpoint.name, checkpoint)
+    def _checkpoint(self, state: State) -> Path:
+        write_checkpoint(state, self.folder / "checkpoint")
+        return self.folder / "checkpoint"
+
+    def _save_snapshot(self, snapshot: Snapshot) -> None:
+        files = snapshot.write(self.folder)
+        self.listener.save(files | {"checkpoint": files[LAST]}, snapshot.state.step)

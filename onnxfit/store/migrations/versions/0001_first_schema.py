@@ -5,12 +5,13 @@ from alembic import op
 
 revision = "0001"
 down_revision = None
+SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 
 def upgrade() -> None:
     op.create_table(
         "datasets",
-        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("position", SERIAL, nullable=False),
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("filename", sa.String(), nullable=False),
@@ -23,7 +24,7 @@ def upgrade() -> None:
     op.create_index(op.f("ix_datasets_sha256"), "datasets", ["sha256"], unique=False)
     op.create_table(
         "jobs",
-        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("position", SERIAL, nullable=False),
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("name", sa.String(), nullable=True),
@@ -34,6 +35,13 @@ def upgrade() -> None:
         sa.Column("model_id", sa.String(), nullable=False),
         sa.Column("dataset_id", sa.String(), nullable=False),
         sa.Column("validation_dataset_id", sa.String(), nullable=True),
+        sa.Column("model_filename", sa.String(), nullable=False),
+        sa.Column("dataset_filename", sa.String(), nullable=False),
+        sa.Column("idempotency_key", sa.String(), nullable=True, unique=True),
+        sa.Column("fingerprint", sa.String(), nullable=True),
+        sa.Column("queue", sa.String(), nullable=False),
+        sa.Column("checkpoint_step", sa.BigInteger(), nullable=False),
+        sa.Column("lease_until", sa.DateTime(timezone=True), nullable=True),
         sa.Column("requested_config", sa.JSON(), nullable=False),
         sa.Column("config", sa.JSON(), nullable=False),
         sa.Column("data", sa.JSON(), nullable=False),
@@ -51,9 +59,11 @@ def upgrade() -> None:
         sa.UniqueConstraint("id"),
     )
     op.create_index("ix_jobs_status", "jobs", ["status", "position"], unique=False)
+    for column in ("model_id", "dataset_id", "validation_dataset_id", "finished_at"):
+        op.create_index(f"ix_jobs_{column}", "jobs", [column], unique=False)
     op.create_table(
         "models",
-        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("position", SERIAL, nullable=False),
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("sidecar_sha256", sa.String(), nullable=True),
@@ -73,7 +83,7 @@ def upgrade() -> None:
         sa.Column("runtime", sa.String(), nullable=False),
         sa.Column("runtime_version", sa.String(), nullable=False),
         sa.Column("device", sa.String(), nullable=False),
-        sa.Column("seen_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("lease_until", sa.DateTime(timezone=True), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
@@ -88,7 +98,7 @@ def upgrade() -> None:
     op.create_index(op.f("ix_artifacts_sha256"), "artifacts", ["sha256"], unique=False)
     op.create_table(
         "events",
-        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("id", SERIAL, nullable=False),
         sa.Column("job_id", sa.String(), nullable=False),
         sa.Column("at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("level", sa.String(), nullable=False),
@@ -96,7 +106,7 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(op.f("ix_events_job_id"), "events", ["job_id"], unique=False)
+    op.create_index(op.f("ix_events_job_id"), "events", ["job_id", "id"], unique=False)
     op.create_table(
         "points",
         sa.Column("job_id", sa.String(), nullable=False),
@@ -104,4 +114,11 @@ def upgrade() -> None:
         sa.Column("figures", sa.JSON(), nullable=False),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("job_id", "step"),
+    )
+    op.create_table(
+        "holds",
+        sa.Column("id", SERIAL, primary_key=True),
+        sa.Column("holder", sa.String(), nullable=False),
+        sa.Column("sha256", sa.String(), nullable=False),
+        sa.Column("until", sa.DateTime(timezone=True), nullable=False),
     )
