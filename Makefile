@@ -5,8 +5,9 @@ PORTABLE := .venv-portable
 INSTALL := -m pip install --quiet --disable-pip-version-check
 PINNED := $(INSTALL) --constraint requirements/constraints.txt
 PINS := pyproject.toml requirements/constraints.txt
+LIBRARY_TESTS := $(addprefix tests/,autodiff batchnorm engines graph trace training)
 
-.PHONY: demo serve test lint docs bench-accuracy bench-data bench-models clean
+.PHONY: demo serve test lint docs bench-accuracy bench-data bench-models bench-service clean
 
 demo: $(MAIN)/demo.done
 	$(MAIN)/bin/python -m scripts.demo
@@ -14,9 +15,9 @@ demo: $(MAIN)/demo.done
 serve: $(MAIN)/installed.done
 	$(MAIN)/bin/onnxfit serve
 
-# Everything runs on the main runtime, and all but the service's tests again on current onnxruntime.
+# Everything runs on the main runtime, and the compiler's and the engines' tests again on current onnxruntime.
 test: lint $(PORTABLE)/test.done
-	$(PORTABLE)/bin/python -m pytest -q --ignore tests/app --ignore tests/workers --ignore tests/project -m "not ondevice"
+	$(PORTABLE)/bin/python -m pytest -q $(LIBRARY_TESTS) -m "not ondevice"
 	$(MAIN)/bin/python -m pytest -q
 
 lint: $(MAIN)/test.done
@@ -34,9 +35,16 @@ bench-accuracy: $(MAIN)/demo.done benchmarks/models/pytorch.done
 bench-data: $(MAIN)/test.done
 	$(MAIN)/bin/python -m benchmarks.large_dataset
 
+bench-service: $(MAIN)/test.done
+	$(MAIN)/bin/python -m benchmarks.service_load
+
 bench-models: $(MAIN)/demo.done $(PORTABLE)/test.done benchmarks/models/pytorch.done benchmarks/models/keras.done
 	$(MAIN)/bin/python -m benchmarks.real_models --deploy-python $(PORTABLE)/bin/python
 	$(MAIN)/bin/python -m benchmarks.compile_time
+
+# The secrets of docker-compose.yml. An existing file is never replaced.
+.env:
+	umask 077 && $(PYTHON) -c 'from secrets import token_hex as t; print(f"ONNXFIT_API_KEYS={t(24)}\nPOSTGRES_PASSWORD={t(24)}")' > $@
 
 clean:
 	rm -rf .venv* demo-output benchmarks/models
@@ -56,7 +64,7 @@ $(MAIN)/demo.done $(MAIN)/test.done: $(MAIN)/%.done: $(MAIN)/installed.done requ
 
 $(PORTABLE)/test.done: $(PINS)
 	$(PYTHON) -m venv --clear $(PORTABLE)
-	$(PORTABLE)/bin/python $(PINNED) --editable ".[cpu]" httpx hypothesis pytest safetensors
+	$(PORTABLE)/bin/python $(PINNED) --editable ".[cpu]" httpx hypothesis pytest
 	@touch $@
 
 benchmarks/models/%.done: requirements/%.txt benchmarks/export_%.py

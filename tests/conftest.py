@@ -1,17 +1,20 @@
 import os
-import shutil
 
 import pytest
 from hypothesis import settings
 
 import onnxfit  # noqa: F401  (turns the runtime's telemetry off before anything imports it)
 from onnxfit.engines.installed import installed_runtime
+from scripts import servers
+from scripts.servers import find_program
 from tests.support import mlp, mlp_data, save
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 ENGINES = installed_runtime().engines
+FROM_CONDA = "micromamba create -p .tools -c conda-forge seaweedfs docker-compose"
+INSTALL = {"initdb": "apt-get install postgresql", "weed": FROM_CONDA, "docker-compose": FROM_CONDA}
 
 
 def pytest_collection_modifyitems(items):
@@ -34,7 +37,38 @@ def engine(request):
 
 
 def require_program(name):
-    return shutil.which(name) or pytest.skip(f"needs {name}: apt-get install {name}")
+    install = INSTALL.get(name, f"apt-get install {name}")
+    return find_program(name) or pytest.skip(f"needs {name}: {install}")
+
+
+@pytest.fixture(scope="session")
+def redis_process():
+    require_program("redis-server")
+    with servers.redis_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    require_program("initdb")
+    with servers.postgres_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3():
+    require_program("weed")
+    with servers.s3_server() as server:
+        yield server
+
+
+@pytest.fixture
+def remote(postgres, s3, monkeypatch):
+    """An empty database, and an empty place in the bucket."""
+    for name, value in (servers.S3_KEYS | {"AWS_ENDPOINT_URL": s3.url}).items():
+        monkeypatch.setenv(name, value)
+    url = servers.new_database(postgres)
+    return {"database_url": url, "files_url": f"s3://onnxfit/{url.rpartition('/')[2]}"}
 
 
 @pytest.fixture

@@ -1,25 +1,16 @@
-"""Real onnxfit and Redis processes for the tests."""
+"""Real onnxfit processes for the tests."""
 
 import os
-import socket
 import subprocess
-import time
 from contextlib import contextmanager, suppress
 
 import httpx
 import psutil
 
 from scripts.local_service import COMMAND, ready_url
+from scripts.servers import free_ports, until
 
 ENDLESS = {"epochs": 1_000_000}
-
-
-def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.05)
-    return result
 
 
 def get_job(client, job):
@@ -31,8 +22,7 @@ def until_stepping(client, job):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    return free_ports(1)[0]
 
 
 def descendants(process):
@@ -55,11 +45,11 @@ def all_gone(processes):
 
 
 @contextmanager
-def running(*arguments, program=COMMAND, **variables):
+def running(*arguments, program=COMMAND, stderr=None, **variables):
     environment = os.environ | {f"ONNXFIT_{name.upper()}": str(value) for name, value in variables.items()}
     command = [program, *map(str, arguments)]
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, text=True, env=environment, start_new_session=True
+        command, stdout=subprocess.PIPE, stderr=stderr, text=True, env=environment, start_new_session=True
     ) as process:
         try:
             yield process
@@ -67,5 +57,5 @@ def running(*arguments, program=COMMAND, **variables):
             process.terminate()
 
 
-def client_of(process):
-    return httpx.Client(base_url=ready_url(process), timeout=60, trust_env=False)
+def client_of(process, **options):
+    return httpx.Client(base_url=ready_url(process), timeout=60, trust_env=False, **options)

@@ -47,7 +47,7 @@ class ApiFlags:
     host: Annotated[str, option("host", "The address to listen on.")] = "127.0.0.1"
     port: Annotated[int, option("port", "The port to listen on; 0 takes a free one.", min=0, max=65535)] = 8000
     api_keys: Annotated[str, option("api-keys", "The keys that may use the service, with commas between.")] = ""
-    no_auth: Annotated[bool, option("no-auth", "Serve other machines without API keys.")] = False
+    no_auth: Annotated[bool, option("no-auth", "Serve other machines without API keys.", metavar="")] = False
     max_upload_gib: Annotated[float, _amount("max-upload-gib", "The largest request.")] = 32
     max_unpacked_gib: Annotated[float, _amount("max-unpacked-gib", "The most that a dataset may unpack to.")] = 128
     max_members: Annotated[int, option("max-members", "The most files in an archive.", min=0)] = 2_000_000

@@ -114,13 +114,17 @@ class AttemptWriter:
         self._write(change)
 
     def save(self, files: Mapping[str, Staged], step: int) -> None:
-        """All at once, in place of any earlier ones with their names. `step` is that of the state to resume from."""
+        """All at once, in place of the earlier ones. `step` is that of the state to resume from.
+
+        A finished job's model stays while more epochs run, until it would no longer match the checkpoint.
+        """
 
         def change(session: Session, job: Job) -> None:
-            for name, file in files.items():
-                if earlier := session.get(Artifact, (job.id, name)):
-                    release(session, [earlier.sha256])
-                session.merge(Artifact(job_id=job.id, name=name, size=file.size, sha256=file.sha256))
+            release(
+                session,
+                set(session.scalars(delete(Artifact).where(Artifact.job_id == job.id).returning(Artifact.sha256))),
+            )
+            session.add_all(Artifact(job_id=job.id, name=n, size=f.size, sha256=f.sha256) for n, f in files.items())
             job.checkpoint_step = step
 
         with self._store.keeping(files.values(), needed_here=False):

@@ -11,7 +11,7 @@ from onnxfit.errors import Problem
 from onnxfit.training.metrics import Evaluation
 from onnxfit.training.optimizers import learning_rate
 from onnxfit.training.plan import Plan
-from onnxfit.training.progress import Listener, Progress
+from onnxfit.training.progress import Cancelled, Listener, Progress
 from onnxfit.training.resume import Snapshot
 
 
@@ -58,7 +58,12 @@ class Loop:
 
     def _finish_epoch(self) -> None:
         history = self._history
-        validation, loss = self._validate(), history.loss_sum / self.plan.steps_per_epoch
+        loss = history.loss_sum / self.plan.steps_per_epoch
+        try:
+            validation = self._validate()
+        except Cancelled:
+            self._report({}, loss)  # the checkpoint will hold this step
+            raise
         self._report(validation, loss)
         epoch, figures = len(history.epochs) + 1, {"loss": loss} | validation
         history.epochs.append({"epoch": epoch} | figures)

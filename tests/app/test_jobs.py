@@ -1,5 +1,6 @@
 import hashlib
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -8,7 +9,7 @@ import pytest
 from scripts.local_service import artifact, submit, train, wait
 from tests.app.conftest import files_under, problem
 from tests.conftest import ENGINES
-from tests.processes import ENDLESS, get_job, until_stepping
+from tests.processes import ENDLESS, get_job, until, until_stepping
 from tests.support import fit, linear, mlp, mlp_data, normal, save, tensors_of
 
 
@@ -117,3 +118,51 @@ def test_lists_page_from_the_newest(client, files, resource, key):
     rest = client.get(f"/v1/{resource}", params={"cursor": first["next_cursor"], "limit": 1000}).json()
     assert [entry["id"] for entry in first["data"] + rest["data"]][:3] == newest
     assert rest["next_cursor"] is None
+
+
+def test_resume_after_cancel_and_with_more_epochs(client, files):
+    config = {"epochs": 2, "batch_size": 12, "schedule": "constant"}
+    job = train(client, config, **files)
+    url = f"/v1/jobs/{job['id']}"
+    assert "above 2" in problem(client.post(f"{url}/resume"), 409, "job_finished")
+    longer = wait(client, client.post(f"{url}/resume", json={"epochs": 5}).json())
+    assert (longer["status"], longer["attempt"], longer["progress"]["step"]) == ("succeeded", 2, 15)
+    assert artifact(client, job, "model.onnx") == artifact(
+        client, train(client, config | {"epochs": 5}, **files), "model.onnx"
+    )
+
+    client.post(f"{url}/resume", json=ENDLESS | {"engine": ENGINES[-1]})
+    problem(client.post(f"{url}/resume"), 409, "job_unfinished")
+    until(lambda: get_job(client, job)["progress"]["step"] > 100)
+    client.post(f"{url}/cancel")
+    reached = wait(client, job | {"status": "running"})["progress"]["epoch"]
+    assert [entry["name"] for entry in client.get(f"{url}/artifacts").json()["data"]] == ["checkpoint"]
+    assert "at least" in problem(client.post(f"{url}/resume", json={"epochs": 9}), 422, "invalid_config")
+    done = wait(client, client.post(f"{url}/resume", json={"epochs": reached + 1}).json())
+    assert (done["status"], done["engine"]) == ("succeeded", ENGINES[-1])
+    points = client.get(f"{url}/metrics").json()["data"]
+    assert [point["step"] for point in points] == list(range(1, 3 * reached + 4))
+
+    sample = client.get(f"{url}/metrics?points=10&after=4").json()["data"]
+    assert 10 <= len(sample) <= 21 and sample[-1] == points[-1] and all(point in points[4:] for point in sample)
+    assert sum("val_loss" in point for point in sample) >= 8
+    client.delete(f"/v1/models/{job['model_id']}")
+    problem(client.post(f"{url}/resume", json=ENDLESS), 409, "upload_deleted")
+
+
+def test_an_idempotency_key_gives_one_job(client, files):
+    def send(config):
+        parts = {field: path.read_bytes() for field, path in files.items()}
+        return client.post("/v1/train", files=parts | {"config": config}, headers={"Idempotency-Key": "one"})
+
+    def count():
+        return len(client.get("/v1/models?limit=1000").json()["data"])
+
+    before = count()
+    with ThreadPoolExecutor() as pool:
+        (job_id,) = {response.json()["id"] for response in pool.map(send, [b"{}", b"{ }", b"{}"])}
+    assert (send(b"{}").json()["id"], count()) == (job_id, before + 1)
+    assert job_id in problem(send(b'{"epochs": 1}'), 422, "idempotency_key_reused")
+    ids = {key: value for key, value in get_job(client, {"id": job_id}).items() if key in ("model_id", "dataset_id")}
+    first, second = (client.post("/v1/jobs", json=ids, headers={"Idempotency-Key": "two"}).json() for _ in range(2))
+    assert wait(client, first)["id"] == second["id"] != job_id

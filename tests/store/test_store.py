@@ -1,44 +1,74 @@
 import multiprocessing
 import os
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import text, update
 
-from onnxfit.store import jobs, uploads, workers
-from onnxfit.store.attempts import Attempt, AttemptWriter, Superseded, claim
-from onnxfit.store.files import Staged
-from onnxfit.store.store import Store
-from onnxfit.store.tables import Base, Job, Worker, now
+from onnxfit.errors import Problem
+from onnxfit.store import housekeeping, jobs, results, uploads, workers
+from onnxfit.store.attempts import MAX_LOST_ATTEMPTS, Attempt, AttemptWriter, Superseded, claim, recover_lost_jobs
+from onnxfit.store.staging import Staged
+from onnxfit.store.store import Store, StoreSettings
+from onnxfit.store.tables import LONG_AGO, Base, Dataset, Hold, Job, Model, Worker
+
+LEASE, EXPIRED = timedelta(hours=1), timedelta(seconds=-1)
 
 
-def migrated(folder):
-    store = Store(folder)
+def migrated(settings):
+    store = Store(settings)
     store.database.migrate()
     return store
 
 
-@pytest.fixture
-def store(tmp_path):
-    return migrated(tmp_path)
-
-
-def staged(folder, content):
-    (folder / "staged").write_bytes(content)
-    return Staged.of(folder / "staged")
+@pytest.fixture(params=["embedded", "PostgreSQL and S3"])
+def settings(request, tmp_path):
+    return StoreSettings(tmp_path, **({} if request.param == "embedded" else request.getfixturevalue("remote")))
 
 
 @pytest.fixture
-def job(store, tmp_path):
-    model = uploads.add_model(store, "m", staged(tmp_path, b"m"), None, {})
-    dataset = uploads.add_dataset(store, "d", staged(tmp_path, b"d"), {})
-    preview = {"config": {"engine": "auto"}, "data": {}, "progress": {}, "warnings": []}
-    return jobs.add_job(store, None, (model.id, dataset.id, None), {}, preview)
+def store(settings):
+    return migrated(settings)
+
+
+@pytest.fixture
+def staged(tmp_path):
+    def stage(content):
+        (path := tmp_path / content.hex()).write_bytes(content)
+        return Staged.of(path)
+
+    return stage
+
+
+@pytest.fixture
+def add_job(store, staged):
+    def add(engine="auto", name=None):
+        new = [uploads.new_model("m", staged(b"m"), None, {}), uploads.new_dataset("d", staged(b"d"), {})]
+        progress = {"epochs": 2, "steps": 4}
+        preview = {"config": {"engine": engine, "device": "auto"}, "data": {}, "progress": progress, "warnings": []}
+        return jobs.add_job(store, jobs.Submission(name, {}), (new[0].record.id, new[1].record.id, None), preview, new)
+
+    return add
 
 
 def worker(name="w"):
     return Worker(id=name, engines=["portable"], runtime="onnxruntime", runtime_version="1", device="cpu")
+
+
+def start(store, lease=LEASE):
+    job = claim(store, worker(), lease)
+    return Attempt(job.id, job.attempt)
+
+
+def is_stored(store, file):
+    store.files.forget(file.sha256)
+    try:
+        return bool(store.files.local(file.sha256))
+    except FileNotFoundError:
+        return False
 
 
 def test_the_migrations_build_the_tables_that_the_code_uses(store):
@@ -46,8 +76,10 @@ def test_the_migrations_build_the_tables_that_the_code_uses(store):
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
 
 
-def test_processes_may_migrate_at_once(tmp_path):
-    processes = [multiprocessing.get_context("spawn").Process(target=migrated, args=[tmp_path]) for _ in range(3)]
+def test_processes_may_migrate_at_once(settings, tmp_path):
+    folders = [tmp_path / str(i * bool(settings.database_url)) for i in range(3)]  # as on three machines
+    context = multiprocessing.get_context("spawn")
+    processes = [context.Process(target=migrated, args=[StoreSettings(f, settings.database_url)]) for f in folders]
     for process in processes:
         process.start()
     for process in processes:
@@ -55,55 +87,92 @@ def test_processes_may_migrate_at_once(tmp_path):
     assert [process.exitcode for process in processes] == [0, 0, 0]
 
 
-def test_only_one_worker_claims_a_job(store, job):
-    with ThreadPoolExecutor(8) as pool:
-        claims = list(pool.map(lambda name: claim(store, job.id, worker(name)), "abcdefgh"))
-    assert sum(claimed is not None for claimed in claims) == 1
-
-
-def fall_silent(store):
+def test_a_database_from_a_later_release_is_left_alone(store):
     with store.database.write() as session:
-        session.get(Worker, "w").seen_at = now() - workers.LEASE
+        session.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(Problem, match="newer onnxfit"):
+        store.database.migrate()
 
 
-def test_a_silent_workers_job_is_queued_again_and_it_can_write_nothing(store, job, tmp_path):
-    workers.beat(store, worker())
-    writer = AttemptWriter(store, Attempt(job.id, claim(store, job.id, worker()).attempt))
-    writer.update([{"step": 1}], [], {})
-    workers.recover_lost_jobs(store)
-    assert store.get(Job, job.id).status == "running"
-
-    fall_silent(store)
-    workers.recover_lost_jobs(store)
-    assert claim(store, job.id, worker("other")).attempt == 2
-    assert jobs.points(store, job.id, 0, 10) == []
-    with pytest.raises(Superseded):
-        writer.save_artifact("checkpoint", staged(tmp_path, b"stale"))
-    with pytest.raises(Superseded):
-        writer.finish("succeeded")
+def test_each_job_is_claimed_once_in_order_by_a_worker_that_can_run_it(store, add_job):
+    first, _, second = add_job(), add_job("ondevice"), add_job("portable", name="zero\0byte")
+    assert claim(store, worker(), LEASE).id == first.id
+    with ThreadPoolExecutor(8) as pool:
+        claims = list(pool.map(lambda name: claim(store, worker(name), LEASE), "abcdefgh"))
+    assert [job.id for job in claims if job] == [second.id]
 
 
-def test_a_job_that_keeps_losing_its_worker_fails(store, job):
-    for _ in range(workers.MAX_LOST_ATTEMPTS):
-        workers.beat(store, worker())
-        claim(store, job.id, worker())
-        fall_silent(store)
-        workers.recover_lost_jobs(store)
+def test_a_job_whose_lease_ran_out_is_queued_again_and_its_attempt_can_write_nothing(store, add_job, staged):
+    job, attempt = add_job(), start(store, EXPIRED)
+    writer = AttemptWriter(store, attempt)
+    writer.update([{"step": 1}, {"step": 2}], [], {})
+    writer.save({"checkpoint": staged(b"first")}, step=1)
+    assert workers.beat(store, worker(), LEASE, attempt)
+    assert not recover_lost_jobs(store)
+
+    workers.beat(store, worker(), EXPIRED, attempt)
+    recover_lost_jobs(store)
+    assert start(store).number == 2
+    assert not workers.beat(store, worker(), LEASE, attempt)
+    stale = staged(b"stale")
+    writes = {"update": ([{"step": 9}], [], {}), "save": ({"checkpoint": stale}, 2), "finish": ("succeeded",)}
+    for method, arguments in (writes | {"warn": ("a", "b"), "crashed": ("a", "b"), "hand_back": ()}).items():
+        with pytest.raises(Superseded):
+            getattr(writer, method)(*arguments)
+    assert results.points(store, job.id, 0, 10) == [{"step": 1}]
+    assert results.artifact_file(store, job.id, "checkpoint")[1].read_bytes() == b"first"
+    assert not is_stored(store, stale)
+
+
+def test_only_lost_attempts_count_towards_the_limit(store, add_job):
+    job = add_job()
+    for _ in range(MAX_LOST_ATTEMPTS):
+        AttemptWriter(store, start(store)).hand_back()
+        start(store, EXPIRED)
+        recover_lost_jobs(store)
     assert store.get(Job, job.id).error["code"] == "worker_lost"
 
 
-def test_a_newer_checkpoint_frees_the_older(store, job, tmp_path):
-    writer = AttemptWriter(store, Attempt(job.id, claim(store, job.id, worker()).attempt))
-    writer.save_artifact("checkpoint", old := staged(tmp_path, b"old"))
-    writer.save_artifact("checkpoint", staged(tmp_path, b"new"))
-    assert jobs.artifact_file(store, job.id, "checkpoint")[1].read_bytes() == b"new"
-    assert not store.files.path(old.sha256).exists()
+def test_a_newer_checkpoint_frees_the_older(store, add_job, staged):
+    add_job()
+    writer = AttemptWriter(store, start(store))
+    writer.save({"checkpoint": (old := staged(b"old")), "resume/best": (best := staged(b"best"))}, 1)
+    writer.save({"checkpoint": (new := staged(b"new")), "resume/last": new, "resume/best": staged(b"best")}, 2)
+    assert [is_stored(store, file) for file in (old, best, new)] == [False, True, True]
 
 
-def test_scratch_folders_are_cleared_only_once_their_user_is_gone(store):
+def test_a_file_whose_process_died_before_its_record_goes_in_time(store, staged):
+    keeping = store.keeping([file := staged(b"orphan")])
+    keeping.__enter__()
+    housekeeping.tidy(store)
+    assert is_stored(store, file)
+    with store.database.write() as session:
+        session.execute(update(Hold).values(until=LONG_AGO))
+    housekeeping.tidy(store)
+    assert not is_stored(store, file)
+
+
+def test_retention_spares_what_is_unfinished_or_recent(store, add_job, staged):
+    old, recent, waiting = (add_job() for _ in range(3))
+    for _ in (old, recent):
+        AttemptWriter(store, start(store)).finish("succeeded")
+    with store.database.write() as session:
+        session.execute(update(Job).where(Job.id == old.id).values(finished_at=LONG_AGO))
+        for table in (Job, Model, Dataset):
+            session.execute(update(table).values(created_at=LONG_AGO))
+    housekeeping.apply_retention(store, timedelta(days=1))
+    assert [job.id for job in store.page(Job, 9, None)[0]] == [waiting.id, recent.id]
+    assert [model.id for model in store.page(Model, 9, None)[0]] == [waiting.model_id, recent.model_id]
+    assert is_stored(store, staged(b"m"))
+
+
+def test_scratch_folders_and_caches_are_cleared_only_once_nothing_needs_them(store, add_job, staged):
+    add_job()
+    named, unnamed = (store.files.cache(staged(content).sha256) for content in (b"d", b"other"))
     with store.files.scratch() as in_use:
-        (abandoned := in_use.with_name("abandoned")).mkdir()
+        for folder in (abandoned := in_use.with_name("abandoned"), named, unnamed):
+            folder.mkdir(exist_ok=True)
         for folder in (in_use, abandoned):
             os.utime(folder, (0, 0))
-        store.files.clear_abandoned()
-        assert (in_use.exists(), abandoned.exists()) == (True, False)
+        housekeeping.tidy(store)
+        assert [folder.exists() for folder in (in_use, abandoned, named, unnamed)] == [True, False, True, False]

@@ -1,16 +1,15 @@
 """Starting and stopping the real processes."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
-from contextlib import ExitStack
 
 import pytest
-import redis
 
-from scripts.local_service import COMMAND, submit, train, wait
-from tests.conftest import require_program
+from onnxfit.errors import Problem
+from scripts.local_service import COMMAND, submit, wait
 from tests.processes import (
     ENDLESS,
     all_gone,
@@ -23,6 +22,8 @@ from tests.processes import (
     until,
     until_stepping,
 )  # fmt: skip
+from tests.support import make_model, normal, save
+from workers.machine import reserve_device
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -36,55 +37,49 @@ def test_serve_stops_everything_and_a_restart_picks_the_job_up(number, files, tm
         assert process.wait(30) == (-number if number == signal.SIGKILL else 0)
         until(lambda: all_gone(family), 30)
     with running("serve", port=0, data_dir=tmp_path / "data") as process, client_of(process) as client:
-        until_stepping(client, job)
+        until(lambda: "Going on from the checkpoint" in client.get(f"/v1/jobs/{job['id']}/events").text)
         assert get_job(client, job)["attempt"] == 2
 
 
-def test_a_native_crash_costs_one_job_and_a_killed_worker_is_replaced(files, tmp_path):
+def test_a_job_that_keeps_crashing_fails_with_the_signal(files, tmp_path):
     with running("serve", port=0, data_dir=tmp_path / "data") as process, client_of(process) as client:
         job = submit(client, ENDLESS, **files).json()
-        until_stepping(client, job)
-        training_process(process).send_signal(signal.SIGSEGV)
-        assert "SIGSEGV" in wait(client, job, 30)["error"]["detail"]
-        next(child for child in descendants(process) if "app.cli.embedded" in child.cmdline()).kill()
-        assert train(client, {}, **files)["status"] == "succeeded"
+        for attempt in (1, 2, 3):
+            until(lambda n=attempt: get_job(client, job)["attempt"] == n)
+            until_stepping(client, job)
+            training_process(process).send_signal(signal.SIGSEGV)
+        failed = wait(client, job, 30)
+        assert (failed["error"]["code"], failed["attempt"]) == ("crashed", 3)
+        assert "SIGSEGV" in failed["error"]["detail"]
 
 
-def answers(url):
-    try:
-        return redis.Redis.from_url(url).ping()
-    except redis.ConnectionError:
-        return False
+def test_limits_on_time_and_memory(files, tmp_path):
+    limits = {"job_hours": 2 / 3600, "job_memory_gib": 0.5, "check_memory_gib": 0.5}
+    with running("serve", port=0, data_dir=tmp_path / "data", **limits) as process, client_of(process) as client:
+        job = wait(client, submit(client, ENDLESS, **files).json(), 60)
+        assert (job["error"]["code"], "--job-hours" in job["error"]["detail"]) == ("timed_out", True)
+        assert client.post(f"/v1/jobs/{job['id']}/resume").json()["progress"]["step"] == job["progress"]["step"] > 0
+        client.post(f"/v1/jobs/{job['id']}/cancel")
+
+        def swelling(width):
+            text = (
+                "m (float[n, 1] x) => (float[n, 1] y) { z = Gemm(x, w) e = Expand(z, s) y = ReduceMax<axes = [1]>(e) }"
+            )
+            return save(tmp_path, make_model(text, {"w": (1, 1), "s": [1, width]}), dict.fromkeys("xy", normal(999, 1)))
+
+        refused = submit(client, {}, **swelling(200_000_000))
+        assert (refused.status_code, "--check-memory-gib" in refused.json()["detail"]) == (422, True)
+        failed = wait(client, submit(client, {"batch_size": 800}, **swelling(500_000)).json(), 60)
+        assert (failed["error"]["code"], "--job-memory-gib" in failed["error"]["detail"]) == ("out_of_memory", True)
 
 
-def test_api_and_worker_apart_on_redis(files, tmp_path):
-    program, port = require_program("redis-server"), free_port()
-    shared = {"data_dir": tmp_path / "data", "broker_url": f"redis://127.0.0.1:{port}/0"}
-    with ExitStack() as stack:
-        broker = stack.enter_context(running("--bind", "127.0.0.1", "--port", port, "--save", "", program=program))
-        until(lambda: answers(shared["broker_url"]))
-        client = stack.enter_context(client_of(stack.enter_context(running("api", port=0, **shared))))
-        early = submit(client, {}, **files).json()
-        assert early["warnings"][0]["code"] == "no_worker"
-
-        with running("worker", **shared) as worker:
-            assert wait(client, early, 60)["status"] == "succeeded"
-            blocking, long = (submit(client, ENDLESS, **files).json() for _ in range(2))
-            until_stepping(client, blocking)
-            redis.Redis.from_url(shared["broker_url"]).flushall()  # loses the message of the job that waits
-            client.post(f"/v1/jobs/{blocking['id']}/cancel")
-            until_stepping(client, long)
-            family = descendants(worker)
-        until(lambda: all_gone(family))
-        assert (get_job(client, long)["status"], client.get("/v1/workers").json()["data"]) == ("queued", [])
-        messages = [event["message"] for event in client.get(f"/v1/jobs/{early['id']}/events").json()["data"]]
-        assert sum(message.startswith("Started") for message in messages) == 1  # though its id was sent twice
-
-        broker.terminate()
-        broker.wait()
-        response = submit(client, {}, **files)
-        assert (response.status_code, response.json()["code"]) == (503, "broker_unavailable")
-        assert [len(client.get(f"/v1/{kind}").json()["data"]) for kind in ("jobs", "models", "datasets")] == [3] * 3
+def test_each_gpu_goes_to_one_worker(tmp_path):
+    (first, lock), (second, _) = reserve_device("cuda", tmp_path), reserve_device("cuda", tmp_path)
+    assert (first, second) == ("cuda:0", "cuda:1")
+    with pytest.raises(Problem, match="Another worker has cuda:0"):
+        reserve_device("cuda:0", tmp_path)
+    lock.close()
+    assert reserve_device("cuda", tmp_path)[0] == "cuda:0"
 
 
 def refusal(tmp_path, *arguments, **variables):
@@ -99,6 +94,11 @@ def test_what_stops_a_start_is_said_plainly(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "--port" in refusal(tmp_path, "serve", "--port", taken.getsockname()[1])
     assert "--no-auth" in refusal(tmp_path, "serve", "--host", "0.0.0.0")
+    assert "16" in refusal(tmp_path, "serve", "--api-keys", "short")
+    database = f"postgresql://me:secret@127.0.0.1:{free_port()}/none"
+    assert re.search(
+        "database cannot be reached(?!.*secret)", refusal(tmp_path, "serve", "--port", 0, "--database-url", database)
+    )
     assert "Start Redis" in refusal(tmp_path, "worker", "--broker-url", f"redis://127.0.0.1:{free_port()}")
     assert "cannot use cuda:99" in refusal(tmp_path, "serve", "--port", 0, "--device", "cuda:99")
 

@@ -1,0 +1,20 @@
+# One image for the API and the workers. RUNTIME is the extra that chooses ONNX Runtime.
+# The GPU extras bring CUDA's libraries as wheels, so the host needs only NVIDIA's driver and container toolkit.
+FROM python:3.11.13-slim-bookworm AS build
+ARG RUNTIME=ondevice
+WORKDIR /source
+COPY pyproject.toml README.md requirements/constraints.txt ./
+COPY app app
+COPY onnxfit onnxfit
+COPY workers workers
+RUN python -m venv /opt/onnxfit \
+ && /opt/onnxfit/bin/pip install --no-cache-dir --constraint constraints.txt ".[${RUNTIME}]"
+
+FROM python:3.11.13-slim-bookworm
+RUN useradd --uid 10001 --create-home onnxfit && install -d -o onnxfit -g onnxfit /data
+COPY --from=build /opt/onnxfit /opt/onnxfit
+ENV PATH=/opt/onnxfit/bin:$PATH ONNXFIT_DATA_DIR=/data NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER 10001
+WORKDIR /home/onnxfit
+EXPOSE 8000
+CMD ["onnxfit", "serve", "--host", "0.0.0.0"]
