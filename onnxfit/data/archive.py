@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from typing import IO
 
 from onnxfit.data.cache import check_count, check_size, converted
+from onnxfit.data.damage import damage_refused
 from onnxfit.errors import Refusal
 from onnxfit.spec import DatasetFile
 
@@ -64,13 +65,17 @@ class Archive:
             raise self._refusal(f"holds {member.name!r} as a link. Pack the files themselves, as `tar -h` does")
         return stream
 
+    def read(self, member: Member) -> bytes:
+        with damage_refused(self.file), self.stream(member) as stream:
+            return stream.read()
+
     def verify(self) -> None:
-        with zipfile.ZipFile(self.file.path) as archive:
+        with damage_refused(self.file), zipfile.ZipFile(self.file.path) as archive:
             if damaged := archive.testzip():
                 raise zipfile.BadZipFile(f"{damaged!r} fails its checksum")
 
     def _zip_members(self) -> Iterator[Member]:
-        with zipfile.ZipFile(self.file.path) as archive:
+        with damage_refused(self.file), zipfile.ZipFile(self.file.path) as archive:
             for info in archive.infolist():
                 if info.flag_bits & _ENCRYPTED:
                     raise self._refusal("needs a password. Pack it again without one")
@@ -82,7 +87,7 @@ class Archive:
                 yield Member(self._clean(name), info.file_size, partial(archive.open, info), is_link)
 
     def _tar_members(self) -> Iterator[Member]:
-        with tarfile.open(self.file.path, errors="replace") as archive:
+        with damage_refused(self.file), tarfile.open(self.file.path, errors="replace") as archive:
             while info := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]  # it would keep every header
                 name = self._clean(info.name + "/" * info.isdir())

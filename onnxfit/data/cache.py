@@ -17,7 +17,7 @@ from onnxfit.arrays import Array, Shape
 from onnxfit.errors import TooLarge
 from onnxfit.spec import DatasetFile
 
-_VERSION = 1
+_VERSION = 2
 """Raise it when a reader's results change, so that what an earlier release converted is not used."""
 _FACTS = "facts.json"
 

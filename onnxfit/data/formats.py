@@ -3,15 +3,9 @@
 import bz2
 import gzip
 import lzma
-import struct
-import tarfile
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from tokenize import TokenError
 from typing import IO, Any
 
 from onnxfit.data.archive import Archive, is_litter
@@ -20,17 +14,23 @@ from onnxfit.data.arrays.safetensors import is_safetensors, open_safetensors
 from onnxfit.data.arrays.source import ArraySource
 from onnxfit.data.cache import converted, unpack
 from onnxfit.data.config import DataConfig
+from onnxfit.data.damage import damage_refused
 from onnxfit.data.dataset import Dataset, Needs, Source
 from onnxfit.data.images.pictures import has_image_suffix
 from onnxfit.data.images.source import ImageSource
 from onnxfit.data.tables.encoding import is_text
 from onnxfit.data.tables.source import TableSource
-from onnxfit.errors import Refusal, listing, one_line
+from onnxfit.errors import Refusal, listing
 from onnxfit.spec import DatasetFile
 
 _HEAD_BYTES = 4096
-_COMPRESSIONS: dict[bytes, Callable[[Path], Any]] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
+_COMPRESSIONS: dict[bytes, Callable[[Path], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ": lzma.open,
+    **{b"BZh%d" % level: bz2.open for level in range(1, 10)},
+}
 _DATA_SUFFIXES = (".csv", ".tsv", ".data", ".parquet", ".npz", ".safetensors")
+_TEXT_SUFFIXES = (".txt", ".dat")
 _SPREADSHEET = "a spreadsheet. Save the sheet as CSV"
 _FOREIGN = {
     (b"\xd0\xcf\x11\xe0",): _SPREADSHEET,
@@ -45,31 +45,19 @@ _FOREIGN_MEMBERS = {
     "content.xml": _SPREADSHEET,
     "data.pkl": "a PyTorch pickle, which is never loaded. Use numpy.savez or safetensors",
 }
-_DAMAGE = (
-    *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, struct.error, TokenError, SyntaxError),
-    *(EOFError, ValueError, RuntimeError, OSError, OverflowError, TypeError, LookupError),
-)
 
 
 def describe_dataset(file: DatasetFile, config: DataConfig | None = None) -> dict[str, Any]:
     """A config says that a job is about to read the file, so that its images need not be decoded twice."""
-    with _damage_refused(file):
-        return _open(file, config or DataConfig()).describe(thorough=config is None)
+    with damage_refused(file):
+        source = _open(file, config or DataConfig())
+    return source.describe(thorough=config is None)
 
 
 def read_dataset(file: DatasetFile, needs: Needs) -> Dataset:
-    with _damage_refused(file):
-        return _open(file, needs.config).read(needs)
-
-
-@contextmanager
-def _damage_refused(file: DatasetFile) -> Iterator[None]:
-    try:
-        yield
-    except _DAMAGE as error:
-        if isinstance(error, OSError) and error.errno not in (None, 22):  # 22: a seek to a forged offset
-            raise
-        raise Refusal("invalid_dataset", f"{file.filename!r} is damaged or cut short: {one_line(error)}") from error
+    with damage_refused(file):
+        source = _open(file, needs.config)
+    return source.read(needs)
 
 
 def _open(file: DatasetFile, config: DataConfig, nested: bool = False) -> Source:
@@ -124,11 +112,16 @@ def _open_archive(archive: Archive, config: DataConfig, nested: bool) -> Source:
         if archive.kind == "zip" and any(name.endswith(".npy") for name in names):
             return ArraySource("npz", open_npz(file), archive.verify)
         inner = [name for name in names if name.lower().endswith(_DATA_SUFFIXES)]
+        inner = inner or [name for name in names if name.lower().endswith(_TEXT_SUFFIXES) and not _is_note(name)]
         if len(inner) == 1 and not nested:
             return _open(_unpacked(file, lambda: archive.open(inner[0])), config, nested=True)
         if inner:
             raise Refusal("invalid_dataset", f"{file.filename!r} holds {listing(inner)}. Upload one of them by itself.")
     return ImageSource(archive)
+
+
+def _is_note(name: str) -> bool:
+    return name.rpartition("/")[2].lower().startswith(("readme", "licen"))
 
 
 def _unpacked(file: DatasetFile, open_stream: Callable[[], Any]) -> DatasetFile:

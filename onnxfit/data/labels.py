@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfit.arrays import Array
-from onnxfit.data.table import chunks
+from onnxfit.data.table import chunks, first_offender
 from onnxfit.data.tables.names import folded
 from onnxfit.errors import Notice, Refusal, listing
 
@@ -39,6 +39,14 @@ def has_numerals(names: Collection[str]) -> bool:
     return any(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in names)
 
 
+def are_among(array: Array, names: Collection[str]) -> bool:
+    """Whether each row is one number, and that number the name of a class."""
+    numerals = [float(name) for name in names if has_numerals([name])]
+    if not (numerals and array.ndim and array.size == len(array) and array.dtype.kind in "iuf"):
+        return False
+    return not first_offender(array, lambda chunk: ~np.isin(chunk, numerals))
+
+
 def in_order(texts: Collection[str]) -> list[str]:
     """As PyTorch and Keras order a folder's classes, except that numbers go by their value."""
     return sorted(texts, key=int) if are_numbers(texts) else sorted(texts)
@@ -62,9 +70,16 @@ def merged_spellings(texts: Sequence[str], codes: Array, outputs: Collection[int
 def as_indices(source: str, codes: Array, texts: Sequence[str], names: Sequence[str]) -> Array:
     positions = {folded(name): index for index, name in enumerate(names)} | {n: i for i, n in enumerate(names)}
     found = [positions.get(text, positions.get(folded(text))) for text in texts]
+    if not names:
+        detail = f"{source!r} has the labels {listing(texts)}, but the training data's classes are only numbered."
+        raise Refusal("label_out_of_range", f"{detail} List their names in `data.classes`.")
     if unknown := [text for text, index in zip(texts, found, strict=True) if index is None]:
         detail = f"{source!r} has the labels {listing(unknown)}, which are not among the classes {listing(names)}."
-        raise Refusal("label_out_of_range", f"{detail} For other classes, set `replace_head` to true.")
+        raise Refusal(
+            "label_out_of_range",
+            f"{detail} Correct them, or list every class in `data.classes`. "
+            "For other classes than the model's, set `replace_head` to true.",
+        )
     return np.asarray(np.array(found, np.int32)[codes])
 
 

@@ -19,6 +19,7 @@ from onnxfit.graph.edit import attribute, name_of, nodes_of, root, stored
 from onnxfit.graph.entries import Entry
 
 _KEEP_VALUES = ("Identity", "Cast", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze")
+_SAMPLE_ROWS, _SCALE_FACTOR = 16, 30
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,22 @@ def _feed(entry: Entry, source: str, dataset: Dataset, config: DataConfig, like:
     def prepare(batch: Array) -> Array:
         return preparation.apply(batch.reshape(len(batch), *arranged.row_shape))
 
-    return Feed(Column(source, arranged.view, dtype, tuple(row_shape), prepare), preparation, notices)
+    feed = Feed(Column(source, arranged.view, dtype, tuple(row_shape), prepare), preparation, notices)
+    if like and like.column.array.dtype != array.dtype and (like.preparation.are_pixels or preparation.are_pixels):
+        _check_same_scale(feed.column, like.column)
+    return feed
+
+
+def _check_same_scale(column: Column, training: Column) -> None:
+    """Pixels are scaled by their type, so validation data of another type may end up on another scale."""
+    values = [
+        item.take(np.arange(min(len(item.array), _SAMPLE_ROWS))).astype(np.float32) for item in (column, training)
+    ]
+    narrow, wide = sorted(float(np.ptp(item)) for item in values)
+    if narrow and wide > _SCALE_FACTOR * narrow:
+        spans = [f"{item.min():.3g} to {item.max():.3g}" for item in values]
+        detail = f"{column.source!r} would be fed as {spans[0]}, and the training data as {spans[1]}."
+        raise Refusal("ambiguous_scaling", f"{detail} Save both as {training.array.dtype.name}, on the same scale.")
 
 
 def _picture_layout(entry: Entry, array: Array, config: DataConfig) -> tuple[Array, str]:

@@ -91,6 +91,9 @@ def choose_preparation(
     elif takes_floats and 127 < highest <= 255 and not (entry.takes_raw_pixels or preparation.scales):
         detail = f"{subject} is used as it is, with values up to {highest:g}. For pixels, set `data.divide_by` to 255."
         notices.append(Notice("unscaled_pixels", detail))
+    if entry.takes_raw_pixels and entry.image_axes and 0 < highest <= 1 and not (are_pixels or preparation.scales):
+        detail = f"{subject} has values up to {highest:g}, but the model scales pixels from 0 to 255 down itself."
+        notices.append(Notice("pixels_scaled_twice", f"{detail} Save the images as uint8."))
     if preparation.scales and not takes_floats:
         detail = f"Input {entry.port.name!r} takes whole numbers, so `data.divide_by`, `mean` and `std` cannot apply."
         raise Refusal("invalid_config", detail)
@@ -124,10 +127,13 @@ def _pixel_divisor(entry: Entry, array: Array, config: DataConfig) -> float:
 def _with_earlier(entry: Entry, config: DataConfig, is_raw: bool, array: Array) -> tuple[DataConfig, bool]:
     """Raw data is prepared as the model's metadata says, unless the config has its own scaling."""
     earlier = entry.earlier
-    if not is_raw or config.mean or config.std or config.divide_by:
+    if not is_raw:
         return config, False
-    keys = {key: earlier.get(key) for key in ("mean", "std", "channel_order", "divide_by")}
-    keys["channel_order"] = config.channel_order or keys["channel_order"]
+    if config.channel_order is None and earlier.get("channel_order") == "bgr":
+        config = config.model_copy(update={"channel_order": "bgr"})
+    if config.mean or config.std or config.divide_by:
+        return config, False
+    keys = {key: earlier.get(key) for key in ("mean", "std", "divide_by")} | {"channel_order": config.channel_order}
     if earlier.get("bits", 8 * array.dtype.itemsize) != 8 * array.dtype.itemsize:
         keys["divide_by"] = None
     try:

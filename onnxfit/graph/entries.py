@@ -2,6 +2,8 @@
 
 import json
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,8 @@ class Entry:
     """The model itself scales values from 0 to 255 down."""
     earlier: dict[str, Any] = field(default_factory=dict)
     """How this input was prepared when onnxfit last trained the model."""
+    earlier_targets: tuple[str, ...] = ()
+    """The columns of a table that it was trained to give then."""
 
     @property
     def image_axes(self) -> tuple[int, int] | None:
@@ -56,7 +60,9 @@ class Entry:
 
 def read_entry(model: ir.Model, value: ir.Value) -> Entry:
     port = Port.of(value)
-    entry = _follow(Entry(port, port.shape, earlier=_earlier(model, port.name)), value)
+    earlier = _recorded(model, "inputs", port.name)
+    targets = tuple(map(str, _recorded(model, "targets").values())) if earlier.get("features") else ()
+    entry = _follow(Entry(port, port.shape, earlier=earlier, earlier_targets=targets), value)
     if entry.channel_axis is None and entry.shape is not None and len(entry.shape) > 3:
         is_last = entry.shape[-1] in _IMAGE_CHANNELS and entry.shape[1] not in _IMAGE_CHANNELS
         return replace(entry, channel_axis=len(entry.shape) - 1 if is_last else 1)
@@ -99,9 +105,9 @@ def _stored(node: ir.Node, index: int) -> Any:
     return stored(root(value)) if value else None
 
 
-def _earlier(model: ir.Model, name: str) -> dict[str, Any]:
+def _recorded(model: ir.Model, *keys: str) -> dict[str, Any]:
     try:
-        found = json.loads(model.metadata_props.get(PREPROCESSING_KEY, "{}"))["inputs"][name]
+        found = reduce(getitem, keys, json.loads(model.metadata_props.get(PREPROCESSING_KEY, "{}")))
     except (ValueError, KeyError, TypeError):
         return {}
     return found if isinstance(found, dict) else {}

@@ -22,6 +22,7 @@ from onnxfit.training.terms import (
     Term,
     choose_term,
     target_column,
+    with_channels_moved,
     with_class_weights,
     with_probed_output,
 )
@@ -45,6 +46,21 @@ class Objective:
         self.feeds = self._match(self.data, {})
         self.notices += [notice for feed in self.feeds.values() for notice in feed.notices]
         self._targets: dict[str, Array | None] = {}
+        self._numbers_are_names = False
+        """Labels that are numbers name their classes, and do not index them."""
+        self._check_reconstruction()
+        used = [*(feed.column.source for feed in self.feeds.values()), *(s.target for s in self.settings.values())]
+        if self.settings and (unused := [name for name in self.data.arrays if name not in used]):
+            self.notices.append(Notice("data_unused", f"The arrays {listing(unused)} are not used."))
+
+    def _check_reconstruction(self) -> None:
+        targets = [settings.target for settings in self.settings.values()]
+        for feed in self.feeds.values():
+            if feed.column.source in targets and (feed.preparation.scales or feed.preparation.to_bgr):
+                detail = f"{feed.column.source!r} is also the target, and only inputs are scaled or reordered."
+                raise Refusal(
+                    "ambiguous_scaling", f"{detail} Save it as float32, with the values that the model takes."
+                )
 
     def learn_class_names(self, from_model: list[str] | None, output_sizes: Collection[int], new_head: bool) -> None:
         """The order is the config's, else the model's, else the dataset's own list, else that of the alphabet."""
@@ -56,7 +72,10 @@ class Objective:
             raise Refusal(
                 "invalid_config", "`data.classes` needs one output with a loss, or one target of text labels."
             )
-        has_names = sources or self.data.class_names
+        targets = [self.data.arrays[s.target] for s in self.settings.values() if s.target]
+        are_the_models = len(targets) == 1 and labels.are_among(targets[0], from_model or ())
+        self._numbers_are_names = bool(configured or sources or are_the_models)
+        has_names = sources or self.data.class_names or are_the_models
         self.class_names = configured or (from_model if has_names else None) or self.data.class_names
         if self.class_names or not sources or not (source := sources[0]):
             return
@@ -96,7 +115,7 @@ class Objective:
             return labels.as_indices(source, array, texts, self.class_names or [])
         if not self.class_names or len(self.settings) > 1 or dataset.class_names == self.class_names:
             return array
-        if dataset.class_names or (self.config.classes and labels.has_numerals(self.class_names)):
+        if dataset.class_names or (self._numbers_are_names and labels.has_numerals(self.class_names)):
             check_numbers(f"Array {source!r}", array)
             return labels.renumbered(source, array, dataset.class_names, self.class_names, ignored)
         return array
@@ -121,8 +140,9 @@ class Objective:
     def choose_terms(self, trace: Trace, rows: int, probed: Arrays) -> None:
         terms = []
         for output, settings in self.settings.items():
-            target = self.target(output)
-            term = choose_term(output, settings, Ending.of(trace.outputs[output]), rows, target)
+            ending = Ending.of(trace.outputs[output])
+            target = self._targets[output] = with_channels_moved(self.target(output), ending.output.shape[1:])
+            term = choose_term(output, settings, ending, rows, target)
             if target is not None:
                 self._check_class_count(term, settings.target in self.data.categories)
                 target_column(term, target)
@@ -154,7 +174,7 @@ class Objective:
         rows = len(next(iter(columns.values())).array)
         for term in self.terms:
             target = self._target_in(validation, term.output) if validation else self.target(term.output)
-            if target is not None:
+            if (target := with_channels_moved(target, term.shape)) is not None:
                 columns[term.input_name] = target_column(term, target)
         return Table(columns, np.arange(rows))
 

@@ -1,18 +1,17 @@
 """Pairs a model's outputs with the dataset's target arrays."""
 
-from collections.abc import Sequence
-
-from onnxfit.data.dataset import Dataset
+from onnxfit.data.dataset import Dataset, Needs
 from onnxfit.data.names import TARGET_NAMES, find_array
 from onnxfit.errors import Refusal, listing
-from onnxfit.graph.ports import Port
 from onnxfit.training.config import Config, LossConfig
 
 
-def pair_targets(config: Config, outputs: Sequence[Port], dataset: Dataset) -> dict[str, LossConfig]:
+def pair_targets(config: Config, needs: Needs, dataset: Dataset) -> dict[str, LossConfig]:
     """The settings of each output that has a loss, with `target` filled in."""
     arrays = dataset.arrays
-    names = [port.name for port in outputs if port.dtype is not None and port.dtype.is_floating_point()]
+    names = [port.name for port in needs.outputs if port.dtype is not None and port.dtype.is_floating_point()]
+    inputs = {entry.port.name.lower() for entry in needs.inputs}
+    usual = [name for name in TARGET_NAMES if name not in inputs or len(inputs) == 1]  # an input may be `mask` or `y`
     if isinstance(config.loss, dict):
         wanted = dict(config.loss)
         if unknown := [name for name in wanted if name not in names]:
@@ -31,16 +30,19 @@ def pair_targets(config: Config, outputs: Sequence[Port], dataset: Dataset) -> d
     if not wanted:
         raise Refusal("unknown_output", "The model has no float output to attach a loss to.")
     return {
-        output: settings.model_copy(update={"target": _target(output, settings, dataset, len(wanted) == 1)})
+        output: settings.model_copy(
+            update={"target": _target(output, settings, dataset, usual if len(wanted) == 1 else [])}
+        )
         for output, settings in wanted.items()
     }
 
 
-def _target(output: str, settings: LossConfig, dataset: Dataset, alone: bool) -> str | None:
+def _target(output: str, settings: LossConfig, dataset: Dataset, usual: list[str]) -> str | None:
+    """Only a lone output has `usual` names."""
     if settings.name == "output":
         return None
-    explicit, arrays = settings.target or (dataset.target if alone else None), dataset.arrays
-    found = find_array(arrays, [explicit] if explicit else [output, *(TARGET_NAMES if alone else ())])
+    explicit, arrays = settings.target or (dataset.target if usual else None), dataset.arrays
+    found = find_array(arrays, [explicit] if explicit else [output, *usual])
     if found is None:
         missing = f"no array {explicit!r}" if explicit else "no targets"
         detail = f"The dataset has {missing} for the output {output!r}; it has {listing(arrays)}."

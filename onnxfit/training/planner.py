@@ -1,5 +1,7 @@
 """Decides, or refuses, everything about a job that can be known before it starts."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -41,9 +43,10 @@ def make_plan(spec: JobSpec) -> Plan:
     needs = _needs(config, network)
     dataset = read_dataset(spec.dataset, needs)
     if config.task == "train":
-        return _Planner(spec, network, needs, dataset).plan(pair_targets(config, needs.outputs, dataset))
+        with _guess_named(dataset):
+            return _Planner(spec, network, needs, dataset).plan(pair_targets(config, needs, dataset))
     try:
-        settings = pair_targets(config, needs.outputs, dataset)
+        settings = pair_targets(config, needs, dataset)
     except Refusal:
         return _Planner(spec, network, needs, dataset).plan({})
     try:
@@ -54,6 +57,18 @@ def make_plan(spec: JobSpec) -> Plan:
         plan = _Planner(spec, network, needs, unlabelled).plan({})
         plan.notices.append(Notice("labels_unused", f"The job has no metrics. {refusal.detail}"))
         return plan
+
+
+@contextmanager
+def _guess_named(dataset: Dataset) -> Iterator[None]:
+    """Labels that do not fit are often just the wrong column."""
+    try:
+        yield
+    except Refusal as refusal:
+        guesses = [notice.detail for notice in dataset.notices if notice.code == "target_guessed"]
+        if not guesses or refusal.code not in ("label_out_of_range", "invalid_value"):
+            raise
+        raise Refusal(refusal.code, f"{refusal.detail} {guesses[0]}") from refusal
 
 
 def _needs(config: Config, network: Network) -> Needs:

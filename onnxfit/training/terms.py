@@ -53,6 +53,14 @@ def _squeezed(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
 
 
+def with_channels_moved(target: Array | None, shape: Shape) -> Array | None:
+    """Images as targets, with their channels where the output of this `shape` has them."""
+    if target is None or target.ndim != 4 or target.shape[1:] == shape:
+        return target
+    views = (np.moveaxis(target, -1, 1), np.moveaxis(target, 1, -1))
+    return next((view for view in views if view.shape[1:] == shape), target)
+
+
 def choose_term(output: str, settings: LossConfig, ending: Ending, rows: int, target: Array | None) -> Term:
     if ending.output.static_shape is None:
         raise Refusal("unsupported_operator", f"The shape of output {output!r} depends on the data, so it has no loss.")
@@ -178,7 +186,10 @@ def target_column(term: Term, target: Array) -> Column:
             raise refuse("label_out_of_range", found, rule)
     elif term.name not in CROSS_ENTROPIES and target.dtype == np.uint8 and target.ndim > 2:
         if found := first_offender(target, lambda chunk: chunk > 1):
-            rule = "nothing says how 8-bit images are scaled in the output. Save these targets as float32."
+            rule = (
+                "nothing says how 8-bit images are scaled in the output. Save masks as class numbers from 0, and not "
+                "as JPEG; save other targets as float32."
+            )
             raise refuse("ambiguous_scaling", found, rule)
     elif term.name == "cross_entropy" and (found := _not_probabilities(term, target)):
         raise refuse("invalid_value", found, f"cross-entropy needs values that sum to 1 along axis {term.class_axis}.")

@@ -8,7 +8,7 @@ import safetensors.numpy
 
 from onnxfit.data.arrays.npz import open_npz
 from tests.data.files import written, zipped
-from tests.support import dataset_file, fit, labels, linear, normal, refused
+from tests.support import dataset_file, fit, labels, linear, make_model, normal, refused
 
 ARRAYS = {
     "x": normal(5, 3, 2),
@@ -58,6 +58,17 @@ def test_other_containers(data):
 def test_a_test_part_is_the_validation_set(names):
     expected = fit(linear(), {"x": X[:8], "y": Y[:8]}, validation={"x": X[8:], "y": Y[8:]}).metrics
     assert fit(linear(), dict(zip(names.split(), (X[:8], Y[:8], X[8:], Y[8:]), strict=True))).metrics == expected
+
+
+def test_arrays_that_are_left_over_are_named():
+    assert "'x_test'" in fit(linear(), {"x_train": X, "y_train": Y, "x_test": X}).warnings["data_unused"]
+    assert "'arr_2'" in fit(linear(), {"arr_0": X, "arr_1": Y, "arr_2": X}).warnings["data_unused"]
+
+
+def test_an_input_with_a_usual_name_of_targets_is_not_the_target():
+    text = "m (float[n, 4] x, float[n, 4] mask) => (float[n, 4] out) { v = Mul(x, mask) out = Gemm(v, w) }"
+    with refused("missing_target", "'out'"):
+        fit(make_model(text, {"w": (4, 4)}), {"x": X, "mask": X})
 
 
 def test_validation_labels_are_matched_by_their_names():

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from onnxfit.data.config import DataConfig
 from onnxfit.data.dataset import Needs
 from onnxfit.data.formats import describe_dataset, read_dataset
+from onnxfit.data.tables.roles import Roles
 from onnxfit.errors import Refusal, TooLarge
 from onnxfit.graph.entries import Entry
 from onnxfit.graph.ports import Port
@@ -21,6 +22,7 @@ from tests.data import test_images as images
 from tests.data import test_tables as tables
 from tests.data.files import parquet, tarred, written, zipped
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:PIL")
 ARRAYS = {"x": tables.X, "y": tables.Y}
 PICTURES = dict(list(images.folders().items())[3:5])
 # The file, and whether its checksums must catch any change to its data.
@@ -87,3 +89,9 @@ def test_a_damaged_image_in_a_whole_archive(kind, edits):
 def test_any_text(pieces):
     arrays = read("".join(pieces).encode(), (None, None))
     assert arrays is None or all(arrays)
+
+
+def test_a_fault_of_ours_is_not_blamed_on_the_file(monkeypatch):
+    monkeypatch.setattr(Roles, "assign", lambda _: [][0])
+    with pytest.raises(IndexError):
+        read(tables.SAME["clean"], (None, 4))

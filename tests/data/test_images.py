@@ -109,6 +109,7 @@ def test_jpeg_and_transparency_look_as_in_a_viewer():
 def test_a_keras_model_gets_channels_last_and_raw_pixels(data):
     model = cnn("6, 8, 3", "s = Mul(x, k) i = Transpose<perm = [0, 3, 1, 2]>(s)", k=np.float32(1 / 255))
     np.testing.assert_allclose(weights(data, model), weights({"x": floats(), "y": Y}), atol=1e-5)
+    assert "pixels_scaled_twice" in fit(model, {"x": floats(), "y": Y}).warnings
 
 
 def test_scaling_is_shown_and_stays_with_the_model():
@@ -122,6 +123,7 @@ def test_scaling_is_shown_and_stays_with_the_model():
     assert (shown["divide_by"], shown["size"], shown["layout"]) == (255, [6, 8], "channels_first")
     assert (shown["channel_order"], metadata["class_names"]) == ("bgr", CLASSES)
     assert fit(outcome.model, SAME["uint8 arrays"]).metrics == fit(outcome.model, prepared).metrics
+    assert fit(outcome.model, SAME["zip"], data={"mean": 0.5}).report["data"]["inputs"]["x"]["channel_order"] == "bgr"
     in_pixels = {"mean": (mean * 255).tolist(), "std": (std * 255).tolist(), "channel_order": "bgr"}
     assert fit(cnn(), SAME["zip"], data=in_pixels).metrics == pytest.approx(outcome.metrics, rel=1e-5)
 
@@ -146,12 +148,25 @@ def test_arrays_are_resized_like_files_but_only_on_request():
     np.testing.assert_array_equal(resized, weights(SAME["zip"], cnn("3, 5, 5")))
 
 
-@pytest.mark.parametrize("held_out", ["val", "Validation", "seg_test/seg_test"])
+@pytest.mark.parametrize("held_out", ["val", "eval", "Validation", "seg_test/seg_test"])
 def test_a_validation_folder_with_only_some_of_the_classes(held_out):
     files = folders(top="set/train/") | {f"set/{held_out}/猫/0.png": png(PIXELS[0]), "set/pred/0.png": png(PIXELS[1])}
     outcome = fit(cnn(), zipped(files))
     assert outcome.metrics == fit(cnn(), {"x": floats(), "y": Y}, validation={"x": floats()[:1], "y": Y[-1:]}).metrics
     assert "pred/0.png" in outcome.warnings["data_unused"]
+
+
+def test_validation_images_of_one_class():
+    expected = fit(cnn(), {"x": floats(), "y": Y}, validation={"x": floats()[:1], "y": Y[-1:]}).metrics
+    image = png(PIXELS[0])
+    assert fit(cnn(), SAME["zip"], validation=zipped({"猫/0.png": image})).metrics == expected
+    assert fit(cnn(), zipped(folders(top="train/") | {"val/猫/day 1/0.png": image})).metrics == expected
+    assert fit(cnn(), zipped(folders(top="train_") | {"test_猫/0.png": image})).metrics == expected
+
+
+def test_validation_pixels_on_another_scale_are_refused():
+    with refused("ambiguous_scaling", "validation", "uint8"):
+        fit(cnn(), SAME["zip"], validation={"x": PIXELS.astype(np.float32), "y": Y})
 
 
 def test_folders_named_by_numbers_are_those_classes():
@@ -185,13 +200,37 @@ def coloured(mask):
 
 @pytest.mark.parametrize(
     ("classes", "masks", "encode"),
-    [(3, GREY % 3, png), (3, GREY % 3, coloured), (3, GREY % 3, as_file("PNG")), (1, GREY % 2, lambda m: png(m * 255))],
+    [
+        (3, GREY % 3, png),
+        (3, GREY % 3, coloured),
+        (3, GREY % 3, as_file("PNG")),
+        (1, GREY % 2, lambda m: png(m * 255)),
+        (1, GREY % 2, lambda m: png(np.dstack([m * 0, m * 255]))),
+    ],
 )
 def test_masks(classes, masks, encode):
     model = segmenter(classes)
     np.testing.assert_array_equal(
         weights(zipped(pairs(masks, encode)), model), weights({"x": floats(), "y": masks}, model)
     )
+
+
+def test_validation_masks_are_read_like_the_training_masks():
+    masks, held_out = np.uint8([0, 1, 255])[GREY % 3], GREY % 2 * 255
+    config = {"loss": {"y": {"ignore_index": 255}}}
+    expected = fit(segmenter(2), {"x": floats(), "y": masks}, validation={"x": floats(), "y": held_out}, **config)
+    assert (
+        fit(segmenter(2), zipped(pairs(masks)), validation=zipped(pairs(held_out)), **config).metrics
+        == expected.metrics
+    )
+
+
+def test_images_as_targets_have_their_channels_moved_but_are_never_scaled():
+    last = {"x": np.moveaxis(floats(), 1, -1)}
+    expected = fit(segmenter(3), {"x": floats(), "y": floats()}, validation={"x": floats(), "y": floats()}).metrics
+    assert fit(segmenter(3), last, validation=last, data={"target": "x"}).metrics == expected
+    with refused("ambiguous_scaling", "also the target"):
+        fit(segmenter(3), last, data={"target": "x", "mean": 0.5})
 
 
 def test_augmentation_is_seeded_and_moves_masks_with_their_images():
@@ -221,6 +260,7 @@ REFUSED = {
     "cut short": (zipped(folders() | {"bus/x.png": png(PIXELS[0])[:99]}), "invalid_image", "bus/x.png"),
     "absolute path": (tarred({"/etc/a.png": b""}), "invalid_dataset", "leads out"),
     "two readings": (zipped(folders(top="a/") | folders(top="b/")), "missing_target", "'bus'"),
+    "an unknown split": (zipped(folders(top="train/") | {"pred/0.png": png(PIXELS[0])}), "missing_target", "'pred'"),
     "nothing in it": (zipped({"notes.md": b"hello"}), "empty_dataset", "notes.md"),
     "no mask": (zipped(pairs(GREY[1:])), "invalid_dataset", "images/11.png"),
     "colour masks": (zipped(pairs(PIXELS)), "invalid_image", "palette"),

@@ -1,3 +1,4 @@
+import bz2
 import csv
 import gzip
 import io
@@ -9,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onnxfit.data.tables.cells import parse_numbers
-from tests.data.files import parquet, zipped
-from tests.support import fit, labels, linear, make_model, normal, refused
+from tests.data.files import parquet, written, zipped
+from tests.support import fit, labels, linear, make_model, mlp, normal, refused
 
 X = (normal(18, 4).astype(float) * [1, 1, 3000, 1]).round(2)
 Y, NAMES = labels(18, 3), np.array(["béta", "setosa", "virgin blue"])
@@ -66,6 +67,13 @@ SAME = {
     "no header, with a counter": saved([[i, *row] for i, row in enumerate(BODY, 1)]),
     "pandas's index": saved([["", *HEADER], *([i, *row] for i, row in enumerate(BODY))]),
     "pandas's numbered columns": saved([range(5), *BODY]),
+    "pandas's joined frames": saved([[0, 1, 2, 3, 0], *BODY]),
+    "pandas's empty last column": saved([[*HEADER, "Unnamed: 5"], *([*row, ""] for row in BODY)]),
+    "numpy.savetxt": written(lambda b: np.savetxt(b, np.c_[X, Y], header="made on a very fine day", footer="a b c d")),
+    "a date at the end": saved([[*HEADER, "seen"], *([*row, f"{i // 2 + 1}.3.2024"] for i, row in enumerate(BODY))]),
+    "statistics below": saved([["name", *HEADER], *(["x", *row] for row in BODY), ["Mean", *X[0]], ["Std", *X[1]]]),
+    "quick bzip2": bz2.compress(saved(ROWS), 1),
+    "a zipped .txt": zipped({"data.txt": saved(ROWS), "README.txt": b"hello"}),
     "R's row names": saved([HEADER, *([f"r{i}", *row] for i, row in enumerate(BODY))]),
     "an id": saved([["Id", *HEADER], *([i * 7, *row] for i, row in enumerate(BODY))]),
     "a remark": saved([[*HEADER, "remark"], *([*row, "ok"] for row in BODY)]),
@@ -105,6 +113,14 @@ REFUSED = {
     "open quote": (saved(ROWS).replace(b"setosa", b'"setosa', 1), "invalid_dataset", "Row 3"),
     "thousands or decimals": (THOUSANDS, "ambiguous_number", "data.decimal"),
     "a numeric header": (saved([[400, 410, 420, 430, "kind"], *BODY]), "ambiguous_header", "data.header"),
+    "years as a header": (saved([[2020, 2021, 2022, 2023, 2024], *np.c_[X, Y]]), "ambiguous_header", "data.header"),
+    "a first row with gaps": (saved([[1, "", "", "", 0], *np.c_[X, Y]]), "invalid_value", "Row 1,"),
+    "bare sums": (saved([*np.c_[X, Y], np.c_[X, Y].sum(axis=0)]), "invalid_value", "Row 19 holds the sums"),
+    "classes first, unnamed": (saved(np.c_[Y + 1, X]), "ambiguous_target", "(A) or column '4' (E)"),
+    "dates first": (saved([f"2024-03-0{y + 1}", *x] for x, y in zip(X, Y, strict=True)), "ambiguous_target", "(A)"),
+    "amounts with units": (saved([*x, f"{i} kg"] for i, x in enumerate(X)), "invalid_value", "'0 kg'"),
+    "amounts and a word": (saved([*X[y], ["1.5", "2.5", "tbd"][y]] for y in Y), "invalid_value", "Row 3,"),
+    "a wrong guess": (saved([*x, i + 7] for i, x in enumerate(X)), "label_out_of_range", "data.target"),
     "two usual names": (saved([["class", *HEADER[1:4], "label"], *BODY]), "ambiguous_target", "data.target"),
     "a constant target": (saved([[y, *row[:3], 0] for row, y in zip(BODY, Y, strict=True)]), "ambiguous_target", "(E)"),
     "an id in a feature's place": (saved(with_cell(0, 0, "id", NUMBERED)), "shape_mismatch", "gives 3"),
@@ -137,6 +153,12 @@ def test_classes_can_be_listed_in_the_order_of_the_outputs(names):
     assert fit(linear(), data, data={"classes": names}).metrics == fit(linear(), {"x": X, "y": Y}).metrics
 
 
+def test_truth_values_can_be_listed_as_classes():
+    data = saved([*x, ["TRUE", "FALSE"][y % 2]] for x, y in zip(X, Y, strict=True))
+    outcome = fit(linear(4, 2), data, data={"classes": ["True", "False"]})
+    assert outcome.metrics == fit(linear(4, 2), {"x": X, "y": Y % 2}).metrics
+
+
 def test_the_choices_are_shown_and_stay_with_the_model():
     outcome = fit(linear(), SAME["an id"], data={"mean": [0, 0, 10, 0], "std": [1, 1, 3000, 1]})
     assert {"target_guessed", "class_order", "columns_unused"} <= set(outcome.warnings)
@@ -154,6 +176,31 @@ def test_the_choices_are_shown_and_stay_with_the_model():
 def test_validation_data_gets_the_training_datas_columns_and_classes(validation):
     expected = fit(linear(), {"x": X, "y": Y}, validation={"x": X[1:3], "y": Y[1:3]}).metrics
     assert fit(linear(), SAME["clean"], validation=validation).metrics == expected
+
+
+def test_validation_data_gets_the_training_datas_decimal_mark_and_positions():
+    training = b"1\t1.250\t0,5\t3\n2\t2.500\t1,5\t4\n3\t1.000\t2,5\t6\n"
+    arrays = {"x": np.array([[1250, 0.5], [2500, 1.5], [1000, 2.5]]), "y": np.array([3.0, 4, 6])}
+    expected = fit(linear(2, 1), arrays, validation={"x": np.array([[1750.0, 2]]), "y": np.array([5.0])})
+    assert fit(linear(2, 1), training, validation=b"17\t1.750\t2\t5\n").metrics == expected.metrics
+
+
+def test_a_text_column_beside_an_amount_may_be_a_feature():
+    with refused("ambiguous_target", "'sex'", "'price'"):
+        fit(linear(2, 1), b"sex,age,price\nm,30,1.5\nf,41,2.5\nm,52,3.1\n")
+
+
+def test_a_second_fine_tune_keeps_the_target_and_classes_that_are_numbers():
+    rows = [["grade", *HEADER[:4]], *([y + 1, *x] for x, y in zip(X, Y, strict=True))]
+    model = fit(linear(), saved(rows), data={"target": "grade", "classes": [1, 2, 3]}).model
+    again = saved([*row, extra] for row, extra in zip(rows[:3], ["batch", 0, 1], strict=True))
+    assert fit(model, again).metrics == fit(model, {"x": X[:2], "y": Y[:2]}).metrics
+
+
+def test_unlabelled_rows_with_a_key_recalibrate():
+    x = normal(8, 6)
+    table = saved([["sample_id", *"abcdef"], *([i * 3, *row] for i, row in enumerate(x.tolist()))])
+    np.testing.assert_array_equal(*(fit(mlp(), d, task="recalibrate").tensors["bn_mean"] for d in (table, {"x": x})))
 
 
 def test_columns_named_after_several_inputs_and_outputs():

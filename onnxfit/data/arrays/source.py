@@ -39,7 +39,7 @@ class ArraySource:
         dataset = self._dataset(training, needs)
         dataset.held_out = self._dataset(held_out, needs) if held_out else None
         if unused:
-            dataset.notices.append(Notice("data_unused", f"The test arrays {listing(unused)} are not used."))
+            dataset.notices.append(Notice("data_unused", f"The arrays {listing(unused)} are not used."))
         return dataset
 
     def _parts(self, split: bool = True) -> tuple[Arrays, Arrays, Arrays]:
@@ -53,7 +53,10 @@ class ArraySource:
             return arrays, {}, {}
         if not parts["train"] and not {split_of(name)[1] for name in parts["val"] | parts["test"]} <= set(arrays):
             return arrays, {}, {}
-        return parts[None] | parts["train"], parts["val"] or parts["test"], parts["test"] if parts["val"] else {}
+        training = parts[None] | parts["train"]
+        labelled = (part for part in (parts["val"], parts["test"]) if len(part) >= min(2, len(training)))
+        held_out = next(labelled, {})
+        return training, held_out, {name: a for name, a in arrays.items() if name not in training | held_out}
 
     def _class_names(self) -> list[str] | None:
         source = find_array(self.arrays, CLASS_LIST_NAMES)

@@ -1,16 +1,18 @@
 """What the folders of an archive say about its images: their split, and their class or their mask."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from onnxfit.data.names import SPLITS
+from onnxfit.data.names import SPLITS, split_of
 from onnxfit.errors import Refusal, listing
 
 _IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
-_MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "segmentationclass")
+_MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "segmentationclass", "gt", "ground_truth")
+_SPLIT_WORDS = SPLITS | {"val": f"(?:{SPLITS['val']}|eval|dev)"}
+_MAIN_SHARE = 0.98
 _MASK_ENDING = re.compile(r"[_. -](mask|seg|segmentation|labels?|gt)$", re.IGNORECASE)
 Paths = dict[str, list[str]]
 """For each file, the folders above it that are still unexplained."""
@@ -34,31 +36,48 @@ class Folders:
     unused: list[str] = field(default_factory=list)
 
 
-def read_folders(names: Sequence[str]) -> Folders:
-    splits = _by_split(_without_top({name: name.split("/")[:-1] for name in sorted(names)}))
-    training, validation = _part(splits["train"]), None
+def read_folders(names: Sequence[str], classes: Collection[str] = ()) -> Folders:
+    """`classes` are those of the training data, if these are validation data."""
+    known = set(map(str.lower, classes))
+    paths = _without_top({name: name.split("/")[:-1] for name in sorted(names)}, known)
+    splits = _by_split(_with_splits_apart(paths))
+    training, validation = _part(splits["train"], known), None
+    known = set(map(str.lower, training.labels or ()))
     for split in ("val", "test"):
         if validation is None and split in splits:
-            part = _part(splits[split], training.labels)
-            known = set(map(str.lower, training.labels or ()))
+            part = _part(splits[split], known)
             if part.masks or (part.labels and (split == "val" or known & set(map(str.lower, part.labels)))):
                 validation = part
     used = {name for part in (training, validation) if part for name in (*part.images, *(part.masks or ()))}
     return Folders(training, validation, sorted(set(names) - used))
 
 
-def _without_top(paths: Paths, keep: int = 0) -> Paths:
+def _without_top(paths: Paths, classes: set[str]) -> Paths:
     """A picture that lies beside the one top folder, such as a preview, goes with it."""
-    while len({folders[0] for folders in paths.values() if folders}) == 1:
+    while len(tops := _tops(paths)) == 1:
         inside = {name: folders[1:] for name, folders in paths.items() if folders}
-        if len(inside) * 2 <= len(paths) or max(map(len, inside.values())) < keep:
+        is_class = tops[0].lower() in classes and classes.isdisjoint(map(str.lower, _tops(inside)))
+        if is_class or len(inside) * 2 <= len(paths):
             break
         paths = inside
     return paths
 
 
+def _tops(paths: Paths) -> list[str]:
+    return sorted({folders[0] for folders in paths.values() if folders})
+
+
+def _with_splits_apart(paths: Paths) -> Paths:
+    """`train_cats` beside `train_dogs` is `train/cats`, and `train_masks` is `train/masks`."""
+    parts = {top: split_of(top) for top in _tops(paths)}
+    splits = [split for split, _ in parts.values()]
+    if None in splits or splits.count("train") < 2:
+        return paths
+    return {name: [*map(str, parts[folders[0]]), *folders[1:]] for name, folders in paths.items() if folders}
+
+
 def _split_named(folder: str) -> str | None:
-    patterns = {split: rf"(.*[_ -])?{word}([_ -]?(set|data|images|\d+))?" for split, word in SPLITS.items()}
+    patterns = {split: rf"(.*[_ -])?{word}([_ -]?(set|data|images|\d+))?" for split, word in _SPLIT_WORDS.items()}
     return next((split for split, pattern in patterns.items() if re.fullmatch(pattern, folder, re.IGNORECASE)), None)
 
 
@@ -75,21 +94,33 @@ def _by_split(paths: Paths) -> dict[str | None, Paths]:
     return {"train": paths}
 
 
-def _part(paths: Paths, training_labels: list[str] | None = None) -> Part:
-    paths = _without_top(paths, keep=1 if training_labels else 0)
-    tops = {folders[0] for folders in paths.values() if folders}
+def _part(paths: Paths, classes: set[str]) -> Part:
+    paths = _without_top(paths, classes)
+    tops = _tops(paths)
     images, masks = ([top for top in tops if top.lower() in usual] for usual in (_IMAGE_FOLDERS, _MASK_FOLDERS))
     if len(images) == len(masks) == 1:
         return _paired(paths, images[0], masks[0])
-    if len(tops) < (1 if training_labels else 2):
-        return Part(list(paths))
-    below = [frozenset(f[1] for f in paths.values() if f[:1] == [top] and len(f) > 1) for top in sorted(tops)[:3]]
-    if len(below) > 1 and len(set(below)) == 1 and len(below[0]) > 1:
-        return Part(
-            list(paths), unlabelled=f"the classes could be {listing(sorted(tops))} or {listing(sorted(below[0]))}"
-        )
+    if classes.isdisjoint(map(str.lower, tops)):
+        if len(tops) < 2:
+            return Part(list(paths))
+        if deeper := _deeper_classes(paths):
+            return Part(list(paths), unlabelled=f"the classes could be {listing(tops)} or {listing(deeper)}")
     labelled = sorted((folders[0], name) for name, folders in paths.items() if folders)
     return Part([name for _, name in labelled], labels=[label for label, _ in labelled])
+
+
+def _deeper_classes(paths: Paths) -> list[str]:
+    """One folder's subfolders, if the others repeat them, or may be just something beside the data."""
+    counts = Counter(folders[0] for folders in paths.values() if folders)
+    below: dict[str, set[str]] = {top: set() for top in counts}
+    for folders in paths.values():
+        if len(folders) > 1:
+            below[folders[0]].add(folders[1])
+    main = max(counts, key=lambda top: (len(below[top]), counts[top]))
+    others = [names for top, names in below.items() if top != main]
+    are_repeated = all(names and names <= below[main] for names in others)
+    is_the_data = counts[main] >= _MAIN_SHARE * counts.total() or (_split_named(main) == "train" and not any(others))
+    return sorted(below[main]) if len(below[main]) > 1 and (are_repeated or is_the_data) else []
 
 
 def _paired(paths: Paths, image_folder: str, mask_folder: str) -> Part:

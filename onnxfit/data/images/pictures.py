@@ -77,15 +77,18 @@ def decode_picture(name: str, data: bytes, shape: tuple[int, int, int], deep: bo
 
 
 def decode_mask(name: str, data: bytes, size: tuple[int, int]) -> Array:
-    """A palette's indices, or the grey values."""
+    """A palette's indices, or the grey values. What is transparent is class 0."""
     with opened(name, io.BytesIO(data), 1 << 62) as image:
         values = np.asarray(_upright(image).resize(size[::-1], Image.Resampling.NEAREST))
-    if values.ndim == 3:
-        if values.shape[2] > 2 and (values[..., :3] != values[..., :1]).any():
-            detail = f"Mask {name!r} has colours, and nothing says which class each means."
-            raise Refusal("invalid_image", f"{detail} Save the masks as grey or palette PNGs of class numbers.")
-        values = values[..., 0]
-    return values
+    if values.ndim == 2:
+        return values
+    if values.shape[2] > 2 and (values[..., :3] != values[..., :1]).any():
+        detail = f"Mask {name!r} has colours, and nothing says which class each means."
+        raise Refusal("invalid_image", f"{detail} Save the masks as grey or palette PNGs of class numbers.")
+    grey, alpha = values[..., 0], values[..., -1]
+    if image.mode not in ("LA", "RGBA") or alpha.min() == 255:
+        return grey
+    return np.where(alpha == 0, 0, grey) if np.ptp(grey) else alpha  # one colour, painted on a transparent layer
 
 
 def resize_plane(plane: Array, size: tuple[int, int]) -> Array:

@@ -18,7 +18,7 @@ from onnxfit.data.archive import Archive, is_litter
 from onnxfit.data.cache import check_room, converted, mapped
 from onnxfit.data.config import MAX_SIDE
 from onnxfit.data.dataset import Dataset, Needs
-from onnxfit.data.images.folders import Folders, Part, read_folders
+from onnxfit.data.images.folders import Part, read_folders
 from onnxfit.data.images.pictures import NotAnImage, decode_mask, decode_picture, has_image_suffix, opened, outline
 from onnxfit.data.table import first_offender
 from onnxfit.errors import Notice, Refusal, listing
@@ -41,7 +41,8 @@ class ImageSource:
     archive: Archive
 
     def describe(self, thorough: bool) -> dict[str, Any]:
-        training, validation = self._folders.training, self._folders.validation
+        folders = read_folders(list(self._outlines))
+        training, validation = folders.training, folders.validation
         if thorough:
             self._for_each(self._outlines, lambda name, data: decode_picture(name, data, (1, 1, 1), False))
         return {
@@ -54,22 +55,25 @@ class ImageSource:
         }
 
     def read(self, needs: Needs) -> Dataset:
-        training, validation = self._folders.training, self._folders.validation
+        folders = read_folders(list(self._outlines), (needs.like and needs.class_names) or ())
+        training, validation = folders.training, folders.validation
         if len(needs.inputs) != 1:
             names = listing(entry.port.name for entry in needs.inputs)
             raise Refusal("missing_input", f"Images fill one input, but the model takes {names}. Upload an .npz.")
+        others = [name for name in self.archive.names if name not in self._outlines and not is_litter(name)]
         if needs.labelled and not (training.labels or training.masks):
-            remedy = "Give each class a folder, or use `images/` with `masks/`. Recalibration needs no labels."
+            remedy = "Pack only a folder for each class, or `images/` with `masks/`. Recalibration needs no labels."
+            if tables := [name for name in others if name.lower().endswith((".csv", ".tsv", ".parquet"))]:
+                remedy += f" Labels are not read from {listing(tables, 3)}; to train on a table, upload it by itself."
             raise Refusal("missing_target", f"The images have no labels: {training.unlabelled}. {remedy}")
-        shape, deep = self._shape(needs), any(self._outlines[name].deep for name in training.images)
+        shape, deep = self._shape(needs, training), any(self._outlines[name].deep for name in training.images)
         deep |= validation is not None and any(self._outlines[name].deep for name in validation.images)
-        dataset = self._dataset(training, shape, deep)
-        dataset.held_out = self._dataset(validation, shape, deep) if validation else None
+        dataset = self._dataset(training, shape, deep, needs.like)
+        dataset.held_out = self._dataset(validation, shape, deep, needs.like or dataset) if validation else None
         if any(self._outlines[name][:2] != shape[:2] for name in training.images):
             detail = f"The images are stretched to a height of {shape[0]} and a width of {shape[1]} (bilinear)."
             dataset.notices.append(Notice("images_resized", detail))
-        others = [name for name in self.archive.names if name not in self._outlines and not is_litter(name)]
-        if unused := self._folders.unused + others:
+        if unused := folders.unused + others:
             dataset.notices.append(Notice("data_unused", f"The files {listing(unused, 3)} are not used."))
         return dataset
 
@@ -82,10 +86,6 @@ class ImageSource:
             raise Refusal("empty_dataset", f"{file.filename!r} has no images, table or arrays; it holds {held}.")
         return {name: Outline(*values) for name, values in found.items()}
 
-    @cached_property
-    def _folders(self) -> Folders:
-        return read_folders(list(self._outlines))
-
     def _read_outlines(self) -> dict[str, tuple[int, int, int, bool]]:
         found = {}
         for member in self.archive.members():
@@ -93,8 +93,7 @@ class ImageSource:
                 continue
             if member.size > _MAX_FILE_BYTES:
                 raise Refusal("invalid_image", f"{member.name!r} is over {_MAX_FILE_BYTES >> 30} GiB. Remove it.")
-            with self.archive.stream(member) as stream:  # read whole, as seeking back restarts the decompression
-                data = io.BytesIO(stream.read())
+            data = io.BytesIO(self.archive.read(member))  # whole, as seeking back restarts the decompression
             try:
                 with opened(member.name, data, self.archive.file.limits.pixels) as image:
                     found[member.name] = outline(image)
@@ -103,9 +102,9 @@ class ImageSource:
                     raise Refusal(error.code, error.detail) from error
         return found
 
-    def _shape(self, needs: Needs) -> tuple[int, int, int]:
+    def _shape(self, needs: Needs, part: Part) -> tuple[int, int, int]:
         """The height, the width and the channels."""
-        entry, outlines = needs.inputs[0], [self._outlines[name] for name in self._folders.training.images]
+        entry, outlines = needs.inputs[0], [self._outlines[name] for name in part.images]
         channels = entry.channels or max(item.channels for item in outlines)
         if entry.shape is not None and len(entry.shape) == 2 and isinstance(entry.shape[1], int):
             pixels = math.prod(needs.config.size or outlines[0][:2])
@@ -127,7 +126,8 @@ class ImageSource:
                 raise Refusal("ambiguous_size", f"{detail} Set `data.size`; 224 is usual for photos.")
         return size[0], size[1], channels
 
-    def _dataset(self, part: Part, shape: tuple[int, int, int], deep: bool) -> Dataset:
+    def _dataset(self, part: Part, shape: tuple[int, int, int], deep: bool, like: Dataset | None) -> Dataset:
+        """`like` is the training data, if the part is for validation."""
         dtype = np.dtype(np.uint16 if deep else np.uint8)
         images = self._stack(part.images, shape, dtype, lambda name, data: decode_picture(name, data, shape, deep))
         dataset = Dataset("images", {"images": images}, choices={"size": list(shape[:2])})
@@ -136,7 +136,10 @@ class ImageSource:
             dataset.target, dataset.arrays["labels"], dataset.categories["labels"] = "labels", codes, names.tolist()
         elif part.masks:
             dataset.target, dataset.arrays["masks"] = "masks", self._masks(part.images, part.masks, shape[:2])
-            if _is_black_and_white(dataset.arrays["masks"]):
+            # Where training has other values too, 255 is a class or means unlabelled.
+            may_be_binary = like is None or like.choices.get("binary_masks", False)
+            if may_be_binary and _is_black_and_white(dataset.arrays["masks"]):
+                dataset.choices["binary_masks"] = True
                 dataset.arrays["masks"] = self._masks(part.images, part.masks, shape[:2], binary=True)
                 dataset.notices.append(Notice("masks_binary", "In the masks, black is class 0 and white is class 1."))
         return dataset
@@ -174,8 +177,7 @@ class ImageSource:
         with ThreadPoolExecutor(_THREADS) as pool:
             for member in self.archive.members():
                 if member.name in names:
-                    with self.archive.stream(member) as stream:
-                        pending.append(pool.submit(use, member.name, stream.read()))
+                    pending.append(pool.submit(use, member.name, self.archive.read(member)))
                     if len(pending) > 2 * _THREADS:
                         pending.popleft().result()
             for future in pending:

@@ -65,7 +65,7 @@ def are_numbers(cells: Sequence[str]) -> Array:
     return np.asarray(~np.isnan(parse_numbers(cells, ".")) | ~np.isnan(parse_numbers(cells, ",")))
 
 
-def detect_decimal(columns: Iterable[Sequence[str]], delimiter: str) -> str | None:
+def detect_decimal(columns: Iterable[Sequence[str]], delimiter: str, usual: str | None) -> str | None:
     """None if the cells leave it open: 1.234 is a little over one in one country, and over a thousand in another."""
     votes, has_open_comma, has_open_dot, mixed = {".": 0, ",": 0}, False, False, False
     for cells in columns:
@@ -79,6 +79,8 @@ def detect_decimal(columns: Iterable[Sequence[str]], delimiter: str) -> str | No
         mixed |= 0 < dots < len(open_cells)  # 950 beside 1.050
     if any(votes.values()):
         return max(votes, key=votes.__getitem__)
+    if usual:
+        return usual
     if has_open_comma or (has_open_dot and (delimiter == ";" or (mixed and delimiter != ","))):
         return None
     return "."

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import asdict
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,20 +15,26 @@ from onnxfit.data.tables.cells import are_numbers, parse_numbers, trimmed
 from onnxfit.data.tables.dialect import Dialect, detect_dialect, is_blank
 from onnxfit.data.tables.encoding import detect_encoding
 from onnxfit.data.tables.names import folded
-from onnxfit.data.tables.rows import Row, read_lines, split_rows
+from onnxfit.data.tables.rows import Row, is_comment, read_lines, split_rows
 from onnxfit.data.tables.sheet import Block, Contents, Field, Sheet, load_sheet
 from onnxfit.errors import Refusal
 from onnxfit.spec import DatasetFile
 
 _BLOCK_CELLS = 1 << 18
 _FOOTER_ROWS = 20
-_TOTAL = re.compile(r"((grand |sub)?totals?|totale?|sum|summe|gesamt|average|mean)( ?\(.*\))?:?")
+_TOTAL = re.compile(
+    r"((grand |sub)?totals?( result| général| general)?|totale|totaal|sum|summe|suma|somme|gesamt(ergebnis|summe)?"
+    r"|итого|合计|合計|average|avg|mean|mittelwert|moyenne|median|std|stdev|min|max|count)( ?\(.*\))?:?"
+)
 
 
-def read_delimited(file: DatasetFile, config: DataConfig, names: Collection[str], as_text: Collection[int]) -> Sheet:
-    """`names` help to tell the header. `as_text` are the positions of columns that surely hold labels."""
+def read_delimited(
+    file: DatasetFile, config: DataConfig, names: Collection[str], as_text: Collection[int], like: dict[str, Any]
+) -> Sheet:
+    """`names` help to tell the header. `as_text` are the positions of labels. `like` tells how its sibling was read."""
     encoding = config.encoding or converted(file, "encoding", lambda _: detect_encoding(file.path))[1]
-    dialect = detect_dialect(file, encoding, config, names)
+    usual_decimals = {like["delimiter"]: ","} if like.get("decimal") == "," else {}  # a point may be just the default
+    dialect = detect_dialect(file, encoding, config, names, usual_decimals)
     return load_sheet(file, [asdict(dialect), list(as_text)], lambda: _contents(file, dialect, as_text))
 
 
@@ -68,7 +75,7 @@ def _body(file: DatasetFile, dialect: Dialect) -> Iterator[Row]:
     for number, cells in split_rows(read_lines(file, dialect.encoding), dialect.delimiter):
         if number < dialect.first_row or not cells or (not trimmed(cells[0]) and is_blank(cells)):
             continue
-        if cells[0].startswith("# ") and len(cells) != dialect.width:
+        if is_comment(cells, dialect.delimiter) and (len(cells) != dialect.width or cells[0] == "#"):
             continue
         if is_wordy and heading[-1] in cells[-2:] and heading == [name for name in map(trimmed, cells) if name]:
             continue  # the header of a file that was appended

@@ -11,9 +11,9 @@ import numpy as np
 
 from onnxfit.arrays import Array
 from onnxfit.data.config import DataConfig
-from onnxfit.data.tables.cells import MISSING, TEXT_SHARE, are_numbers, detect_decimal, trimmed
+from onnxfit.data.tables.cells import MISSING, TEXT_SHARE, are_numbers, detect_decimal, parse_numbers, trimmed
 from onnxfit.data.tables.names import COLUMN_TARGETS, folded
-from onnxfit.data.tables.rows import Row, read_lines, split_rows
+from onnxfit.data.tables.rows import Row, is_comment, read_lines, split_rows
 from onnxfit.errors import Refusal
 from onnxfit.spec import DatasetFile
 
@@ -40,7 +40,10 @@ def is_blank(cells: Sequence[str]) -> bool:
     return not trimmed("".join(cells))
 
 
-def detect_dialect(file: DatasetFile, encoding: str, config: DataConfig, known_names: Collection[str]) -> Dialect:
+def detect_dialect(
+    file: DatasetFile, encoding: str, config: DataConfig, known_names: Collection[str], usual_decimals: dict[str, str]
+) -> Dialect:
+    """`usual_decimals`, by delimiter, decide where the cells leave the mark open."""
     lines = _first_lines(file, encoding)
     declared = re.match(r'"?sep=(.)', lines[0]) if lines else None
     if declared:  # Excel's hint
@@ -60,7 +63,8 @@ def detect_dialect(file: DatasetFile, encoding: str, config: DataConfig, known_n
         i for i in range(sample.width) if (names and names[i]) or filled[i] > min(len(body) - 1, max(1, len(body) / 10))
     ]
     is_text = sample.text_columns(start)
-    decimal = config.decimal or detect_decimal((body[:, i].tolist() for i in kept if not is_text[i]), sample.delimiter)
+    numbers = (body[:, i].tolist() for i in kept if not is_text[i])
+    decimal = config.decimal or detect_decimal(numbers, sample.delimiter, usual_decimals.get(sample.delimiter))
     skipped = [number for index, (number, _) in enumerate(sample.rows[:start]) if index != header]
     text = [i for i in kept if is_text[i]]
     return Dialect(encoding, sample.delimiter, decimal, names, sample.rows[start][0], skipped, sample.width, kept, text)
@@ -73,6 +77,16 @@ def _first_lines(file: DatasetFile, encoding: str) -> list[str]:
         if (size := size + len(line)) > _SAMPLE_CHARACTERS * (1 if len(lines) > _LEAST_LINES else 64):
             break
     return lines
+
+
+def _are_series(rows: Array) -> Array:
+    """Whole numbers that rise evenly. pandas starts again from 0 for each frame that it has joined."""
+    with np.errstate(invalid="ignore"):
+        steps = np.diff(rows)
+        counts = (rows[:, 0] == 0) & ((steps == 1) | (rows[:, 1:] == 0)).all(axis=1)
+        counts &= (steps[:, :2] == 1).all(axis=1)
+        rises = (steps == steps[:, :1]).all(axis=1) & (steps[:, 0] > 0) & (rows % 1 == 0).all(axis=1)
+    return np.asarray(counts | (rises & (rows.shape[1] > 2)))
 
 
 class _Sample:
@@ -123,18 +137,20 @@ class _Sample:
         lower_half = len(self.rows) // 2
         numeric = ~self.text_columns(lower_half) & self.numeric[lower_half:].any(axis=0)
         share = self.numeric[:, numeric].mean(axis=1) if numeric.any() else np.zeros(len(self.rows))
-        is_comment = np.array([cells[0].startswith("# ") for _, cells in self.rows])
+        comments = np.array([is_comment(cells, self.delimiter) for _, cells in self.rows])
         spans = self._spans_the_table()
-        first = int(next(iter(np.flatnonzero((share >= 0.5) & spans & ~is_comment)), len(self.rows)))
-        top = int((spans & ~is_comment).argmax())
+        first = int(next(iter(np.flatnonzero((share >= 0.5) & spans & ~comments)), len(self.rows)))
+        only_numbers = self.regular & (self.numeric | self.missing).all(axis=1)  # data with gaps, not a title
+        top = int(((spans | only_numbers) & ~comments).argmax())
         if wanted is False:
             return None, top
-        if first < len(self.rows) and self._names_columns(first, known):
+        if first < len(self.rows) and self._has_a_usual_name(first, known):
             return first, first + 1
+        spans &= ~comments | np.array([len(cells) - (cells[0] == "#") == self.width for _, cells in self.rows])
         candidates = [i for i in range(first) if spans[i] and not self.missing[i, numeric].all()]
         candidates = candidates if numeric.any() else np.flatnonzero(spans)[:1].tolist()
         if not candidates:
-            if wanted:
+            if wanted or (first < len(self.rows) and self._numbers_its_columns(first, numeric)):
                 return first, first + 1
             return None, min(first, top)
         header = max(candidates, key=lambda i: (self._has_known(i, known), (self.cells[i] != "").sum(), -i))
@@ -153,14 +169,33 @@ class _Sample:
     def _has_known(self, index: int, known: set[str]) -> bool:
         return any(folded(cell) in known for cell in self.rows[index][1] if cell)
 
-    def _names_columns(self, index: int, known: set[str]) -> bool:
-        """A header may be numbers: pandas counts unnamed columns, and spectra have their wavelengths."""
-        cells, below = self.cells[index], self.cells[index + 1 :]
-        for i, cell in enumerate(cells):
-            if folded(cell) in known and not self.numeric[index, i] and folded(cell) not in map(folded, below[:, i]):
-                return True
-        numbers = [cell for cell, is_number in zip(cells, self.numeric[index], strict=True) if is_number]
-        return len(numbers) >= 3 and numbers == [str(i) for i in range(len(numbers))]
+    def _has_a_usual_name(self, index: int, known: set[str]) -> bool:
+        """In a row that is otherwise numbers, and not as a label that comes again."""
+        below = self.cells[index + 1 :]
+        return any(
+            folded(cell) in known and not self.numeric[index, i] and folded(cell) not in map(folded, below[:, i])
+            for i, cell in enumerate(self.cells[index])
+        )
+
+    def _numbers_its_columns(self, index: int, numeric: Array) -> bool:
+        """pandas counts unnamed columns, and other headers are years or wavelengths."""
+        cells, is_number = self.cells[index], self.numeric[index]
+        if is_number.sum() < 2 or not all(cell.isdigit() for cell in cells[is_number]):
+            return False
+        values = parse_numbers(self.cells[index:, is_number].ravel().tolist(), ".").reshape(-1, is_number.sum())
+        is_series = _are_series(values)
+        if not is_series[0] or is_series.all():
+            return False
+        if (numeric & ~is_number).any():  # a word or a blank above numbers
+            return True
+        is_count, comes_again = values[0, :3].tolist() == [0, 1, 2], is_series[1:].any()
+        if is_count and not comes_again:
+            return True
+        has_whole_column = any(all(map(str.isdigit, column)) for column in self.cells[index:, is_number].T)
+        if not is_count and (comes_again or (is_number.sum() == 2 and has_whole_column)):
+            return False
+        detail = f"Row {self.rows[index][0]} counts upwards ({', '.join(cells[:4])}), so it may name the columns."
+        raise Refusal("ambiguous_header", f"{detail} Set `data.header` to true or false.")
 
     def names(self, index: int) -> list[str]:
         names = list(self.rows[index][1])

@@ -9,24 +9,24 @@ import pyarrow.parquet as pq
 
 from onnxfit.arrays import Array
 from onnxfit.data.cache import check_size
+from onnxfit.data.damage import damage_refused
 from onnxfit.data.tables.cells import TEXT_SHARE, parse_numbers, trimmed
 from onnxfit.data.tables.sheet import Block, Contents, Field
-from onnxfit.errors import Refusal, one_line
+from onnxfit.errors import Refusal
 from onnxfit.spec import DatasetFile
 
 _BLOCK_CELLS = 1 << 20
 
 
 def read_parquet(file: DatasetFile, as_text: Collection[int]) -> Contents:
-    try:
+    with damage_refused(file):
         table = pq.ParquetFile(file.path, page_checksum_verification=True, pre_buffer=False, buffer_size=1 << 16)
         first = next(table.iter_batches(64, use_threads=False), None)
-    except pa.ArrowException as error:
-        raise _damaged(file, error) from error
-    if first is None:
-        raise Refusal("empty_dataset", f"{file.filename!r} has no rows.")
-    index = (table.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-    names = [name for name in first.schema.names if name not in index]
+        if first is None:
+            raise Refusal("empty_dataset", f"{file.filename!r} has no rows.")
+        first.validate(full=True)
+        index = (table.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+        names = [name for name in first.schema.names if name not in index]
     if len(set(names)) < len(names):
         raise Refusal("invalid_dataset", f"{file.filename!r} has two columns with the same name.")
     widths = {name: _values(name, first[name], None, 0)[1] for name in names}
@@ -45,12 +45,16 @@ def read_parquet(file: DatasetFile, as_text: Collection[int]) -> Contents:
 
 def _blocks(file: DatasetFile, table: pq.ParquetFile, widths: dict[str, int], fields: list[Field]) -> Iterator[Block]:
     start = 0
-    try:
-        for batch in table.iter_batches(max(1, _BLOCK_CELLS // max(1, len(fields))), use_threads=False):
-            yield _block(batch, widths, fields, start)
-            start += len(batch)
-    except pa.ArrowException as error:
-        raise _damaged(file, error) from error
+    for batch in _batches(file, table, max(1, _BLOCK_CELLS // max(1, len(fields)))):
+        yield _block(batch, widths, fields, start)
+        start += len(batch)
+
+
+def _batches(file: DatasetFile, table: pq.ParquetFile, rows: int) -> Iterator[pa.RecordBatch]:
+    with damage_refused(file):
+        for batch in table.iter_batches(rows, use_threads=False):
+            batch.validate(full=True)
+            yield batch
 
 
 def _block(batch: pa.RecordBatch, widths: dict[str, int], fields: list[Field], start: int) -> Block:
@@ -105,7 +109,3 @@ def _texts(values: pa.Array) -> pa.Array:
         return values.cast(pa.string()).fill_null("")
     except pa.ArrowException:  # bytes, or a nested value
         return pa.array([f"({values.type})"] * len(values), pa.string())
-
-
-def _damaged(file: DatasetFile, error: Exception) -> Refusal:
-    return Refusal("invalid_dataset", f"{file.filename!r} is not a whole Parquet file: {one_line(error)}")

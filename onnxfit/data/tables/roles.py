@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from onnxfit.data.dataset import Needs
-from onnxfit.data.table import first_offender
+from onnxfit.data.tables.guess import guess_target
 from onnxfit.data.tables.names import COLUMN_TARGETS, folded, may_name_an_index, names_an_index
 from onnxfit.data.tables.sheet import Sheet
 from onnxfit.errors import Notice, Refusal, listing
@@ -91,7 +91,10 @@ class Roles:
     def _earlier(self, key: str) -> list[str | int] | None:
         """The columns that the training data had in this role; or those that the model was last trained on."""
         like = self.needs.like
-        if like and like.choices.get("header") and self._has_header:
+        if like and (
+            like.choices.get("columns") == self.names(range(len(self.sheet.fields)))
+            or (like.choices.get("header") and self._has_header)
+        ):
             return like.choices.get(key)
         names = self.needs.inputs[0].earlier.get("features") if key == "features" and self._has_header else None
         if isinstance(names, list) and names and all(isinstance(name, str) and self._find(name) for name in names):
@@ -99,40 +102,38 @@ class Roles:
         return None
 
     def _guess_target(self) -> int | None:
-        fields, needs = self.sheet.fields, self.needs
-        names, taken = [folded(item.name) for item in fields], self._claimed()
-        free = [i for i in range(len(fields)) if i not in taken and not self._is_index(i)]
-        if not needs.labelled and len(needs.inputs) == 1 and len(free) in (0, _width(needs.inputs[0])):
+        needs, taken = self.needs, self._claimed()
+        free = [i for i in range(len(self.sheet.fields)) if not (i in taken or self._is_index(i) or self._is_empty(i))]
+        width = _width(needs.inputs[0].shape) if len(needs.inputs) == 1 else None
+        if not free or (not needs.labelled and len(free) == width):
             return None
-        is_coordinate = "x" in names[:-2] and names[names.index("x") + 1] == "y"
-        usual = [*(folded(port.name) for port in needs.outputs), *COLUMN_TARGETS] if self._has_header else []
-        found = [
-            i for name in dict.fromkeys(usual) for i in free if names[i] == name and not (name == "y" and is_coordinate)
-        ]
-        rivals = [i for i in found if names[i] in COLUMN_TARGETS[:5]]
-        if len(rivals) > 1 and found[0] in rivals:
-            raise Refusal(
-                "ambiguous_target", f"{listing(self.names(rivals))} could each be the target. Set `data.target`."
-            )
-        return found[0] if found else self._last_column(free) if free else None
-
-    def _last_column(self, free: list[int]) -> int:
-        """The number of values that the model takes may show that the last one is a remark, or a feature."""
-        fields, needs = self.sheet.fields, self.needs
-        spare = len(free) - (_width(needs.inputs[0]) or len(free) - 1) if len(needs.inputs) == 1 else 1
-        texts = [index for index in free if fields[index].labels is not None]
-        chosen, why = free[-1], "the last column"
-        if spare == 1 and len(texts) == 1 and texts != [chosen]:
-            chosen, why = texts[0], "the one column of text"
-        elif spare > 1 and chosen in texts and _is_remark(fields[chosen].labels or [], len(self.sheet.numbers)):
-            chosen, why = free[-2], f"the column before {fields[chosen].name!r}"
-        item, values = fields[chosen], self.sheet.numbers[:, chosen]
-        if not (needs.like or item.fault or len(values) == 1 or first_offender(values, lambda c: c != values[0])):
-            detail = f"The target would be {why}, but all of {item.title} is {values[0]:g}."
-            raise Refusal("ambiguous_target", f"{detail} Set `data.target` to a name, or to a position from 0.")
-        detail = f"The target is {why}, {item.name!r}. For another, set `data.target`."
+        if (chosen := self._named_target(free)) is not None:
+            if chosen == free[-1]:
+                return chosen
+            why = "told by its name"
+        elif not needs.labelled and sum(not self._is_counter(i) and not self._names_a_key(i) for i in free) == width:
+            return None
+        else:
+            spare = len(free) - (0 if taken else width or len(free) - 1)
+            outputs = _width(needs.outputs[0].shape) if len(needs.outputs) == 1 else None
+            chosen, why = guess_target(self.sheet, free, spare, outputs)
+        detail = f"The target is {why}, {self.sheet.fields[chosen].name!r}. For another, set `data.target`."
         self.notices.append(Notice("target_guessed", detail))
         return chosen
+
+    def _named_target(self, free: list[int]) -> int | None:
+        if not self._has_header:
+            return None
+        names = [folded(item.name) for item in self.sheet.fields]
+        is_coordinate = "x" in names[:-2] and names[names.index("x") + 1] == "y"
+        own = [*self.needs.inputs[0].earlier_targets, *(port.name for port in self.needs.outputs)]
+        usual = dict.fromkeys([*map(folded, own), *COLUMN_TARGETS])
+        found = [i for name in usual for i in free if names[i] == name and not (name == "y" and is_coordinate)]
+        rivals = [i for i in found if names[i] in COLUMN_TARGETS[:5]]
+        if len(rivals) > 1 and found[0] in rivals and names[found[0]] not in map(folded, own):
+            detail = f"{listing(self.names(rivals))} could each be the target. Set `data.target`."
+            raise Refusal("ambiguous_target", detail)
+        return found[0] if found else None
 
     def _claimed(self) -> set[int]:
         if len(self.needs.inputs) > 1:
@@ -142,6 +143,22 @@ class Roles:
     def _is_index(self, index: int) -> bool:
         item = self.sheet.fields[index]
         return names_an_index(item.name) and (item.name != "" or index == 0) and self._is_distinct(index)
+
+    def _is_empty(self, index: int) -> bool:
+        item = self.sheet.fields[index]
+        is_unnamed = names_an_index(item.name) and item.labels is None  # as a trailing comma leaves it
+        return is_unnamed and bool(np.isnan(self.sheet.numbers[:_SAMPLE_ROWS, index]).all())
+
+    def _is_text(self, index: int) -> bool:
+        item = self.sheet.fields[index]
+        return item.labels is not None or bool(np.isnan(self.sheet.numbers[:_SAMPLE_ROWS, index]).all())
+
+    def _names_a_key(self, index: int) -> bool:
+        return may_name_an_index(self.sheet.fields[index].name)
+
+    def _is_counter(self, index: int) -> bool:
+        values = self.sheet.numbers[:_SAMPLE_ROWS, index]
+        return index == 0 and len(values) > 2 and bool((values[1:] == values[:-1] + 1).all())
 
     def _is_distinct(self, index: int) -> bool:
         values = self.sheet.codes.get(index, self.sheet.numbers[:, index])[:_SAMPLE_ROWS]
@@ -155,7 +172,7 @@ class Roles:
 
     def _features(self, entry: Entry) -> list[int]:
         targets = {index for indices in self.targets.values() for index in indices}
-        width, given = _width(entry), self.needs.config.features or self._earlier("features")
+        width, given = _width(entry.shape), self.needs.config.features or self._earlier("features")
         if given:
             chosen = self._require(given, "`data.features`" if self.needs.config.features else "the training data")
         elif (own := self._find(entry.port.name)) and len(own) == width and targets.isdisjoint(own) and width > 1:
@@ -174,21 +191,15 @@ class Roles:
         return chosen
 
     def _without_identifiers(self, chosen: list[int], width: int) -> list[int]:
-        """Only if that makes the number fit."""
-
-        def identifies(index: int) -> bool:
-            item, values = self.sheet.fields[index], self.sheet.numbers[:_SAMPLE_ROWS, index]
-            counts = index == 0 and len(values) > 2 and bool((np.diff(values) == 1).all())
-            return counts or item.labels is not None or may_name_an_index(item.name) or bool(np.isnan(values).all())
-
-        rest = [index for index in chosen if not identifies(index)]
-        return rest if len(rest) == width else chosen
+        """Only as many kinds of them as make the number fit."""
+        rest = chosen
+        for identifies in (self._is_text, self._names_a_key, self._is_counter):
+            if len(rest := [index for index in rest if not identifies(index)]) == width:
+                return rest
+        return chosen
 
 
-def _width(entry: Entry) -> int | None:
-    dims = entry.shape[1:] if entry.shape else [None]
+def _width(shape: Sequence[int | str | None] | None) -> int | None:
+    """The number of values in a row."""
+    dims = shape[1:] if shape else [None]
     return math.prod(dim for dim in dims if isinstance(dim, int)) if all(isinstance(dim, int) for dim in dims) else None
-
-
-def _is_remark(labels: list[str], rows: int) -> bool:
-    return len(labels) in (1, rows) or "" in labels

@@ -12,6 +12,10 @@ Row = tuple[int, list[str]]
 """A row's number, as a spreadsheet shows it, and its cells."""
 
 
+def is_comment(cells: list[str], delimiter: str) -> bool:
+    return cells[0].startswith("# ") or (cells[0], delimiter) == ("#", " ")
+
+
 def read_lines(file: DatasetFile, encoding: str) -> Iterator[str]:
     with file.path.open(encoding=encoding, errors="replace") as stream:
         while line := stream.readline(MAX_LINE_CHARACTERS):

@@ -11,17 +11,23 @@ from onnxfit.arrays import Array
 from onnxfit.data.cache import check_room, converted, mapped
 from onnxfit.data.config import DataConfig
 from onnxfit.data.dataset import Dataset, Needs
+from onnxfit.data.labels import are_numbers as are_indices
 from onnxfit.data.table import chunks, first_offender
-from onnxfit.data.tables.cells import MISSING, are_numbers
+from onnxfit.data.tables.cells import MISSING, are_numbers, parse_numbers
 from onnxfit.data.tables.delimited import read_delimited
+from onnxfit.data.tables.names import folded
 from onnxfit.data.tables.parquet import read_parquet
 from onnxfit.data.tables.roles import Roles
 from onnxfit.data.tables.sheet import MAX_LABELS, Field, Sheet, load_sheet
 from onnxfit.errors import Notice, Refusal, listing
 from onnxfit.spec import DatasetFile
 
+_CLASSES_REMEDY = " If the column holds the names of classes, list them in `data.classes`."
 _LISTED_LABELS = 100
 _RARE_BESIDE = 5
+_LEAST_SUMMED_ROWS, _SAMPLE_ROWS = 4, 1000
+_FEW_ROWS = 8
+"""In a table this small, each row may be a class of its own."""
 
 
 @dataclass
@@ -44,19 +50,12 @@ class TableSource:
         return {"format": self.format, "rows": len(sheet.numbers), "columns": columns}
 
     def read(self, needs: Needs) -> Dataset:
-        sheet = self._sheet()
-        if (
-            needs.like
-            and not sheet.facts["header"]
-            and len(names := needs.like.choices.get("columns", ())) == len(sheet.fields)
-        ):
-            for item, name in zip(sheet.fields, names, strict=True):
-                item.name = name
-            sheet.facts["header"] = needs.like.choices["header"]
-        roles = Roles(sheet, needs).assign()
-        if needs.class_names and (mixed := self._mixed_labels(roles)):
-            roles = Roles(sheet := self._sheet(as_text=mixed), needs).assign()
-
+        roles = Roles(self._sheet_like(needs), needs).assign()
+        if as_text := _unread_labels(roles):
+            again = Roles(self._sheet_like(needs, as_text), needs).assign()
+            if not all(are_indices(item.labels or ()) for item in again.sheet.fields if item.position in as_text):
+                roles = again
+        sheet = roles.sheet
         dataset = Dataset(self.format, {}, target=roles.main_target, notices=roles.notices)
         for name, indices in roles.inputs.items():
             dataset.arrays[name] = self._numbers(sheet, indices, _feature_remedy(roles))
@@ -67,8 +66,8 @@ class TableSource:
                 _check_labels(sheet, indices[0], needs.class_names or [], self.config.header)
                 dataset.arrays[key], dataset.categories[key] = sheet.codes[indices[0]], labels
             else:
-                remedy = " If the column holds the names of classes, list them in `data.classes`."
-                dataset.arrays[key] = self._numbers(sheet, indices, remedy)
+                dataset.arrays[key] = self._numbers(sheet, indices, _CLASSES_REMEDY)
+        _check_for_totals(sheet, [index for indices in roles.inputs.values() for index in indices])
         dataset.choices = sheet.facts | {
             "columns": [item.name for item in sheet.fields],
             "features": roles.names(next(iter(roles.inputs.values()))) if len(roles.inputs) == 1 else None,
@@ -79,19 +78,22 @@ class TableSource:
             dataset.notices.append(Notice("rows_skipped", detail))
         return dataset
 
-    def _sheet(self, as_text: Collection[int] = ()) -> Sheet:
+    def _sheet_like(self, needs: Needs, as_text: Collection[int] = ()) -> Sheet:
+        """Validation data has the training data's columns, unless both name theirs."""
+        like = needs.like.choices if needs.like else {}
+        sheet = self._sheet(as_text, like)
+        if not (sheet.facts["header"] and like.get("header")) and len(like.get("columns", ())) == len(sheet.fields):
+            for item, name in zip(sheet.fields, like["columns"], strict=True):
+                item.name = name
+        return sheet
+
+    def _sheet(self, as_text: Collection[int] = (), like: dict[str, Any] | None = None) -> Sheet:
         config = self.config
         if self.format == "parquet":
             return load_sheet(self.file, ["sheet", list(as_text)], lambda: read_parquet(self.file, as_text))
         given = [*(config.target if isinstance(config.target, list) else [config.target]), *(config.features or ())]
         names = [name for name in given if isinstance(name, str)]
-        return read_delimited(self.file, config, names, as_text)
-
-    @staticmethod
-    def _mixed_labels(roles: Roles) -> list[int]:
-        """The target's position, if it seemed to hold numbers, but some are the names of classes."""
-        fields = [roles.sheet.fields[indices[0]] for indices in roles.targets.values() if len(indices) == 1]
-        return [item.position for item in fields if item.labels is None and item.fault and item.fault[1]]
+        return read_delimited(self.file, config, names, as_text, like or {})
 
     def _numbers(self, sheet: Sheet, indices: list[int], remedy: str) -> Array:
         faulty = [(item.fault, item) for index in indices if (item := sheet.fields[index]).fault]
@@ -111,6 +113,24 @@ class TableSource:
         return mapped(folder / "numbers", np.float64, (len(sheet.numbers), len(indices)))
 
 
+def _unread_labels(roles: Roles) -> list[int]:
+    """The targets' positions, if they seemed to hold numbers, but may hold the names of known classes."""
+    names = roles.needs.class_names or []
+    are_truths = {"true", "false"} & set(map(folded, names))
+    fields = [roles.sheet.fields[indices[0]] for indices in roles.targets.values() if len(indices) == 1 and names]
+    return [item.position for item in fields if item.labels is None and (are_truths or (item.fault and item.fault[1]))]
+
+
+def _check_for_totals(sheet: Sheet, features: list[int]) -> None:
+    """A spreadsheet's row of sums need not have a caption."""
+    above, last = sheet.numbers[:-1], sheet.numbers[-1, features]
+    if len(above) < _LEAST_SUMMED_ROWS or np.count_nonzero(last) < 2:
+        return
+    stands_out = (np.abs(last) > np.abs(above[:_SAMPLE_ROWS, features]).max(axis=0)).any()
+    if stands_out and np.allclose(last, sum(chunk[:, features].sum(axis=0) for _, chunk in chunks(above)), rtol=1e-3):
+        raise Refusal("invalid_value", f"Row {sheet.row_numbers[-1]} holds the sums of the rows above it. Remove it.")
+
+
 def _feature_remedy(roles: Roles) -> str:
     target = f" The target was taken to be {roles.main_target!r}; `data.target` sets it." if roles.is_guessed else ""
     return f" Correct it, or leave the column out of `data.features`.{target}"
@@ -127,8 +147,10 @@ def _bad_cell(sheet: Sheet, item: Field, row: int, text: str, remedy: str) -> Re
     if row == sheet.row_numbers[0] and not sheet.facts["header"]:
         remedy += " If this row names the columns, set `data.header` to true."
     mark = sheet.facts.get("decimal")
-    with_mark = f" with the decimal mark {mark!r}" if mark and {".", ","} & set(text) and are_numbers([text])[0] else ""
-    return Refusal("invalid_value", f"{place} holds {text!r}, which is not a usable number{with_mark}.{remedy}")
+    if mark and {".", ","} & set(text) and are_numbers([text])[0] and np.isnan(parse_numbers([text], mark)[0]):
+        detail = f"{place} holds {text!r}, which is not a number with the decimal mark {mark!r}."
+        return Refusal("invalid_value", f"{detail} Correct it, or set `data.decimal`.")
+    return Refusal("invalid_value", f"{place} holds {text!r}, which is not a usable number.{remedy}")
 
 
 def _check_labels(sheet: Sheet, index: int, known: list[str], header: bool | None) -> None:
@@ -144,6 +166,14 @@ def _check_labels(sheet: Sheet, index: int, known: list[str], header: bool | Non
         what = f"holds {text[:60]!r}. If that is a class, list it in `data.classes`" if text else "is empty"
         raise Refusal(
             "invalid_value", f"Row {sheet.row_numbers[found[0]]}, {item.title} {what}. Each row needs a label."
+        )
+    fractions = [text for text in labels if {".", ","} & set(text)]
+    if not known and item.fault and 2 * are_numbers(fractions).sum() >= len(labels):
+        raise _bad_cell(sheet, item, *item.fault, _CLASSES_REMEDY)
+    if not known and len(labels) == len(codes) > _FEW_ROWS:
+        detail = f"The target, {item.title}, has another text in every row, such as {labels[0][:60]!r}."
+        raise Refusal(
+            "invalid_value", f"{detail} Save amounts as plain numbers, or set `data.target`.{_CLASSES_REMEDY}"
         )
     if not sheet.facts["header"] and header is None and len(labels) > 2 and labels[0] not in known:
         counts = np.bincount(codes)
