@@ -153,6 +153,16 @@ def test_classes_can_be_listed_in_the_order_of_the_outputs(names):
     assert fit(linear(), data, data={"classes": names}).metrics == fit(linear(), {"x": X, "y": Y}).metrics
 
 
+@pytest.mark.parametrize("header", [b"", b"a,b,c\n"])
+def test_a_rare_label_with_a_usual_name_is_no_header(header):
+    expected = fit(linear(2, 2), {"x": np.array([[1.0, 2], [0, 4], [5, 3]]), "y": np.array([1, 0, 0])})
+    assert fit(linear(2, 2), header + b"1,2,y\n$ - ,4,n\n5,3,n\n").metrics == expected.metrics
+
+
+def test_a_guessed_encoding_is_a_warning():
+    assert "data.encoding" in fit(linear(), SAME["German Excel"]).warnings["encoding_guessed"]
+
+
 def test_truth_values_can_be_listed_as_classes():
     data = saved([*x, ["TRUE", "FALSE"][y % 2]] for x, y in zip(X, Y, strict=True))
     outcome = fit(linear(4, 2), data, data={"classes": ["True", "False"]})

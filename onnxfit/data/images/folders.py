@@ -68,10 +68,11 @@ def _tops(paths: Paths) -> list[str]:
 
 
 def _with_splits_apart(paths: Paths) -> Paths:
-    """`train_cats` beside `train_dogs` is `train/cats`, and `train_masks` is `train/masks`."""
+    """`train_cats` beside `train_dogs` and `test_cats` is `train/cats`, and `train_masks` is `train/masks`."""
     parts = {top: split_of(top) for top in _tops(paths)}
     splits = [split for split, _ in parts.values()]
-    if None in splits or splits.count("train") < 2:
+    has_masks = any(rest.lower() in _MASK_FOLDERS for _, rest in parts.values())
+    if None in splits or splits.count("train") < 2 or not (has_masks or len(set(splits)) > 1):
         return paths
     return {name: [*map(str, parts[folders[0]]), *folders[1:]] for name, folders in paths.items() if folders}
 

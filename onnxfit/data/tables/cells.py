@@ -16,6 +16,7 @@ _SPACES = " \t\u00a0\u2009\u202f\u200b\ufeff"
 _REWRITES = (
     (r"^='?\"?(.*?)\"?$|^'(.*)$", r"\1\2"),  # what keeps a spreadsheet from changing a cell
     ("[\u2212\u2013]", "-"),
+    (f"^[$€£¥₹][{_SPACES}]*-$|^-[{_SPACES}]*[$€£¥₹]$", "0"),  # Excel's accounting format
     (f"[{_SPACES}]*[$€£¥₹][{_SPACES}]*", ""),
     (r"^\((.*)\)$|^([^-]+)-$", r"-\1\2"),
     ("(?i)^true$", "1"),

@@ -144,11 +144,11 @@ class _Sample:
         top = int(((spans | only_numbers) & ~comments).argmax())
         if wanted is False:
             return None, top
-        if first < len(self.rows) and self._has_a_usual_name(first, known):
-            return first, first + 1
         spans &= ~comments | np.array([len(cells) - (cells[0] == "#") == self.width for _, cells in self.rows])
         candidates = [i for i in range(first) if spans[i] and not self.missing[i, numeric].all()]
         candidates = candidates if numeric.any() else np.flatnonzero(spans)[:1].tolist()
+        if first < len(self.rows) and self._has_a_usual_name(first, known, numeric, bool(candidates)):
+            return first, first + 1
         if not candidates:
             if wanted or (first < len(self.rows) and self._numbers_its_columns(first, numeric)):
                 return first, first + 1
@@ -169,13 +169,14 @@ class _Sample:
     def _has_known(self, index: int, known: set[str]) -> bool:
         return any(folded(cell) in known for cell in self.rows[index][1] if cell)
 
-    def _has_a_usual_name(self, index: int, known: set[str]) -> bool:
-        """In a row that is otherwise numbers, and not as a label that comes again."""
-        below = self.cells[index + 1 :]
-        return any(
-            folded(cell) in known and not self.numeric[index, i] and folded(cell) not in map(folded, below[:, i])
-            for i, cell in enumerate(self.cells[index])
-        )
+    def _has_a_usual_name(self, index: int, known: set[str], numeric: Array, has_rival: bool) -> bool:
+        """In a row that is otherwise numbers. Above text, `y` or `target` may be just a rare label."""
+        for i, cell in enumerate(self.cells[index]):
+            if folded(cell) in known and not self.numeric[index, i]:
+                labels = set(map(folded, self.cells[index + 1 :, i]))
+                if numeric[i] or not (has_rival or folded(cell) in labels or len(labels) == 1):
+                    return True
+        return False
 
     def _numbers_its_columns(self, index: int, numeric: Array) -> bool:
         """pandas counts unnamed columns, and other headers are years or wavelengths."""

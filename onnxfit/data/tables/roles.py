@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -47,17 +48,24 @@ class Roles:
     def _has_header(self) -> bool:
         return bool(self.sheet.facts["header"])
 
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for index, item in enumerate(self.sheet.fields):
+            found.setdefault(folded(item.name), []).append(index)
+        return found
+
     def _find(self, name: str | int) -> list[int]:
         """One column, or the several of a Parquet list."""
         fields = self.sheet.fields
         if isinstance(name, int):
             return [i for i, item in enumerate(fields) if item.position == name or i - len(fields) == name]
-        for plain in (str, folded):
-            if found := [i for i, item in enumerate(fields) if plain(item.name) == plain(name)]:
-                if len(found) > 1:
-                    detail = f"{len(found)} columns are named {name!r}. Rename them, or give positions from 0."
-                    raise Refusal("ambiguous_column", detail)
-                return found
+        alike = self._by_folded_name.get(folded(name), [])
+        if found := [i for i in alike if fields[i].name == name] or alike:
+            if len(found) > 1:
+                detail = f"{len(found)} columns are named {name!r}. Rename them, or give positions from 0."
+                raise Refusal("ambiguous_column", detail)
+            return list(found)
         return [i for i, item in enumerate(fields) if item.name.startswith(f"{name}[")]
 
     def _require(self, names: Sequence[str | int], setting: str) -> list[int]:

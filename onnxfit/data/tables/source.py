@@ -76,6 +76,10 @@ class TableSource:
         if skipped := sheet.facts.get("skipped_rows"):
             detail = f"The rows {listing(skipped)} are taken for a title, units, totals or notes, and left out."
             dataset.notices.append(Notice("rows_skipped", detail))
+        foreign = [text for texts in dataset.categories.values() for text in texts if not text.isascii()]
+        if foreign and sheet.facts.get("encoding") == "cp1252" and not self.config.encoding:
+            detail = f"The file is taken to be Windows-1252. If {listing(foreign, 3)} look wrong, set `data.encoding`."
+            dataset.notices.append(Notice("encoding_guessed", detail))
         return dataset
 
     def _sheet_like(self, needs: Needs, as_text: Collection[int] = ()) -> Sheet:
