@@ -1,6 +1,6 @@
 """Reads numbers as people and spreadsheets write them: 1,234.5 and 1.234,5, (12), 45%, $3 and TRUE."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -66,22 +66,18 @@ def are_numbers(cells: Sequence[str]) -> Array:
     return np.asarray(~np.isnan(parse_numbers(cells, ".")) | ~np.isnan(parse_numbers(cells, ",")))
 
 
-def detect_decimal(columns: Iterable[Sequence[str]], delimiter: str, usual: str | None) -> str | None:
-    """None if the cells leave it open: 1.234 is a little over one in one country, and over a thousand in another."""
-    votes, has_open_comma, has_open_dot, mixed = {".": 0, ",": 0}, False, False, False
-    for cells in columns:
-        with_dot, with_comma = (~np.isnan(parse_numbers(cells, mark)) for mark in ".,")
-        votes["."] += int((with_dot & ~with_comma).sum())
-        votes[","] += int((with_comma & ~with_dot).sum())
-        open_cells = [cell for cell, both in zip(cells, with_dot & with_comma, strict=True) if both]
-        dots = sum("." in cell for cell in open_cells)
-        has_open_comma |= any("," in cell for cell in open_cells)
-        has_open_dot |= dots > 0
-        mixed |= 0 < dots < len(open_cells)  # 950 beside 1.050
+def detect_decimal(cells: Array, delimiter: str, usual: str | None) -> str | None:
+    """None if the matrix leaves it open: 1.234 is a little over one in one country, and over a thousand in another."""
+    flat = cells.ravel().tolist()
+    with_dot, with_comma = (~np.isnan(parse_numbers(flat, mark)).reshape(cells.shape) for mark in ".,")
+    votes = {".": int((with_dot & ~with_comma).sum()), ",": int((with_comma & ~with_dot).sum())}
     if any(votes.values()):
         return max(votes, key=votes.__getitem__)
     if usual:
         return usual
-    if has_open_comma or (has_open_dot and (delimiter == ";" or (mixed and delimiter != ","))):
+    is_open = with_dot & with_comma
+    dots, commas = (is_open & np.array([mark in cell for cell in flat], bool).reshape(cells.shape) for mark in ".,")
+    is_mixed = (dots.any(axis=0) & (is_open & ~dots).any(axis=0)).any()  # 950 beside 1.050
+    if commas.any() or (dots.any() and delimiter == ";") or (is_mixed and delimiter != ","):
         return None
     return "."

@@ -63,7 +63,7 @@ def detect_dialect(
         i for i in range(sample.width) if (names and names[i]) or filled[i] > min(len(body) - 1, max(1, len(body) / 10))
     ]
     is_text = sample.text_columns(start)
-    numbers = (body[:, i].tolist() for i in kept if not is_text[i])
+    numbers = body[:, [i for i in kept if not is_text[i]]]
     decimal = config.decimal or detect_decimal(numbers, sample.delimiter, usual_decimals.get(sample.delimiter))
     skipped = [number for index, (number, _) in enumerate(sample.rows[:start]) if index != header]
     text = [i for i in kept if is_text[i]]
