@@ -1,0 +1,7 @@
+"""The Python client of the HTTP API. Only the names in `__all__` are public."""
+
+from onnxfit.client.client import Client
+from onnxfit.client.errors import ClientError, JobError
+from onnxfit.client.results import Artifact, Event, Job, ModelReport, Notice, Point
+
+__all__ = ["Artifact", "Client", "ClientError", "Event", "Job", "JobError", "ModelReport", "Notice", "Point"]

@@ -1,0 +1,224 @@
+import json
+import math
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
+from urllib.parse import quote
+
+import httpx
+
+from onnxfit.client.connection import Connection
+from onnxfit.client.downloads import download_artifacts, download_file, refuse_to_replace
+from onnxfit.client.errors import ClientError, JobError
+from onnxfit.client.folders import dataset_part
+from onnxfit.client.form import Form, OnBytes, text_part
+from onnxfit.client.results import Artifact, Event, Job, ModelReport, Point, Result
+from onnxfit.client.sidecars import model_parts
+from onnxfit.errors import listing
+
+T = TypeVar("T")
+FilePath = str | os.PathLike[str]
+DEFAULT_URL = "http://127.0.0.1:8000"
+_FIRST_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.05, 0.5
+_LARGE_UPLOAD_BYTES = 8 << 20
+
+
+class _Page(Result, Generic[T]):
+    data: list[T]
+    next_cursor: str | None = None
+    has_more: bool = False
+
+
+class _Stored(Result):
+    id: str
+
+
+class Client:
+    """Trains models on an onnxfit service. Wherever a method takes a job, its id will do.
+
+    `url` and `api_key` default to ONNXFIT_URL and ONNXFIT_API_KEY. `timeout` is the longest silence in a request, and
+    `retry_seconds` is how long a service that has gone away is waited for.
+    """
+
+    def __init__(
+        self, url: str | None = None, *, api_key: str | None = None, timeout: float = 30, retry_seconds: float = 300
+    ) -> None:
+        url = url or os.environ.get("ONNXFIT_URL") or DEFAULT_URL
+        self._connection = Connection(url, api_key or os.environ.get("ONNXFIT_API_KEY"), timeout, retry_seconds)
+
+    @property
+    def url(self) -> str:
+        return self._connection.url
+
+    def close(self) -> None:
+        self._connection.http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def submit(
+        self,
+        model: FilePath,
+        dataset: FilePath,
+        *,
+        config: Mapping[str, Any] | None = None,
+        validation: FilePath | None = None,
+        model_data: FilePath | None = None,
+        name: str | None = None,
+        idempotency_key: str | None = None,
+        on_upload: OnBytes | None = None,
+    ) -> Job:
+        """Upload a model with its sidecars and a dataset, which may be a folder, and return the queued job."""
+        parts = {"config": text_part(_json(config or {})), "dataset": dataset_part(Path(dataset))}
+        parts |= {"name": text_part(name)} if name else {}
+        parts |= {"validation": dataset_part(Path(validation))} if validation else {}
+        with model_parts("model", Path(model), Path(model_data) if model_data else None) as of_model:
+            form = Form(parts | of_model, on_upload)
+            return self._connection.parse(Job, self._upload("/v1/train", form, idempotency_key or str(uuid.uuid4())))
+
+    def wait(
+        self, job: Job | str, *, timeout: float | None = None, on_update: Callable[[Job], object] | None = None
+    ) -> Job:
+        """The job, once it has succeeded; otherwise a `JobError`. After a `TimeoutError` the job goes on."""
+        deadline, pause = time.monotonic() + (math.inf if timeout is None else timeout), _FIRST_POLL_SECONDS
+        while True:
+            job = self._connection.get(Job, _route(job), deadline=deadline)
+            if on_update:
+                on_update(job)
+            if job.status == "succeeded":
+                return job
+            if job.finished:
+                raise JobError(job)
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError(f"Job {job.id} is still {job.status}.")
+            time.sleep(min(pause, left))
+            pause = min(1.2 * pause, _SLOWEST_POLL_SECONDS)
+
+    def download(
+        self,
+        job: Job | str,
+        folder: FilePath,
+        *,
+        names: Sequence[str] | None = None,
+        overwrite: bool = False,
+        on_download: OnBytes | None = None,
+    ) -> dict[str, Path]:
+        """Save the artifacts that the job has, or those in `names`, and return their paths by name."""
+        artifacts = {artifact.name: artifact for artifact in self.artifacts(job)}
+        wanted = list(artifacts) if names is None else [names] if isinstance(names, str) else names
+        if missing := [name for name in wanted if name not in artifacts]:
+            has = f"only {listing(artifacts)}" if artifacts else "no artifacts"
+            raise ClientError("artifact_not_found", f"There is no {listing(missing)}: the job has {has}.", 404)
+        chosen = [artifacts[name] for name in dict.fromkeys(wanted)]
+        route = f"{_route(job)}/artifacts"
+        return download_artifacts(self._connection, route, chosen, Path(folder), overwrite, on_download)
+
+    def job(self, job: Job | str) -> Job:
+        """The job as it is now."""
+        return self._connection.get(Job, _route(job))
+
+    def jobs(self, *, status: str | None = None) -> Iterator[Job]:
+        """Newest first. Pages are fetched as they are needed."""
+        cursor = None
+        while True:
+            page = self._connection.get(_Page[Job], "/v1/jobs", status=status, cursor=cursor)
+            yield from page.data
+            if not (cursor := page.next_cursor):
+                return
+
+    def metrics(self, job: Job | str, *, after: int = 0) -> list[Point]:
+        """The loss and the learning rate of every step after that one."""
+        points: list[Point] = []
+        while True:
+            page = self._connection.get(_Page[Point], f"{_route(job)}/metrics", after=after)
+            points += page.data
+            if not page.has_more:
+                return points
+            after = points[-1].step
+
+    def events(self, job: Job | str, *, after: int = 0) -> list[Event]:
+        """The job's log, after the event with that id."""
+        return self._connection.get(_Page[Event], f"{_route(job)}/events", after=after).data
+
+    def artifacts(self, job: Job | str) -> list[Artifact]:
+        return self._connection.get(_Page[Artifact], f"{_route(job)}/artifacts").data
+
+    def cancel(self, job: Job | str) -> Job:
+        """A running job stays so until it has saved its checkpoint."""
+        return self._connection.parse(Job, self._connection.send("POST", f"{_route(job)}/cancel", repeatable=True))
+
+    def resume(
+        self, job: Job | str, *, epochs: int | None = None, engine: str | None = None, device: str | None = None
+    ) -> Job:
+        """Continue a cancelled or failed job, or a succeeded one up to a larger total of `epochs`."""
+        changes = {"epochs": epochs, "engine": engine, "device": device}
+        body = {key: value for key, value in changes.items() if value is not None}
+        connection = self._connection
+        response = connection.send(
+            "POST", f"{_route(job)}/resume", repeatable=False, json=body, timeout=connection.patient
+        )
+        return connection.parse(Job, response)
+
+    def delete(self, job: Job | str) -> None:
+        """Remove a finished job with its artifacts."""
+        self._connection.send("DELETE", _route(job), repeatable=False)
+
+    def inspect(self, model: FilePath, *, model_data: FilePath | None = None) -> ModelReport:
+        """What can be trained in a model, and what its BatchNormalization layers need. The upload is not kept."""
+        with self._uploaded(model, model_data) as (report, _):
+            return report
+
+    def repair(
+        self, model: FilePath, destination: FilePath, *, model_data: FilePath | None = None, overwrite: bool = False
+    ) -> ModelReport:
+        """Save the model in one file, with the report's repairs and no training-mode node. The upload is not kept."""
+        if not overwrite:
+            refuse_to_replace(Path(destination))
+        with self._uploaded(model, model_data) as (report, route):
+            download_file(self._connection, f"{route}/repaired", Path(destination), sha256=None, overwrite=overwrite)
+            return report
+
+    @contextmanager
+    def _uploaded(self, model: FilePath, model_data: FilePath | None) -> Iterator[tuple[ModelReport, str]]:
+        with model_parts("file", Path(model), Path(model_data) if model_data else None) as parts:
+            response = self._upload("/v1/models", Form(parts, None), idempotency_key=None)
+        route = f"/v1/models/{self._connection.parse(_Stored, response).id}"
+        try:
+            yield self._connection.parse(ModelReport, response), route
+        finally:
+            with suppress(ClientError):
+                self._connection.send("DELETE", route, repeatable=False, deadline=0)
+
+    def _upload(self, route: str, form: Form, idempotency_key: str | None) -> httpx.Response:
+        connection = self._connection
+        if form.size > _LARGE_UPLOAD_BYTES:  # a wrong key should show before the upload, and not after it
+            connection.get(_Page[Job], "/v1/jobs", limit=1)
+        headers = form.headers | ({"Idempotency-Key": idempotency_key} if idempotency_key else {})
+        return connection.send(
+            "POST", route, repeatable=bool(idempotency_key), content=form, headers=headers, timeout=connection.patient
+        )
+
+
+def _route(job: Job | str) -> str:
+    job_id = job.id if isinstance(job, Job) else job.strip()
+    if not job_id.strip("."):  # it would be another route
+        raise ClientError("job_not_found", f"There is no job {job_id!r}.", 404)
+    return f"/v1/jobs/{quote(job_id, safe='', errors='replace')}"
+
+
+def _json(config: Mapping[str, Any]) -> str:
+    def plain(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return dict(value)
+        if hasattr(value, "tolist"):  # NumPy's numbers and arrays, such as a dataset's mean
+            return value.tolist()
+        raise TypeError(f"The config holds {value!r}, which JSON cannot express.")
+
+    return json.dumps(config, default=plain)

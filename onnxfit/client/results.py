@@ -1,0 +1,125 @@
+"""What the service answers. A newer service's fields are kept, and its new statuses and roles are plain text."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Result(BaseModel):
+    model_config = ConfigDict(extra="allow", frozen=True, protected_namespaces=())
+
+
+class Notice(Result):
+    code: str
+    detail: str
+
+
+class Progress(Result):
+    epoch: int
+    epochs: int
+    step: int
+    steps: int
+    samples_per_second: float | None = None
+    eta_seconds: float | None = None
+
+
+class Job(Result):
+    id: str
+    name: str | None = None
+    status: str
+    """`queued`, `running`, `succeeded`, `failed` or `cancelled`."""
+    attempt: int
+    model_id: str
+    model_filename: str | None = None
+    dataset_id: str
+    dataset_filename: str | None = None
+    validation_dataset_id: str | None = None
+    config: dict[str, Any]
+    """With every default and every automatic choice filled in."""
+    requested_config: dict[str, Any] = {}
+    data: dict[str, Any]
+    """How the dataset is read."""
+    progress: Progress
+    metrics: dict[str, float | None]
+    baseline: dict[str, float | None]
+    """The metrics before the job."""
+    engine: str | None = None
+    device: str | None = None
+    warnings: list[Notice]
+    error: Notice | None = None
+    created_at: datetime
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.status in ("succeeded", "failed", "cancelled")
+
+
+class Point(Result):
+    """One step. The last of an epoch has the validation figures."""
+
+    step: int
+    epoch: int
+    loss: float | None
+    lr: float
+    val_loss: float | None = None
+    val_accuracy: float | None = None
+    val_mean_iou: float | None = None
+    val_mean_absolute_error: float | None = None
+
+
+class Event(Result):
+    id: int
+    at: datetime
+    level: str
+    message: str
+
+
+class Artifact(Result):
+    name: str
+    size: int
+    sha256: str
+
+
+class Tensor(Result):
+    name: str
+    dtype: str | None
+    shape: list[int | str | None] | None
+
+
+class Parameter(Result):
+    name: str
+    shape: list[int]
+    node: str
+    op: str
+
+
+class Unsupported(Result):
+    name: str
+    op: str
+    reason: str
+
+
+class BatchNormLayer(Result):
+    name: str
+    role: str
+    channels: int | None
+    momentum: float
+    epsilon: float
+    repairs: list[str]
+
+
+class ModelReport(Result):
+    filename: str
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    opset: int
+    parameters: list[Parameter]
+    parameter_count: int
+    constants: list[Tensor]
+    trainable: bool
+    unsupported: list[Unsupported]
+    batchnorm: list[BatchNormLayer]
+    warnings: list[Notice]
