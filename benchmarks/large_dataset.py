@@ -74,7 +74,8 @@ class PeakMemory(threading.Thread):
         self.done = threading.Event()
 
     def run(self) -> None:
-        (api,) = psutil.Process().children()
+        (keeper,) = psutil.Process().children()
+        (api,) = keeper.children()
         while not self.done.wait(0.05):
             self.peaks["API"] = max(self.peaks["API"], api.memory_info().rss / 1e6)
             for process in api.children(recursive=True):

@@ -1,11 +1,8 @@
 """Starts `onnxfit serve` on a free port, and trains through its REST API."""
 
 import json
-import re
-import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -14,28 +11,24 @@ from typing import Any
 
 import httpx
 
+from app.cli import temporary
+
 Json = dict[str, Any]
 COMMAND = str(Path(sys.executable).with_name("onnxfit"))
 
 
 def ready_url(process: "subprocess.Popen[str]") -> str:
     assert process.stdout
-    found = re.search(r"ready at (\S+)", process.stdout.readline())
-    if not found:
-        raise RuntimeError("onnxfit did not start; the cause is above")
-    return found[1]
+    return temporary.ready_url(iter(process.stdout))
 
 
 @contextmanager
 def local_service(*flags: str, command: str = COMMAND) -> Iterator[httpx.Client]:
-    with tempfile.TemporaryDirectory() as folder:
-        arguments = [command, "serve", "--port", "0", "--data-dir", "data", *flags]
-        with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True, cwd=folder) as process:
-            try:
-                with httpx.Client(base_url=ready_url(process), timeout=900, trust_env=False) as client:
-                    yield client
-            finally:
-                process.send_signal(signal.SIGINT)
+    with (
+        temporary.temporary_service(flags, program=[command]) as url,
+        httpx.Client(base_url=url, timeout=900, trust_env=False) as client,
+    ):
+        yield client
 
 
 def submit(client: httpx.Client, config: Mapping[str, Any], **files: Path) -> httpx.Response:

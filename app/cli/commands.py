@@ -3,12 +3,14 @@ from typing import Annotated
 
 import typer
 
-from app.cli import services
+from app.cli import job_commands, model_commands, services
 from onnxfit import __version__
 from onnxfit.errors import Problem
 from workers.logs import configure_logging
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+cli.add_typer(model_commands.cli)
+cli.add_typer(job_commands.cli)
 cli.add_typer(services.cli)
 
 

@@ -1,0 +1,44 @@
+"""The arguments and options that several of the user's commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+_SERVICE, _SETTINGS = "Service", "Settings"
+
+
+def setting(name: str, description: str, metavar: str | None = None) -> Any:
+    return typer.Option(name, help=description, metavar=metavar, rich_help_panel=_SETTINGS, show_default=False)
+
+
+def _url(description: str) -> Any:
+    return typer.Option("--url", envvar="ONNXFIT_URL", metavar="URL", help=description, rich_help_panel=_SERVICE)
+
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file. Its weights beside it are found.")]
+Data = Annotated[Path, typer.Argument(metavar="DATA", help="A folder or an archive of images, a table, or arrays.")]
+JobId = Annotated[str, typer.Argument(metavar="JOB", help="The job's id.")]
+
+ModelData = Annotated[Path | None, typer.Option(metavar="FILE", help="The model's weights, if they are elsewhere.")]
+Validation = Annotated[Path | None, typer.Option(metavar="DATA", help="Data to measure on, in place of a split.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace earlier results. Inputs are never replaced.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+SaveTo = Annotated[Path | None, typer.Option("--output", "-o", metavar="DIR", help="Save the results there.")]
+Output = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="DIR", help="Where the results go; by default a new folder.")
+]
+
+UrlOrTemporary = Annotated[str | None, _url("A running service. Without one, a temporary service is started.")]
+Url = Annotated[str | None, _url("The service; by default http://127.0.0.1:8000.")]
+ApiKey = Annotated[
+    str | None, typer.Option(envvar="ONNXFIT_API_KEY", metavar="KEY", help="Its API key.", rich_help_panel=_SERVICE)
+]
+Name = Annotated[str | None, typer.Option(metavar="TEXT", help="A name for the job.", rich_help_panel=_SERVICE)]
+Detach = Annotated[bool, typer.Option("--detach", help="Print the job's id; do not wait.", rich_help_panel=_SERVICE)]
+
+BatchSize = Annotated[int | None, setting("--batch-size", "Rows a step; 32.", "N")]
+Target = Annotated[list[str] | None, setting("--target", "The column or array to predict. Repeatable.", "NAME")]
+Device = Annotated[str | None, setting("--device", "cpu or cuda.", "NAME")]
+ConfigFile = Annotated[Path | None, setting("--config", "A JSON file of settings. Flags override it.", "FILE")]
+Assignments = Annotated[list[str] | None, setting("--set", "Any setting, as optimizer.name=sgd.", "KEY=VALUE")]

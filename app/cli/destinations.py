@@ -1,0 +1,49 @@
+"""Decides before any work is done whether its result can be saved, and never over one of its inputs."""
+
+import errno
+import itertools
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from app.cli.failures import UsageError
+from onnxfit.client.downloads import refuse_to_replace
+from onnxfit.client.form import file_part, readable_size
+from onnxfit.client.sidecars import find_sidecars
+
+ARTIFACTS = ("model.onnx", "checkpoint", "report.json", "ondevice.zip")
+
+
+def model_files(model: Path, model_data: Path | None) -> list[Path]:
+    """Raises what the upload would, without the wait for a service."""
+    file_part(model)
+    sidecars = [model_data] if model_data else list(find_sidecars(model).values())
+    for path in sidecars:
+        readable_size(path)
+    return [model, *sidecars]
+
+
+def unused_name(stem: str, suffix: str = "") -> Path:
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(Path(name + suffix) for name in names if not os.path.lexists(name + suffix))
+
+
+def check_folder(folder: Path) -> None:
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir():
+        raise NotADirectoryError(errno.ENOTDIR, "This is a file, and a folder is needed", str(nearest))
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise PermissionError(errno.EACCES, "Cannot write to the folder", str(nearest))
+
+
+def check_destinations(destinations: Iterable[Path], inputs: Sequence[Path], force: bool) -> None:
+    destinations = list(destinations)
+    for destination in destinations:
+        check_folder(destination.parent)
+        if destination.is_dir():
+            raise IsADirectoryError(errno.EISDIR, "A folder is in the way", str(destination))
+        if destination.exists() and any(destination.samefile(path) for path in inputs):
+            detail = f"The result would replace its own input, {str(destination)!r}. Choose another --output."
+            raise UsageError("file_exists", detail)
+    for destination in () if force else destinations:
+        refuse_to_replace(destination)

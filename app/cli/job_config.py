@@ -1,0 +1,110 @@
+"""A job's config, from `--config`, then `--set`, then the flags. The service judges its keys and values."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from app.cli.failures import UsageError
+
+Config = dict[str, Any]
+_MAX_BYTES = 1 << 20
+_NAMED = ("optimizer", "schedule", "loss")
+"""Settings for which a name stands for `{"name": ...}`."""
+
+
+def build_config(file: Path | None, assignments: Sequence[str], flags: Mapping[str, object]) -> Config:
+    config = read_config(file) if file else {}
+    for assignment in assignments:
+        _assign(config, *_parse_assignment(assignment))
+    for path, value in flags.items():
+        if value is not None:
+            _assign(config, path, value)
+    return config
+
+
+def read_config(file: Path) -> Config:
+    def invalid(cause: str) -> UsageError:
+        return UsageError("invalid_config", f"The config {str(file)!r} {cause}")
+
+    if str(file).lstrip().startswith("{"):
+        raise UsageError("invalid_config", "--config takes the name of a file. For single settings, use --set.")
+    with file.open("rb") as stream:
+        data = stream.read(_MAX_BYTES + 1)
+    if len(data) > _MAX_BYTES:
+        raise invalid("is over 1 MiB, so it is hardly a config.")
+    try:
+        text = _decode(data)
+        if not text.strip():
+            raise ValueError("it is empty")
+        config = json.loads(text, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        raise invalid(f"is not valid JSON at line {error.lineno}, column {error.colno}: {_cause(error)}.") from None
+    except (ValueError, RecursionError) as error:
+        raise invalid(f"is not valid JSON: {error}.") from None
+    if not isinstance(config, dict):
+        raise invalid('must hold an object, such as {"epochs": 5}.')
+    return config
+
+
+def _decode(data: bytes) -> str:
+    """Notepad writes a byte order mark or Windows-1252, PowerShell UTF-16, and old tools end a file with Ctrl-Z."""
+    encoding = json.detect_encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        if encoding != "utf-8":
+            raise
+        text = data.decode("cp1252")
+    return text.lstrip("\ufeff").rstrip("\x1a\0").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    before, here = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if here.startswith(("//", "/*", "#")):
+        return "JSON has no comments"
+    if before.endswith(",") and here.startswith(("}", "]")):
+        return "remove the comma before it"
+    if here.startswith(tuple("'“”„‘’")):
+        return 'JSON needs straight double quotes (")'
+    if here[:1].isspace() and not here[:1].isascii():
+        return f"replace the special space {here[0]!a} with a plain one"
+    return error.msg.removesuffix(" at").removesuffix(" starting")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Config:
+    config: Config = {}
+    for key, value in pairs:
+        if key in config:
+            raise ValueError(f"the key {key!r} appears twice")
+        config[key] = value
+    return config
+
+
+def _parse_assignment(assignment: str) -> tuple[str, object]:
+    path, equals, text = (piece.strip() for piece in assignment.partition("="))
+    if not (equals and all(path.split("."))):
+        raise UsageError("invalid_config", f"--set takes KEY=VALUE, such as optimizer.name=sgd, not {assignment!r}.")
+    try:
+        return path, json.loads(text)
+    except (ValueError, RecursionError):
+        if text.startswith(("[", "{")):
+            detail = f"""--set {path} has no valid JSON in {text!r}. Quote it for the shell: 'KEY=["a", "b"]'."""
+            raise UsageError("invalid_config", detail) from None
+        return path, text
+
+
+def _assign(config: Config, path: str, value: object) -> None:
+    if path in _NAMED and isinstance(value, str) and path != "loss" and isinstance(config.get(path), dict):
+        path += ".name"  # `optimizer=sgd` keeps the file's learning rate
+    *parents, last = path.split(".")
+    for key in parents:
+        inner = config.get(key)
+        if inner is None:
+            config[key] = {}
+        elif key in _NAMED and isinstance(inner, str):
+            config[key] = {"name": inner}
+        elif not isinstance(inner, dict):
+            raise UsageError("invalid_config", f"Cannot set {path}, because {key} is {json.dumps(inner)}.")
+        config = config[key]
+    config[last] = value

@@ -1,0 +1,147 @@
+"""The commands that take a model. Each imports what it needs when it runs, so that `--help` is quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from app.cli import client_options as options
+from app.cli.client_options import setting
+
+cli = typer.Typer()
+
+
+def _target(names: list[str] | None) -> str | list[str] | None:
+    return names[0] if names and len(names) == 1 else names or None
+
+
+@cli.command()
+def train(
+    model: options.Model,
+    data: options.Data,
+    output: options.Output = None,
+    validation: options.Validation = None,
+    model_data: options.ModelData = None,
+    force: options.Force = False,
+    as_json: options.AsJson = False,
+    epochs: Annotated[int | None, setting("--epochs", "Passes over the data; 3.", "N")] = None,
+    batch_size: options.BatchSize = None,
+    lr: Annotated[float | None, setting("--lr", "The highest learning rate; 0.001.", "RATE")] = None,
+    replace_head: Annotated[bool, setting("--replace-head", "Start a new last layer, for new classes.")] = False,
+    freeze: Annotated[list[str] | None, setting("--freeze", "Parameters not to train. Repeatable.", "GLOB")] = None,
+    target: options.Target = None,
+    device: options.Device = None,
+    config: options.ConfigFile = None,
+    assignments: options.Assignments = None,
+    url: options.UrlOrTemporary = None,
+    api_key: options.ApiKey = None,
+    name: options.Name = None,
+    detach: options.Detach = False,
+) -> None:
+    """Train a model on a dataset, and save the result."""
+    from app.cli.failures import reported
+    from app.cli.job_config import build_config
+    from app.cli.submitting import Submission
+
+    flags = {
+        "epochs": epochs,
+        "batch_size": batch_size,
+        "optimizer.lr": lr,
+        "replace_head": replace_head or None,
+        "freeze": freeze or None,
+        "data.target": _target(target),
+        "device": device,
+    }
+    with reported(as_json):
+        submission = Submission(
+            model, data, validation, model_data, name, build_config(config, assignments or [], flags)
+        )
+        submission.run(url=url, api_key=api_key, output=output, force=force, detach=detach, as_json=as_json)
+
+
+@cli.command()
+def recalibrate(
+    model: options.Model,
+    data: options.Data,
+    output: options.Output = None,
+    validation: options.Validation = None,
+    model_data: options.ModelData = None,
+    force: options.Force = False,
+    as_json: options.AsJson = False,
+    batch_size: options.BatchSize = None,
+    target: options.Target = None,
+    device: options.Device = None,
+    config: options.ConfigFile = None,
+    assignments: options.Assignments = None,
+    url: options.UrlOrTemporary = None,
+    api_key: options.ApiKey = None,
+    name: options.Name = None,
+    detach: options.Detach = False,
+) -> None:
+    """Measure the BatchNormalization statistics anew. Needs no labels."""
+    from app.cli.failures import reported
+    from app.cli.job_config import build_config
+    from app.cli.submitting import Submission
+
+    flags = {"task": "recalibrate", "batch_size": batch_size, "data.target": _target(target), "device": device}
+    with reported(as_json):
+        submission = Submission(
+            model, data, validation, model_data, name, build_config(config, assignments or [], flags)
+        )
+        submission.run(url=url, api_key=api_key, output=output, force=force, detach=detach, as_json=as_json)
+
+
+@cli.command()
+def inspect(
+    model: options.Model,
+    model_data: options.ModelData = None,
+    everything: Annotated[bool, typer.Option("--all", help="Do not shorten long lists.")] = False,
+    as_json: options.AsJson = False,
+    url: options.UrlOrTemporary = None,
+    api_key: options.ApiKey = None,
+) -> None:
+    """Show what a model holds, and whether it can be trained."""
+    from app.cli.connecting import any_client
+    from app.cli.destinations import model_files
+    from app.cli.failures import reported
+    from app.cli.model_view import show_model
+    from app.cli.terminal import err, print_json
+
+    with reported(as_json):
+        model_files(model, model_data)
+        with any_client(url, api_key) as client:
+            with err.status("Reading the model"):
+                report = client.inspect(model, model_data=model_data)
+            print_json(report.model_dump(mode="json")) if as_json else show_model(report, everything)
+
+
+@cli.command()
+def repair(
+    model: options.Model,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="By default MODEL-repaired.onnx.")
+    ] = None,
+    model_data: options.ModelData = None,
+    force: options.Force = False,
+    as_json: options.AsJson = False,
+    url: options.UrlOrTemporary = None,
+    api_key: options.ApiKey = None,
+) -> None:
+    """Repair a model's BatchNormalization layers. Needs no data."""
+    from app.cli.connecting import any_client
+    from app.cli.destinations import check_destinations, model_files, unused_name
+    from app.cli.failures import reported
+    from app.cli.model_view import show_repaired
+    from app.cli.terminal import err, print_json
+
+    with reported(as_json):
+        if output is None or output.is_dir():
+            output = unused_name(str((output or Path()) / f"{model.stem}-repaired"), ".onnx")
+        check_destinations([output], model_files(model, model_data), force)
+        with any_client(url, api_key) as client:
+            with err.status("Repairing the model"):
+                report = client.repair(model, output, model_data=model_data, overwrite=force)
+            if as_json:
+                print_json(report.model_dump(mode="json") | {"files": {"model.onnx": str(output)}})
+            else:
+                show_repaired(report, output)

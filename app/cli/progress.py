@@ -1,0 +1,97 @@
+"""Bars on a terminal, and a line now and then in a log. Both go to standard error."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.filesize import decimal
+from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn, TextColumn
+from rich.table import Column
+
+from app.cli.job_view import figure, label
+from app.cli.terminal import duration, err, note, warn
+from onnxfit.client import Job
+
+_LOG_SECONDS = 10
+
+
+def _bar() -> Progress:
+    return Progress(
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=20),
+        TaskProgressColumn(),
+        TextColumn("{task.fields[detail]}", "dim", markup=False, table_column=Column(overflow="fold")),
+        console=err,
+        transient=True,
+        redirect_stdout=False,
+        disable=not err.is_interactive,
+    )
+
+
+@contextmanager
+def transfer(doing: str, afterwards: str) -> Iterator[Callable[[int, int], None]]:
+    with _bar() as bar:
+        task = bar.add_task(doing, total=None, detail="")
+
+        def update(done: int, total: int) -> None:
+            nonlocal task
+            if done == total:
+                bar.remove_task(task)  # only a new task can go back to having no total
+                task = bar.add_task(afterwards, total=None, detail="")
+            else:
+                detail = f"{decimal(done)} of {decimal(total)}"
+                bar.update(task, description=doing, completed=done, total=total, detail=detail)
+
+        yield update
+
+
+class JobProgress:
+    """Shows each warning once, however often the job is watched."""
+
+    def __init__(self) -> None:
+        self._warned: set[str] = set()
+        self._logged_at = -float(_LOG_SECONDS)
+
+    def show_warnings(self, job: Job) -> None:
+        for warning in job.warnings:
+            if warning.detail not in self._warned:
+                self._warned.add(warning.detail)
+                warn(warning.detail)
+
+    @contextmanager
+    def shown(self) -> Iterator[Callable[[Job], None]]:
+        with _bar() as bar:
+            task = bar.add_task("Waiting", total=None, detail="")
+
+            def update(job: Job) -> None:
+                self.show_warnings(job)
+                progress = job.progress
+                total = progress.steps if progress.step else None
+                bar.update(task, description=_stage(job), completed=progress.step, total=total, detail=_figures(job))
+                if bar.disable and progress.step and not job.finished:
+                    self._log(job)
+
+            yield update
+
+    def _log(self, job: Job) -> None:
+        if time.monotonic() - self._logged_at >= _LOG_SECONDS:
+            self._logged_at = time.monotonic()
+            note(f"{_stage(job)}, step {job.progress.step:,} of {job.progress.steps:,}: {_figures(job)}")
+
+
+def _stage(job: Job) -> str:
+    if job.status == "queued":
+        return "Queued"
+    if job.config.get("task") == "recalibrate":
+        return "Recalibrating"
+    return f"Epoch {job.progress.epoch:,}/{job.progress.epochs:,}" if job.progress.step else "Preparing"
+
+
+def _figures(job: Job) -> str:
+    validated = [key for key in job.metrics if key.startswith("val_")]
+    headline = next((key for key in validated if key != "val_loss"), "val_loss")
+    keys = [key for key in ("loss", headline) if key in job.metrics]
+    pieces = [f"{label(key).replace('validation', 'val')} {figure(key, job.metrics[key])}" for key in keys]
+    eta = job.progress.eta_seconds
+    return ", ".join([*pieces, f"{duration(eta)} left"] if eta else pieces)
