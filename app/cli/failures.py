@@ -92,4 +92,4 @@ def _explained(problem: ClientError) -> str:
     if problem.code == "unreachable":
         return f"{problem.detail} Check --url, or start a service with `onnxfit serve`."
     flags = [flag for field, flag in _FLAGS.items() if field in problem.detail]
-    return f"{problem.detail} (Here that is {' or '.join(flags)}.)" if flags else problem.detail
+    return f"{problem.detail} The flag is {' or '.join(flags)}." if flags else problem.detail

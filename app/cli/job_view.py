@@ -138,7 +138,7 @@ def _show_report(report: Mapping[str, Any]) -> None:
         say(f"Updated the statistics of {count(len(updated), 'BatchNormalization layer')}. {moved}")
     else:
         say("No BatchNormalization statistics were updated.")
-    if classes := report["data"].get("classes"):
+    if classes := report["data"].get("class_names"):
         say(f"The classes, in the order of the outputs: {listing(classes, 10)}.")
 
 

@@ -19,9 +19,9 @@ def _bar() -> Progress:
     return Progress(
         SpinnerColumn(),
         TextColumn("{task.description}", markup=False),
-        BarColumn(bar_width=20),
+        BarColumn(bar_width=16),
         TaskProgressColumn(),
-        TextColumn("{task.fields[detail]}", "dim", markup=False, table_column=Column(overflow="fold")),
+        TextColumn("{task.fields[detail]}", "dim", markup=False, table_column=Column(no_wrap=True)),
         console=err,
         transient=True,
         redirect_stdout=False,
@@ -92,6 +92,9 @@ def _figures(job: Job) -> str:
     validated = [key for key in job.metrics if key.startswith("val_")]
     headline = next((key for key in validated if key != "val_loss"), "val_loss")
     keys = [key for key in ("loss", headline) if key in job.metrics]
-    pieces = [f"{label(key).replace('validation', 'val')} {figure(key, job.metrics[key])}" for key in keys]
+    pieces = [
+        f"{label(key).replace('validation', 'val').replace('accuracy', 'acc')} {figure(key, job.metrics[key])}"
+        for key in keys
+    ]
     eta = job.progress.eta_seconds
     return ", ".join([*pieces, f"{duration(eta)} left"] if eta else pieces)

@@ -54,7 +54,10 @@ def print_table(rows: Iterable[Iterable[object]], *headings: str, right: Iterabl
         table.add_column(heading, justify="right" if index in right else "left", overflow="fold")
     for row in cells:
         table.add_row(*row)
-    out.print(table)
+    for line in out.render_lines(table, pad=False):
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()  # the padding of one long cell would make every line wrap in a pager
+        say(text)
 
 
 def count(number: int, noun: str) -> str:
