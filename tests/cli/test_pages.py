@@ -1,0 +1,59 @@
+"""Runs every snippet of the pages on the command line and the client."""
+
+import re
+import subprocess
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from app.cli.failures import ExitCode
+from scripts.local_service import COMMAND
+from scripts.small_cnn import small_cnn
+from tests.cli.conftest import environment
+from tests.shared_service import API_KEY
+from tests.support import labels, normal
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def snippets(page, language, url):
+    found = re.findall(r"```(\w+)\n(.*?)```", (DOCS / page).read_text(), re.S)
+    assert {kind for kind, _ in found} == {language}
+    return "".join(text for _, text in found).replace("http://127.0.0.1:8000", url)
+
+
+@pytest.fixture
+def demo_output(tmp_path):
+    onnx.save(small_cnn(side=8), tmp_path / "cnn.onnx")
+    for name in ("digits", "faded"):
+        np.savez(tmp_path / name, x=normal(100, 1, 8, 8), y=labels(100, 10))
+    return tmp_path
+
+
+def test_the_commands_run(url, demo_output):
+    variables = environment(ONNXFIT_URL=url, ONNXFIT_API_KEY=API_KEY, PATH=str(Path(COMMAND).parent))
+    script = snippets("cli.md", "sh", url)
+    subprocess.run(["/bin/sh", "-ec", script], check=True, cwd=demo_output, env=variables, timeout=300)
+    for model in (
+        "model-trained/model.onnx",
+        "model-recalibrated/model.onnx",
+        "repaired.onnx",
+        "two-epochs/model.onnx",
+    ):
+        onnx.checker.check_model(demo_output / model)
+
+
+def test_the_python_runs(url, demo_output, monkeypatch, capsys):
+    monkeypatch.setenv("ONNXFIT_API_KEY", API_KEY)
+    with chdir(demo_output):
+        exec(snippets("client.md", "python", url), names := {})
+    names["client"].close()
+    assert "result/model.onnx\n422 invalid_config" in capsys.readouterr().out
+
+
+def test_every_exit_code_is_listed():
+    listed = re.findall(r"^\| (\d+) \|", (DOCS / "cli.md").read_text(), re.M)
+    assert list(map(int, listed)) == [0, *ExitCode]
