@@ -8,7 +8,11 @@ import typer
 _SERVICE, _SETTINGS = "Service", "Settings"
 
 
-def setting(name: str, description: str, metavar: str | None = None) -> Any:
+def switch(name: str, description: str, panel: str | None = None) -> Any:
+    return typer.Option(name, help=description, metavar="", rich_help_panel=panel)  # `<bool>` would suggest a value
+
+
+def setting(name: str, description: str, metavar: str = "") -> Any:
     return typer.Option(name, help=description, metavar=metavar, rich_help_panel=_SETTINGS, show_default=False)
 
 
@@ -22,8 +26,8 @@ JobId = Annotated[str, typer.Argument(metavar="JOB", help="The job's id.")]
 
 ModelData = Annotated[Path | None, typer.Option(metavar="FILE", help="The model's weights, if they are elsewhere.")]
 Validation = Annotated[Path | None, typer.Option(metavar="DATA", help="Data to measure on, in place of a split.")]
-Force = Annotated[bool, typer.Option("--force", help="Replace earlier results. Inputs are never replaced.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+Force = Annotated[bool, switch("--force", "Replace earlier results. Inputs are never replaced.")]
+AsJson = Annotated[bool, switch("--json", "Print only JSON on standard output.")]
 SaveTo = Annotated[Path | None, typer.Option("--output", "-o", metavar="DIR", help="Save the results there.")]
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="DIR", help="Where the results go; by default a new folder.")
@@ -35,7 +39,7 @@ ApiKey = Annotated[
     str | None, typer.Option(envvar="ONNXFIT_API_KEY", metavar="KEY", help="Its API key.", rich_help_panel=_SERVICE)
 ]
 Name = Annotated[str | None, typer.Option(metavar="TEXT", help="A name for the job.", rich_help_panel=_SERVICE)]
-Detach = Annotated[bool, typer.Option("--detach", help="Print the job's id; do not wait.", rich_help_panel=_SERVICE)]
+Detach = Annotated[bool, switch("--detach", "Print the job's id; do not wait.", _SERVICE)]
 
 BatchSize = Annotated[int | None, setting("--batch-size", "Rows a step; 32.", "N")]
 Target = Annotated[list[str] | None, setting("--target", "The column or array to predict. Repeatable.", "NAME")]

@@ -10,7 +10,7 @@ from typing import IO
 
 from app.cli.following import JobEnded
 from app.cli.temporary import temporary_service
-from app.cli.terminal import err, note, plain, warn
+from app.cli.terminal import err, note, warn
 from onnxfit.client import Client, ClientError
 from onnxfit.errors import Problem
 
@@ -62,4 +62,4 @@ def _temporary_client(device: object) -> Iterator[Client]:
 def _show(log: IO[bytes]) -> None:
     log.seek(0)
     for line in log.read().decode(errors="replace").splitlines()[-_LOG_LINES:]:
-        note(plain(line, "dim"))
+        note(line)

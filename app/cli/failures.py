@@ -91,5 +91,7 @@ def _explained(problem: ClientError) -> str:
         return "The service needs a valid API key. Set ONNXFIT_API_KEY, or pass --api-key."
     if problem.code == "unreachable":
         return f"{problem.detail} Check --url, or start a service with `onnxfit serve`."
+    if problem.code == "not_found":  # of a route: a job that is missing has a code of its own
+        return f"{problem.detail} Check --url."
     flags = [flag for field, flag in _FLAGS.items() if field in problem.detail]
     return f"{problem.detail} The flag is {' or '.join(flags)}." if flags else problem.detail

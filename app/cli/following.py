@@ -6,7 +6,7 @@ from pathlib import Path
 
 import typer
 
-from app.cli.destinations import unused_name
+from app.cli.destinations import ARTIFACTS, unused_name
 from app.cli.failures import ExitCode, exit_code
 from app.cli.job_view import show_outcome
 from app.cli.progress import JobProgress, transfer
@@ -44,7 +44,8 @@ class Follower:
             files, code = self._save(job), None if job.status == "succeeded" else exit_code(JobError(job))
         except (KeyboardInterrupt, ClientError, OSError) as error:
             if not self.temporary:
-                self._say_how_to_return(job, "The job stays on the service.")
+                state = "is still there" if job.finished else "goes on without this command"
+                self._say_how_to_return(job, f"The job {state}.")
             if not (self.temporary and isinstance(error, KeyboardInterrupt)):
                 raise
             note("Saving the checkpoint. Press Ctrl-C again to give it up.")
@@ -80,18 +81,26 @@ class Follower:
             return {}
         with transfer("Downloading", "Saving") as update:
             try:
-                return self.client.download(job, self.output, overwrite=self.force, on_download=update)
+                files = self.client.download(job, self.output, overwrite=self.force, on_download=update)
             except FileExistsError as error:
                 if not self.temporary:
                     raise
                 self.output = unused_name(str(self.output / "result"))
                 warn(f"{error.filename!r} has appeared meanwhile, so this job's files go to {str(self.output)!r}.")
-                return self.client.download(job, self.output, on_download=update)
+                files = self.client.download(job, self.output, on_download=update)
+        for name in ARTIFACTS:
+            if name not in files and (self.output / name).exists():
+                warn(f"{str(self.output / name)!r} is left from an earlier job; this one made none.")
+        return files
 
     def _say_how_to_return(self, job: Job, state: str) -> None:
         note(state)
-        note("  To watch it: ", self._command("watch", job, *(["-o", self.output] if self.output else [])))
-        note("  To cancel it:", self._command("cancel", job))
+        output = ["-o", self.output] if self.output else []
+        if job.finished:
+            note("  To download it:", self._command("download", job, *output))
+        else:
+            note("  To watch it: ", self._command("watch", job, *output))
+            note("  To cancel it:", self._command("cancel", job))
 
     def _command(self, verb: str, job: Job, *more: object) -> object:
         return command("jobs", verb, job.id, *more, "--url", self.client.url)

@@ -1,5 +1,6 @@
 """`onnxfit jobs`. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from app.cli import client_options as options
-from app.cli.client_options import setting
+from app.cli.client_options import setting, switch
 
 if TYPE_CHECKING:
     from onnxfit.client import Client
@@ -32,8 +33,8 @@ def _client(url: str | None, api_key: str | None, as_json: bool, output: Path | 
 
 @cli.command("list")
 def list_jobs(
-    status: Annotated[Status | None, typer.Option(metavar="STATUS", help="Only queued, running, ... jobs.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="The most jobs to list.")] = 20,
+    status: Annotated[Status | None, typer.Option(metavar="STATUS", help="Such as running or failed.")] = None,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="The most jobs to list.")] = 20,
     as_json: options.AsJson = False,
     url: options.Url = None,
     api_key: options.ApiKey = None,
@@ -43,7 +44,7 @@ def list_jobs(
     from app.cli.terminal import note, print_json
 
     with _client(url, api_key, as_json) as client:
-        jobs = list(islice(client.jobs(status=status), limit + 1))
+        jobs = list(islice(client.jobs(status=status), min(limit, sys.maxsize - 1) + 1))
         print_json([job.model_dump(mode="json") for job in jobs[:limit]]) if as_json else show_jobs(jobs[:limit])
         if len(jobs) > limit:
             note("There are more; raise --limit to see them.")
@@ -124,7 +125,7 @@ def download(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="DIR", help="By default a folder named after the job.")
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace files that differ.")] = False,
+    force: Annotated[bool, switch("--force", "Replace files that differ.")] = False,
     as_json: options.AsJson = False,
     url: options.Url = None,
     api_key: options.ApiKey = None,

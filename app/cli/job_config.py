@@ -39,7 +39,8 @@ def read_config(file: Path) -> Config:
             raise ValueError("it is empty")
         config = json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
-        raise invalid(f"is not valid JSON at line {error.lineno}, column {error.colno}: {_cause(error)}.") from None
+        fault = _in_plain_words(error)
+        raise invalid(f"is not valid JSON at line {fault.lineno}, column {fault.colno}: {fault.msg}.") from None
     except (ValueError, RecursionError) as error:
         raise invalid(f"is not valid JSON: {error}.") from None
     if not isinstance(config, dict):
@@ -59,12 +60,21 @@ def _decode(data: bytes) -> str:
     return text.lstrip("\ufeff").rstrip("\x1a\0").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def _in_plain_words(error: json.JSONDecodeError) -> json.JSONDecodeError:
+    before = error.doc[: error.pos].rstrip()
+    if before.endswith(",") and error.doc.startswith(("}", "]"), error.pos):
+        return json.JSONDecodeError("remove this last comma", error.doc, len(before) - 1)
+    return json.JSONDecodeError(_cause(error), error.doc, error.pos)
+
+
 def _cause(error: json.JSONDecodeError) -> str:
-    before, here = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    here = error.doc[error.pos :]
     if here.startswith(("//", "/*", "#")):
         return "JSON has no comments"
-    if before.endswith(",") and here.startswith(("}", "]")):
-        return "remove the comma before it"
+    if here.startswith("```"):
+        return "remove the lines of Markdown's ```"
+    if here.startswith(("True", "False", "None")):
+        return "JSON writes true, false and null"
     if here.startswith(tuple("'“”„‘’")):
         return 'JSON needs straight double quotes (")'
     if here[:1].isspace() and not here[:1].isascii():

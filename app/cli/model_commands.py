@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from app.cli import client_options as options
-from app.cli.client_options import setting
+from app.cli.client_options import setting, switch
 
 cli = typer.Typer()
 
@@ -95,7 +95,7 @@ def recalibrate(
 def inspect(
     model: options.Model,
     model_data: options.ModelData = None,
-    everything: Annotated[bool, typer.Option("--all", help="Do not shorten long lists.")] = False,
+    everything: Annotated[bool, switch("--all", "Do not shorten long lists.")] = False,
     as_json: options.AsJson = False,
     url: options.UrlOrTemporary = None,
     api_key: options.ApiKey = None,

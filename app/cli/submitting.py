@@ -9,7 +9,7 @@ from app.cli.failures import UsageError
 from app.cli.following import Follower
 from app.cli.job_config import Config
 from app.cli.progress import transfer
-from app.cli.terminal import note, plain
+from app.cli.terminal import command, note, plain
 from onnxfit.client import Client, ClientError, Job
 
 
@@ -35,7 +35,14 @@ class Submission:
             output = output or unused_name(f"{self.model.stem}-{made}")
             check_destinations((output / name for name in ARTIFACTS), inputs, force)
         with any_client(url, api_key, self.config.get("device")) as client:
-            job = self._submit(client)
+            try:
+                job = self._submit(client)
+            except KeyboardInterrupt:
+                if url:
+                    note(
+                        "If the upload was complete, there may be a job:", command("jobs", "list", "--url", client.url)
+                    )
+                raise
             follower = Follower(client, as_json, output, force, temporary=not url)
             if detach:
                 return follower.leave(job)

@@ -14,7 +14,7 @@ from onnxfit.errors import Problem
 _THIS_PROGRAM = (sys.executable, "-P", "-m", "app.cli")
 _KEEPER = (sys.executable, "-I", str(Path(__file__).with_name("keeper.py")))
 # Any other variable could point it at the database, the files or the address of the user's real service.
-_INHERITED = re.compile(r"(?!ONNXFIT_).*|ONNXFIT_(DEVICE|THREADS|CHECK_SECONDS|MAX_\w+)")
+_INHERITED = re.compile(r"(?!ONNXFIT_).*|ONNXFIT_(DEVICE|THREADS|(CHECK|JOB|MAX)_\w+)")
 
 
 @contextmanager

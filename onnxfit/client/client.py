@@ -111,14 +111,19 @@ class Client:
         on_download: OnBytes | None = None,
     ) -> dict[str, Path]:
         """Save the artifacts that the job has, or those in `names`, and return their paths by name."""
-        artifacts = {artifact.name: artifact for artifact in self.artifacts(job)}
-        wanted = list(artifacts) if names is None else [names] if isinstance(names, str) else names
-        if missing := [name for name in wanted if name not in artifacts]:
-            has = f"only {listing(artifacts)}" if artifacts else "no artifacts"
-            raise ClientError("artifact_not_found", f"There is no {listing(missing)}: the job has {has}.", 404)
-        chosen = [artifacts[name] for name in dict.fromkeys(wanted)]
         route = f"{_route(job)}/artifacts"
-        return download_artifacts(self._connection, route, chosen, Path(folder), overwrite, on_download)
+
+        def save(listed: list[Artifact]) -> dict[str, Path]:
+            chosen = listed if names is None else _named(listed, [names] if isinstance(names, str) else names)
+            return download_artifacts(self._connection, route, chosen, Path(folder), overwrite, on_download)
+
+        first = self.artifacts(job)
+        try:
+            return save(first)
+        except ClientError as error:  # a running job may have replaced its checkpoint since it was listed
+            if error.code != "checksum_mismatch" or (second := self.artifacts(job)) == first:
+                raise
+        return save(second)
 
     def job(self, job: Job | str) -> Job:
         """The job as it is now."""
@@ -135,17 +140,11 @@ class Client:
 
     def metrics(self, job: Job | str, *, after: int = 0) -> list[Point]:
         """The loss and the learning rate of every step after that one."""
-        points: list[Point] = []
-        while True:
-            page = self._connection.get(_Page[Point], f"{_route(job)}/metrics", after=after)
-            points += page.data
-            if not page.has_more:
-                return points
-            after = points[-1].step
+        return self._all(_Page[Point], f"{_route(job)}/metrics", after, lambda point: point.step)
 
     def events(self, job: Job | str, *, after: int = 0) -> list[Event]:
         """The job's log, after the event with that id."""
-        return self._connection.get(_Page[Event], f"{_route(job)}/events", after=after).data
+        return self._all(_Page[Event], f"{_route(job)}/events", after, lambda event: event.id)
 
     def artifacts(self, job: Job | str) -> list[Artifact]:
         return self._connection.get(_Page[Artifact], f"{_route(job)}/artifacts").data
@@ -185,6 +184,14 @@ class Client:
             download_file(self._connection, f"{route}/repaired", Path(destination), sha256=None, overwrite=overwrite)
             return report
 
+    def _all(self, kind: type[_Page[T]], route: str, after: int, position: Callable[[T], int]) -> list[T]:
+        found: list[T] = []
+        while True:
+            page = self._connection.get(kind, route, after=position(found[-1]) if found else after)
+            found += page.data
+            if not page.has_more:
+                return found
+
     @contextmanager
     def _uploaded(self, model: FilePath, model_data: FilePath | None) -> Iterator[tuple[ModelReport, str]]:
         with model_parts("file", Path(model), Path(model_data) if model_data else None) as parts:
@@ -211,6 +218,14 @@ def _route(job: Job | str) -> str:
     if not job_id.strip("."):  # it would be another route
         raise ClientError("job_not_found", f"There is no job {job_id!r}.", 404)
     return f"/v1/jobs/{quote(job_id, safe='', errors='replace')}"
+
+
+def _named(artifacts: list[Artifact], names: Sequence[str]) -> list[Artifact]:
+    present = [artifact.name for artifact in artifacts]
+    if missing := [name for name in names if name not in present]:
+        has = f"only {listing(present)}" if present else "no artifacts"
+        raise ClientError("artifact_not_found", f"There is no {listing(missing)}: the job has {has}.", 404)
+    return [artifact for artifact in artifacts if artifact.name in names]
 
 
 def _json(config: Mapping[str, Any]) -> str:

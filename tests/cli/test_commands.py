@@ -41,7 +41,9 @@ def test_results_are_replaced_only_by_force_and_inputs_never(onnxfit, client):
     for command in ([*TRAIN, "-o", "same"], ["repair", "model.onnx", "-o", "./model.onnx"]):
         assert "its own input" in onnxfit(*command, "--force", code=ExitCode.USAGE).stderr
     assert (Path("model.onnx").read_bytes(), len(list(client.jobs()))) == (original, jobs)
-    onnxfit("recalibrate", "model.onnx", "data.npz", "-o", "out", "--force")
+    Path("out/ondevice.zip").write_text("stale")
+    stderr = onnxfit("recalibrate", "model.onnx", "data.npz", "-o", "out", "--force").stderr
+    assert "'out/ondevice.zip' is left from an earlier job" in stderr
     assert json.loads(Path("out/report.json").read_text())["config"]["task"] == "recalibrate"
 
 
@@ -70,7 +72,7 @@ def test_each_failure_has_its_exit_code_and_one_message(onnxfit, arguments, exit
 
 def test_a_failed_job_says_why(onnxfit):
     settings = ["--lr", 1e9, "--epochs", 50, "--set", "optimizer.weight_decay=1e9"]
-    assert re.match(r"Failed.*\n.*(finite|diverged)", onnxfit(*TRAIN, *settings, code=ExitCode.JOB_FAILED).stdout)
+    assert re.match(r"Failed.*\n.*nan", onnxfit(*TRAIN, *settings, code=ExitCode.JOB_FAILED).stdout)
 
 
 def test_a_cancelled_job_says_how_to_continue_it(onnxfit):

@@ -15,8 +15,10 @@ def test_a_config_is_read_as_editors_save_it(tmp_path, encoding):
     [
         ("", "empty"),
         ("[1]", "must hold an object"),
-        ('{\r"epochs": 1,\r}', "line 3, column 1: remove the comma"),
+        ('{\r"epochs": 1,\r}', "line 2, column 12: .*comma"),
         ('{\n// why\n"epochs": 1}', "no comments"),
+        ("```json\n{}\n```", "Markdown"),
+        ('{"shuffle": False}', "true, false and null"),
         ("{“epochs”: 1}", "straight double quotes"),
         ('{"epochs": 1, "epochs": 2}', "appears twice"),
         ("[" * 100_000, "not valid JSON"),

@@ -56,6 +56,12 @@ def test_a_damaged_download_leaves_the_old_file(distant, proxy, trained, tmp_pat
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
+def test_an_artifact_that_was_replaced_since_it_was_listed_is_fetched_again(distant, proxy, trained, tmp_path):
+    sha256 = distant.artifacts(trained)[0].sha256.encode()
+    proxy.faults = [(b"/artifacts", lambda response: response.replace(sha256, sha256[::-1]))]
+    assert len(distant.download(trained, tmp_path)) == 4
+
+
 def test_an_artifacts_name_cannot_leave_the_folder(distant, proxy, trained, tmp_path):
     proxy.faults = [(b"/artifacts", lambda response: response.replace(b'"checkpoint"', b'"../escaped"'))]
     with pytest.raises(ClientError, match="unexpected_response"):
