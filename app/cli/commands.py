@@ -22,7 +22,9 @@ def _print_version(wanted: bool) -> None:
 
 @cli.callback()
 def onnxfit(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.", metavar="")
+    ] = False,
 ) -> None:
     """Train an ONNX model as it was exported."""
 

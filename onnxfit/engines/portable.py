@@ -6,40 +6,14 @@ The state stays on the device in two sets of buffers. A step reads one and write
 from typing import Any
 
 import numpy as np
-import onnx
 from onnxruntime import OrtValue
 
 from onnxfit.arrays import Arrays
+from onnxfit.engines.portable_graph import FACTORS, LOSS, moment_names, step_graph
 from onnxfit.engines.runtime import Device, open_session
-from onnxfit.trace.tensor import FLOAT, Tensor
 from onnxfit.training import optimizers
 from onnxfit.training.program import Program
 from onnxfit.training.state import State
-
-_FACTORS = "onnxfit/factors"
-_LOSS = "onnxfit/loss"
-
-
-def _moment_names(parameter: str) -> list[str]:
-    return [f"onnxfit/moment{order}/{parameter}" for order in (0, 1)]
-
-
-def step_graph(program: Program) -> onnx.ModelProto:
-    """Outputs the loss, and `next/NAME` for each tensor of the state that moves."""
-    g, optimizer = program.loss.g, program.optimizer
-    factors = g.input(_FACTORS, FLOAT, [3 if optimizer.name == "adamw" else 1])
-    scalars = factors.unstack(0)
-    moments: list[Tensor] = []
-    updates = dict(program.updates)
-    for parameter, direction in program.directions.items():
-        if optimizer.name == "sgd":
-            updates[parameter] = parameter - direction * scalars[0]
-            continue
-        m, v = (g.input(name, FLOAT, parameter.shape) for name in _moment_names(parameter.name))
-        updates |= zip((parameter, m, v), optimizers.adamw(optimizer, scalars, parameter, direction, m, v), strict=True)
-        moments += [m, v]
-    outputs = {_LOSS: program.loss} | {f"next/{tensor.name}": value for tensor, value in updates.items()}
-    return g.model([*program.batch, factors, *program.state, *moments], outputs)
 
 
 class PortableEngine:
@@ -52,7 +26,7 @@ class PortableEngine:
     def load_state(self, state: State) -> None:
         arrays = state.tensors
         for name, pair in state.moments.items():
-            arrays |= zip(_moment_names(name), pair, strict=True)
+            arrays |= zip(moment_names(name), pair, strict=True)
         names = [item.name for item in self._session.get_inputs() if item.name in arrays]
         first = {name: self._on_device(arrays[name]) for name in names}
         second = first | {name: self._on_device(arrays[name]) for name in self._moving}
@@ -68,7 +42,7 @@ class PortableEngine:
         binding = self._session.io_binding()
         for name, value in source.items():
             binding.bind_ortvalue_input(name, value)
-        binding.bind_ortvalue_output(_LOSS, self._loss)
+        binding.bind_ortvalue_output(LOSS, self._loss)
         for name in self._moving:
             binding.bind_ortvalue_output(f"next/{name}", destination[name])
         return binding
@@ -78,7 +52,7 @@ class PortableEngine:
         optimizer, (_, binding) = self._program.optimizer, self._sides[0]
         adamw = optimizer.name == "adamw"
         factors = optimizers.adamw_factors(optimizer, learning_rate, self._step) if adamw else [learning_rate]
-        feeds = batch | {_FACTORS: np.array(factors, np.float32)}
+        feeds = batch | {FACTORS: np.array(factors, np.float32)}
         for name, array in feeds.items():
             binding.bind_cpu_input(name, array)
         self._session.run_with_iobinding(binding)
@@ -96,7 +70,7 @@ class PortableEngine:
         return State(
             trained={name: moved[name] for name in old.trained},
             untrained={name: moved.get(name, array) for name, array in old.untrained.items()},
-            moments={name: (moved[_moment_names(name)[0]], moved[_moment_names(name)[1]]) for name in old.moments},
+            moments={name: (moved[moment_names(name)[0]], moved[moment_names(name)[1]]) for name in old.moments},
             step=self._step,
             learning_rate=self._learning_rate,
         )

@@ -20,6 +20,7 @@ from onnxfit.trace.lowerings import Lowering
 from onnxfit.trace.noise import STATE_NAME, Noise
 from onnxfit.trace.rebatch import DEFERRED, Rebatcher, defer
 from onnxfit.trace.sequences import as_tensor
+from onnxfit.trace.target import PLAIN, Target
 from onnxfit.trace.tensor import FLOAT, DependsOnData, Tensor
 from onnxfit.trace.tracer import Tracer
 
@@ -59,10 +60,15 @@ class Forward:
     """The outputs on the first rows of the data."""
 
     def trace(
-        self, model: ir.Model, rows: int, state: Arrays, overrides: Mapping[str, Lowering] | None = None
+        self,
+        model: ir.Model,
+        rows: int,
+        state: Arrays,
+        overrides: Mapping[str, Lowering] | None = None,
+        target: Target = PLAIN,
     ) -> Trace:
         """`state` holds the stored tensors that become inputs; only their shapes are read."""
-        g, values = Builder(), values_by_name(model)
+        g, values = Builder(target), values_by_name(model)
         inputs = {
             name: g.input(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), [rows, *array.shape[1:]])
             for name, array in self.example.items()

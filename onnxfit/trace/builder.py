@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from onnxfit.arrays import Array
+from onnxfit.trace.target import PLAIN, Target
 from onnxfit.trace.tensor import FLOAT, Tensor
 
 # All four runtime packages load these, and the training wheel loses CUDA kernels from opset 19 on.
@@ -91,7 +92,8 @@ def default_attributes(op: str, opset: int = OPSET) -> Mapping[str, Any]:
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, target: Target = PLAIN) -> None:
+        self.target = target
         self.tape: list[Step] = []
         self.origin = Origin("", "")
         self.domains = {"": OPSET}
@@ -139,6 +141,14 @@ class Builder:
         results = self.append(node, tensors, _infer(node, given))
         self.record(op, tensors, results, {**default_attributes(op), **attrs})
         return results
+
+    def special(
+        self, op: str, domain: str, inputs: Sequence[Tensor | None], shapes: Sequence[Iterable[int]], **attrs: Any
+    ) -> list[Tensor]:
+        """Add one of the runtime's own operators, with float outputs of these shapes, off the tape."""
+        self.domains.setdefault(domain, 1)
+        types = [helper.make_tensor_type_proto(FLOAT, list(shape)) for shape in shapes]
+        return self.append(helper.make_node(op, [], [], domain=domain, **attrs), inputs, types)
 
     def append(
         self,

@@ -11,6 +11,7 @@ from onnxfit.batchnorm.rewrite import TrainingRewrite
 from onnxfit.errors import Notice, Refusal, listing
 from onnxfit.graph.forward import Trace
 from onnxfit.trace import noise
+from onnxfit.trace.target import PLAIN, Target
 from onnxfit.trace.tensor import FLOAT, INT64, Tensor, add_all
 from onnxfit.training import checkpoint, optimizers
 from onnxfit.training.config import OptimizerConfig
@@ -48,11 +49,11 @@ class Program:
         return State(trained, untrained, moments, learning_rate=self.optimizer.lr)
 
 
-def compile_program(plan: Plan) -> Program:
+def compile_program(plan: Plan, target: Target = PLAIN) -> Program:
     config, network = plan.config, plan.network
     rewrite = TrainingRewrite(plan.updating, config.batchnorm)
     model = network.model if config.dropout else network.inference_model
-    trace = plan.forward.trace(model, config.batch_size, plan.tensors, rewrite.overrides)
+    trace = plan.forward.trace(model, config.batch_size, plan.tensors, rewrite.overrides, target)
     batch, _, loss = _attach_losses(plan, trace)
     directions, velocities = optimizers.directions(_differentiate(plan, trace, loss), config)
 
@@ -69,12 +70,14 @@ def compile_program(plan: Plan) -> Program:
         detail = f"The job ends after {plan.steps} steps, before `schedule.warmup_steps`, so it never reaches `lr`."
         notices.append(Notice("long_warmup", detail))
     _check_checkpoint_size(plan, directions)
-    return Program(batch, state, loss, directions, updates, config.optimizer, compile_evaluation(plan, state), notices)
+    return Program(
+        batch, state, loss, directions, updates, config.optimizer, compile_evaluation(plan, state, target), notices
+    )
 
 
-def compile_evaluation(plan: Plan, state: list[Tensor] | None = None) -> onnx.ModelProto:
+def compile_evaluation(plan: Plan, state: list[Tensor] | None = None, target: Target = PLAIN) -> onnx.ModelProto:
     """Outputs the loss, then the model's outputs, then the two sums of each term by row."""
-    trace = plan.forward.trace(plan.network.inference_model, plan.config.batch_size, plan.tensors)
+    trace = plan.forward.trace(plan.network.inference_model, plan.config.batch_size, plan.tensors, target=target)
     batch, losses, loss = _attach_losses(plan, trace)
     outputs = {"onnxfit/loss": loss} | {output: trace.outputs[output] for output in losses}
     for output, sums in losses.items():

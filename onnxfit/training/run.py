@@ -12,7 +12,7 @@ from onnxfit.batchnorm import restore
 from onnxfit.batchnorm.recalibrate import Recalibration
 from onnxfit.data.prefetch import prefetched
 from onnxfit.data.table import Table
-from onnxfit.engines.factory import open_engine
+from onnxfit.engines.factory import open_engine, target_of
 from onnxfit.engines.protocol import Engine
 from onnxfit.engines.runtime import Device, node_failures_explained, open_session, run_session
 from onnxfit.errors import Notice, Refusal
@@ -20,6 +20,7 @@ from onnxfit.graph.export import write_back
 from onnxfit.graph.probe import TOLERANCE, relative_error
 from onnxfit.json_safe import json_safe
 from onnxfit.spec import JobSpec
+from onnxfit.trace.target import PLAIN, Target
 from onnxfit.training.batches import batch_maker
 from onnxfit.training.bundle import write_bundle
 from onnxfit.training.checkpoint import write_checkpoint
@@ -38,12 +39,12 @@ UNVALIDATED_ROWS = 1024
 """Without validation data, the metrics before and after are taken on this many training rows."""
 
 
-def prepare(spec: JobSpec) -> tuple[Plan, Program | None]:
+def prepare(spec: JobSpec, target: Target = PLAIN) -> tuple[Plan, Program | None]:
     """Raises every `Refusal` that the job can have. Recalibration needs no program."""
     plan = make_plan(spec)
     if plan.config.task == "recalibrate":
         return plan, None
-    program = compile_program(plan)
+    program = compile_program(plan, target)
     plan.notices += program.notices
     return plan, program
 
@@ -69,7 +70,7 @@ def run_job(
     saved: Mapping[str, Path] | None = None,
 ) -> None:
     """`folder` is for files in the making. `saved` holds the files that an earlier attempt left to go on from."""
-    plan, program = prepare(spec)
+    plan, program = prepare(spec, target_of(engine, device))
     run = _Run(plan, engine, device, listener, folder)
     with node_failures_explained():
         run.train(program, Snapshot.read(saved) if saved else None) if program else run.recalibrate_only()
@@ -141,7 +142,12 @@ class _Run:
         files = self._results(before, state, (baseline, final), epochs) | end.write(self.folder)
         files["checkpoint"] = files[LAST] if state is end.state else self._checkpoint(state)
         files["ondevice.zip"] = self.folder / "ondevice.zip"
-        write_bundle(program, state, files["checkpoint"], files["ondevice.zip"])
+        write_bundle(
+            program if program.loss.g.target == PLAIN else compile_program(plan),
+            state,
+            files["checkpoint"],
+            files["ondevice.zip"],
+        )
         self.listener.save(files, end.state.step)
 
     def recalibrate_only(self) -> None:

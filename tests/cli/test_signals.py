@@ -58,7 +58,7 @@ def test_ctrl_c_saves_the_checkpoint_of_a_service_that_is_all_its_own(files, tmp
         stdout, stderr = press_ctrl_c(process)
     job = json.loads(stdout)
     assert (process.returncode, job["status"]) == (ExitCode.INTERRUPTED, "cancelled")
-    assert read_checkpoint(tmp_path / job["files"]["checkpoint"]).step >= job["progress"]["step"] > 0
+    assert read_checkpoint(tmp_path / job["files"]["checkpoint"]).step == job["progress"]["step"] > 0
     assert (tmp_path / "out/checkpoint").read_text() == "of another run"
     assert "INFO" not in stderr and "Traceback" not in stderr
     until(lambda: all_gone(service))
