@@ -3,7 +3,9 @@ import subprocess
 from pathlib import Path
 
 import onnx
+import typer
 
+from app.cli.commands import cli
 from onnxfit.training.config import Config, LossConfig
 from scripts import demo, operators_page
 from scripts.local_service import local_service
@@ -21,6 +23,12 @@ def test_every_setting_is_in_the_manual():
     nested = [getattr(field.annotation, "model_fields", {}) for field in Config.model_fields.values()]
     keys = {*Config.model_fields, *LossConfig.model_fields, *(key for fields in nested for key in fields)}
     assert {key for key in keys if not re.search(rf"[`.]{key}[`.]", text)} == set()
+
+
+def test_every_flag_of_the_service_is_in_the_manual():
+    commands, text = typer.main.get_command(cli).commands, (ROOT / "docs/deployment.md").read_text()
+    flags = {flag.opts[0] for name in ("serve", "api", "worker") for flag in commands[name].params}
+    assert {flag for flag in flags if f"`{flag}`" not in text} == set()
 
 
 def test_the_demo_learns_and_the_readmes_curl_example_works_on_its_files(tmp_path, capsys):
