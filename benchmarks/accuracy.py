@@ -17,8 +17,8 @@ from onnxfit.arrays import Array
 
 import onnxruntime  # isort: skip  (after onnxfit, which turns its telemetry off)
 
+from onnxfit.example import small_cnn
 from scripts.local_service import artifact, local_service, train
-from scripts.small_cnn import small_cnn
 
 
 def accuracy(model: bytes, images: Array, labels: Array) -> float:

@@ -18,9 +18,9 @@ import onnx
 import psutil
 import psycopg
 
+from onnxfit.example import small_cnn
 from scripts.local_service import COMMAND, Json, artifact, ready_url, wait
 from scripts.servers import new_database, postgres_server, redis_server, until
-from scripts.small_cnn import small_cnn
 
 JOBS, KILL_SECONDS, LEASE_SECONDS = 200, 6, 5
 CLIENTS, POLL_SECONDS = 100, 30

@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 from sklearn.datasets import load_digits
 
+from onnxfit.example import small_cnn
 from scripts.local_service import artifact, local_service, train
-from scripts.small_cnn import small_cnn
 
 
 def run(client: httpx.Client, title: str, model: Path, dataset: Path, result: Path) -> None:

@@ -10,8 +10,8 @@ import onnx
 import pytest
 
 from app.cli.failures import ExitCode
+from onnxfit.example import small_cnn
 from scripts.local_service import COMMAND
-from scripts.small_cnn import small_cnn
 from tests.cli.conftest import environment
 from tests.shared_service import API_KEY
 from tests.support import labels, normal
