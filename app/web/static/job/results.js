@@ -1,0 +1,51 @@
+// What report.json adds once a job has succeeded.
+
+import { confusionMatrix, largestMistakes, MOST_CLASSES } from "../charts/confusion.js";
+import { driftChart } from "../charts/drift.js";
+import { html } from "../dom.js";
+import { plural } from "../format.js";
+import { card, folded, notice, prose, scroller } from "../widgets.js";
+
+function confusionCards({ metrics, data }) {
+  const outputs = Object.entries(metrics.after?.outputs ?? {}).filter(([, figures]) => figures.confusion_matrix);
+  return outputs.map(([output, { confusion_matrix: matrix }]) => {
+    const isNamed = data.class_names?.length === matrix.length;
+    const names = matrix.map((_, index) => String(isNamed ? data.class_names[index] : index));
+    const suffix = outputs.length > 1 ? ` of ${output}` : "";
+    const rows = plural(metrics.after.rows, `${metrics.data} row`);
+    if (matrix.length > MOST_CLASSES)
+      return card(`Most common mistakes${suffix}`, `On ${rows}.`, largestMistakes(matrix, names));
+    return card(
+      `Confusion matrix${suffix}`,
+      `True classes down, predictions across, on ${rows}.`,
+      confusionMatrix(matrix, names),
+    );
+  });
+}
+
+function batchNormCard({ batchnorm, repairs }) {
+  const layers = batchnorm.filter((layer) => layer.drift);
+  if (!layers.length && !repairs.length) return null;
+  const restored = layers.filter((layer) => layer.restored).length;
+  const repair = ({ node, detail }) => html("li", html("code", node), " ", prose(detail));
+  return card(
+    "BatchNorm statistics",
+    "How far each layer’s running statistics moved, averaged over its channels.",
+    layers.length > 0 && driftChart(layers),
+    restored > 0 &&
+      html(
+        "p.hint",
+        `${plural(restored, "layer")} that the exporter had folded away trained too. The model has them folded again.`,
+      ),
+    repairs.length > 0 &&
+      folded(plural(repairs.length, "repair"), scroller("Repairs", html("ul.nodes", repairs.map(repair)))),
+  );
+}
+
+export function results(report) {
+  const stoppedEarly = report.best_epoch && report.best_epoch < report.epochs.length;
+  return [
+    stoppedEarly && notice("good", `The files hold epoch ${report.best_epoch}, which had the lowest validation loss.`),
+    html("div.columns.results", batchNormCard(report), confusionCards(report)),
+  ];
+}

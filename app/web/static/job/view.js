@@ -1,0 +1,111 @@
+// One job, followed until it ends.
+
+import { get, jobPath } from "../api.js";
+import { fill, html, refill } from "../dom.js";
+import { capitalised, plural } from "../format.js";
+import { poll } from "../poll.js";
+import { badge, filesOf, isActive, shareDone, titleOf } from "../status.js";
+import { emptyState, folded, notice } from "../widgets.js";
+import { actions } from "./actions.js";
+import { Curves } from "./curves.js";
+import { details } from "./details.js";
+import { artifactPath, downloads } from "./downloads.js";
+import { History } from "./history.js";
+import { Log } from "./log.js";
+import { results } from "./results.js";
+import { progressLine, tiles } from "./summary.js";
+
+const POLL_MS = 700;
+const MOST_OPEN_WARNINGS = 2;
+
+function subtitle(job) {
+  const place = job.device && `${job.device.toUpperCase()}, ${job.engine} engine`;
+  return [job.name && filesOf(job), place, job.attempt > 1 && `attempt ${job.attempt}`].filter(Boolean).join(" · ");
+}
+
+function tabTitle(job) {
+  const state =
+    job.status === "running" && shareDone(job) ? `${Math.floor(100 * shareDone(job))}%` : capitalised(job.status);
+  return `${state} · ${titleOf(job)} · onnxfit`;
+}
+
+function notices({ error, warnings }) {
+  const all = warnings.map((warning) => notice("warning", warning.detail));
+  const rest = all.slice(MOST_OPEN_WARNINGS);
+  return [
+    error && notice("error", error.detail),
+    all.slice(0, MOST_OPEN_WARNINGS),
+    rest.length > 0 && folded(plural(rest.length, "more warning"), rest),
+  ];
+}
+
+async function filesOfFinished(job) {
+  if (isActive(job)) return { artifacts: [], report: null };
+  const { data: artifacts } = await get(`${jobPath(job.id)}/artifacts`);
+  return { artifacts, report: job.status === "succeeded" ? await get(artifactPath(job, "report.json")) : null };
+}
+
+export function jobView({ id, signal }) {
+  const [history, curves, log] = [new History(), new Curves(), new Log()];
+  const [title, status, about] = [html("h1"), html("span", { role: "status" }), html("p.lead")];
+  const [buttons, settings] = [html("div.buttons"), html("div.part")];
+  const [refusal, progress, warnings, figures, charts, files] = Array.from({ length: 6 }, () => html("div.stack"));
+  const heading = html("div.heading", html("div", html("div.title", title, status), about), buttons);
+  const parts = [
+    heading,
+    refusal,
+    progress,
+    warnings,
+    figures,
+    curves.element,
+    charts,
+    files,
+    html("div.columns", log.element, settings),
+  ];
+  const page = html("div.page", html("p.empty", "Loading…"));
+
+  function onChange() {
+    fill(refusal);
+    wake();
+  }
+
+  function show(job, { artifacts, report }) {
+    if (!heading.isConnected) fill(page, parts);
+    document.title = tabTitle(job);
+    refill(title, titleOf(job), (text) => text);
+    refill(status, job.status, badge);
+    refill(about, subtitle(job), (text) => text);
+    const onProblem = (problem) => fill(refusal, notice("error", problem.message));
+    const hadFocus = buttons.contains(document.activeElement);
+    refill(buttons, [isActive(job) || job.status, job.attempt], () => actions(job, { onChange, onProblem }));
+    if (hadFocus && !buttons.contains(document.activeElement)) buttons.lastChild.focus();
+    refill(progress, [job.status, job.progress], () => isActive(job) && progressLine(job));
+    refill(warnings, { error: job.error, warnings: job.warnings }, notices);
+    refill(figures, job, () => tiles(job, report?.metrics.after));
+    refill(charts, [job.attempt, Boolean(report)], () => report && results(report));
+    refill(files, artifacts, () => downloads(job, artifacts));
+    refill(settings, job.config, () => details(job));
+  }
+
+  async function refresh() {
+    const job = await get(jobPath(id));
+    const finished = await filesOfFinished(job);
+    const curveChanged = await history.follow(job);
+    if (signal.aborted) return null;
+    show(job, finished);
+    if (curveChanged || !isActive(job)) curves.show(job, history);
+    if (await log.follow(job)) return 0;
+    return isActive(job) ? POLL_MS : null;
+  }
+
+  function onProblem(problem) {
+    const back = html("a.button.plain", { href: "#/jobs" }, "See all jobs");
+    const what = problem.status === 404 ? "There is no such job" : "The job cannot be shown";
+    const why = problem.status === 404 ? "It may have been deleted." : problem.message;
+    fill(page, html("h1.unseen", "Job"), html("div.card", emptyState(what, why, back)));
+  }
+
+  document.title = "Job · onnxfit";
+  const wake = poll(refresh, { signal, onProblem });
+  return page;
+}

@@ -1,0 +1,160 @@
+// The settings that have a field of their own. Any other can be given as JSON.
+
+const TEXT = { parse: (text) => text, format: String };
+// What is not a number is sent as it was typed, and the service says what is wrong with it.
+const numeric = (text) => (Number.isFinite(Number(text)) ? Number(text) : text);
+const NUMBER = { parse: numeric, format: String, inputmode: "decimal" };
+const items = (text, separator) =>
+  text
+    .split(separator)
+    .map((item) => item.trim())
+    .filter(Boolean);
+const joined = (value) => [value].flat().join(", ");
+const NAMES = { parse: (text) => items(text, ","), format: joined };
+const oneOrMany = (values) => (values.length === 1 ? values[0] : values);
+const NUMBERS = { parse: (text) => oneOrMany(items(text, /[\s,x×]+/).map(numeric)), format: joined };
+
+const text = (path, label, kind, options) => ({ type: "text", path, label, ...kind, ...options });
+const check = (path, label, options) => ({ type: "check", path, label, ...options });
+/** The first of the `[value, label]` choices is the default. */
+const choice = (path, label, choices, options) => ({ type: "choice", path, label, choices, ...options });
+
+const AUTO = ["auto", "Automatic"];
+const DETECTED = [null, "Automatic"];
+const training = { trainingOnly: true };
+
+export const MAIN_FIELDS = [
+  choice("task", "Task", [
+    ["train", "Train"],
+    ["recalibrate", "Only recalibrate BatchNorm"],
+  ]),
+  text("epochs", "Epochs", NUMBER, training),
+  text("batch_size", "Batch size", NUMBER),
+  text("optimizer.lr", "Learning rate", NUMBER, training),
+  check("replace_head", "Replace the head", {
+    ...training,
+    hint: "Start a new last layer, sized to the dataset’s classes.",
+    wide: true,
+  }),
+];
+
+export const FIELD_GROUPS = {
+  Validation: [
+    text("validation_split", "Share held out", NUMBER, { hint: "Unless there is validation data." }),
+    text("early_stopping.patience", "Stop early after", NUMBER, {
+      ...training,
+      empty: "Never",
+      hint: "Epochs without progress.",
+    }),
+    text("seed", "Seed", NUMBER),
+  ],
+  Optimization: [
+    choice("loss", "Loss", [
+      AUTO,
+      ["cross_entropy", "Cross-entropy"],
+      ["binary_cross_entropy", "Binary cross-entropy"],
+      ["mse", "Mean squared error"],
+      ["l1", "Mean absolute error"],
+      ["huber", "Huber"],
+      ["output", "The model’s output"],
+    ]),
+    choice(
+      "optimizer.name",
+      "Optimizer",
+      [
+        ["adamw", "AdamW"],
+        ["sgd", "SGD"],
+      ],
+      training,
+    ),
+    text("optimizer.weight_decay", "Weight decay", NUMBER, { ...training, empty: "0.01; 0 for SGD" }),
+    text("optimizer.momentum", "SGD momentum", NUMBER, { ...training, empty: "0" }),
+    choice(
+      "schedule.name",
+      "Schedule",
+      [
+        ["cosine", "Cosine"],
+        ["linear", "Linear"],
+        ["constant", "Constant"],
+      ],
+      training,
+    ),
+    text("schedule.warmup_steps", "Warm-up steps", NUMBER, training),
+    text("clip_grad_norm", "Clip gradients at", NUMBER, { ...training, empty: "No limit" }),
+    choice(
+      "dropout",
+      "Dropout",
+      [
+        [true, "On"],
+        [false, "Off"],
+      ],
+      training,
+    ),
+  ],
+  "What is trained": [
+    text("freeze", "Freeze", NAMES, {
+      ...training,
+      empty: "Nothing",
+      hint: "Names or globs, as in conv1, layer1.*",
+      half: true,
+    }),
+    text("train_only", "Train only", NAMES, { ...training, empty: "Everything", half: true }),
+  ],
+  BatchNorm: [
+    choice("batchnorm.mode", "Statistics", [AUTO, ["train", "Update"], ["frozen", "Keep"]]),
+    text("batchnorm.momentum", "Momentum", NUMBER, {
+      ...training,
+      empty: "The model’s",
+      hint: "The share that is kept.",
+    }),
+    choice(
+      "batchnorm.restore_folded",
+      "Restore folded layers",
+      [AUTO, [true, "Everywhere"], [false, "Nowhere"]],
+      training,
+    ),
+    choice(
+      "batchnorm.recalibrate_after",
+      "Recalibrate at the end",
+      [
+        [false, "No"],
+        [true, "Yes"],
+      ],
+      training,
+    ),
+  ],
+  "Images and arrays": [
+    text("data.size", "Image size", NUMBERS, { empty: "The model’s", hint: "Height, width." }),
+    text("data.divide_by", "Divide by", NUMBER, { empty: "Automatic" }),
+    text("data.mean", "Mean", NUMBERS, { empty: "None", hint: "One, or one for each channel." }),
+    text("data.std", "Standard deviation", NUMBERS, { empty: "None" }),
+    choice("data.layout", "Channels", [DETECTED, ["channels_first", "First"], ["channels_last", "Last"]]),
+    choice(
+      "data.augment.flip",
+      "Flip at random",
+      [
+        [false, "No"],
+        [true, "Yes"],
+      ],
+      training,
+    ),
+    choice(
+      "data.augment.crop",
+      "Shift at random",
+      [
+        [false, "No"],
+        [true, "Yes"],
+      ],
+      training,
+    ),
+  ],
+  Tables: [
+    text("data.target", "Target", TEXT, { empty: "Automatic", hint: "A column or an array." }),
+    choice("data.decimal", "Decimal mark", [DETECTED, [".", "Point"], [",", "Comma"]]),
+    choice("data.header", "First row", [DETECTED, [true, "Names the columns"], [false, "Is data"]]),
+  ],
+  "Where it runs": [
+    choice("device", "Device", [AUTO, ["cpu", "CPU"], ["cuda", "CUDA"]]),
+    choice("engine", "Engine", [AUTO, ["ondevice", "On-device"], ["portable", "Portable"]]),
+  ],
+};

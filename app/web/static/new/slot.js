@@ -1,0 +1,163 @@
+// A place for one file: its drop zone, then its upload, then its report.
+
+import { get, upload } from "../api.js";
+import { fill, html, svg } from "../dom.js";
+import { ago, bytes } from "../format.js";
+import { Problem } from "../problem.js";
+import { button, notice } from "../widgets.js";
+
+const ARROW = "M12 15V4m0 0L7.5 8.5M12 4l4.5 4.5M4 15v3a2 2 0 0 0 2 2h12a2 2 0 0 0 2-2v-3";
+const RECENT = 20;
+
+export class Slot {
+  #body = html("div.stack.slot-body");
+  #problem = html("div");
+  #earlier = html("div");
+  #transfer = new AbortController();
+  #kind;
+  /** Resolves to the report, or to null while there is no file. */
+  ready = Promise.resolve(null);
+
+  /** `kind` has the `noun`, the API's `path`, a `hint`, `describe(report)`, and whether it takes a `sidecar`. */
+  constructor(kind) {
+    this.#kind = kind;
+    const highlight = (on) => this.element.classList.toggle("dragging", on);
+    const ondrop = (event) => {
+      highlight(false);
+      this.#drop(event.dataTransfer);
+    };
+    const listeners = { ondragover: () => highlight(true), ondragleave: () => highlight(false), ondrop };
+    this.element = html("div.stack.slot", listeners, this.#body, this.#problem);
+    this.clear();
+  }
+
+  clear() {
+    this.#begin(null);
+    const { noun, hint, sidecar } = this.#kind;
+    const zone = html(
+      "label.drop",
+      this.#picker(`Choose the ${noun}`, (files) => this.send(files), sidecar),
+      svg("svg", { viewBox: "0 0 24 24", "aria-hidden": "true" }, svg("path", { d: ARROW })),
+      html("strong", `Drop the ${noun} here, or `, html("span.link", "choose a file")),
+      html("span.hint", hint),
+    );
+    fill(this.#body, zone, this.#earlier);
+  }
+
+  /** Takes a file that the service already has. */
+  use(report) {
+    this.#begin(report);
+    const change = button("Change", () => this.#startOver(), "quiet");
+    change.ariaLabel = `Change the ${this.#kind.noun}`;
+    fill(this.#body, fileLine(report.filename, bytes(report.size), change), this.#kind.describe(report));
+  }
+
+  async offerEarlier() {
+    const { data } = await get(this.#kind.path, { limit: RECENT });
+    const distinct = data.filter(
+      (report, index) => data.findIndex((other) => other.sha256 === report.sha256) === index,
+    );
+    const options = distinct.map((report) => html("option", `${report.filename} · ${ago(report.created_at)}`));
+    const onchange = ({ target }) => {
+      this.use(distinct[target.selectedIndex - 1]);
+      target.selectedIndex = 0;
+      this.#body.querySelector("button").focus();
+    };
+    const label = `Or use an earlier ${this.#kind.noun}`;
+    fill(
+      this.#earlier,
+      options.length > 0 && html("select", { "aria-label": label, onchange }, html("option", label), options),
+    );
+  }
+
+  send(files) {
+    // Of a model and its weights, dropped together, the model is the one named .onnx.
+    const file = files.find(({ name }) => /\.onnx$/i.test(name)) ?? files[0];
+    const others = files.filter((other) => other !== file);
+    if (others.length > (this.#kind.sidecar ? 1 : 0))
+      return this.showProblem("Put these files into one zip, and drop that.");
+    this.#begin(null);
+    this.ready = this.#upload(file, others[0], this.#transfer.signal);
+  }
+
+  async #upload(file, sidecar, signal) {
+    const [bar, state] = [html("progress", { max: 1, value: 0, "aria-label": "Upload" }), html("span", "Uploading…")];
+    fill(
+      this.#body,
+      fileLine(
+        file.name,
+        state,
+        button("Cancel", () => this.#startOver(), "quiet"),
+      ),
+      bar,
+    );
+    const onProgress = (sent, total) => {
+      state.textContent = sent < total ? `${bytes(sent)} of ${bytes(total)}` : "Reading it…";
+      if (sent < total) bar.value = sent / total;
+      else bar.removeAttribute("value");
+    };
+    try {
+      const report = await upload(this.#kind.path, { file, model_data: sidecar }, onProgress, signal);
+      this.use(report);
+      return report;
+    } catch (problem) {
+      if (signal.aborted) return null;
+      if (!(problem instanceof Problem)) throw problem;
+      this.#refused(problem, file, sidecar);
+      return null;
+    }
+  }
+
+  #refused(problem, file, sidecar) {
+    this.clear();
+    const wantsWeights = problem.code === "invalid_model_data" || problem.message.includes("`model_data`");
+    const picker = this.#picker("Add the weights file", ([weights]) => this.send([file, weights]));
+    const text = problem.message.replace("Upload it as `model_data`.", "Add that file too.");
+    this.showProblem(
+      text,
+      wantsWeights && html("label.button.plain", picker, "Add the weights file"),
+      problem.isPassing && button("Try again", () => this.send(sidecar ? [file, sidecar] : [file])),
+    );
+  }
+
+  showProblem(text, ...actions) {
+    fill(this.#problem, notice("error", text, actions));
+    const details = this.element.closest("details");
+    if (details) details.open = true;
+    this.#problem.scrollIntoView({ block: "nearest" });
+  }
+
+  clearProblem() {
+    fill(this.#problem);
+  }
+
+  get hasProblem() {
+    return this.#problem.hasChildNodes();
+  }
+
+  #begin(report) {
+    this.#transfer.abort();
+    this.#transfer = new AbortController();
+    this.ready = Promise.resolve(report);
+    this.clearProblem();
+  }
+
+  #startOver() {
+    this.clear();
+    this.#body.querySelector("input").focus();
+  }
+
+  #drop({ items, files }) {
+    const isFolder = [...items].some((item) => item.webkitGetAsEntry()?.isDirectory);
+    if (isFolder) this.showProblem("That is a folder. Make a zip of it, and drop that.");
+    else if (files.length) this.send([...files]);
+  }
+
+  #picker(label, take, multiple = false) {
+    const onchange = ({ target }) => target.files.length && take([...target.files]);
+    return html("input.unseen", { type: "file", multiple, "aria-label": label, onchange });
+  }
+}
+
+const fileLine = (name, state, action) =>
+  html("div.file", html("div", html("strong", name), html("p.hint", state)), action);

@@ -1,0 +1,44 @@
+// How a job's name, state and figures are put, in the list and on its own page.
+
+import { html } from "./dom.js";
+import { capitalised, duration, figure, percent } from "./format.js";
+
+export const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled"];
+
+/** In the order in which they tell most about a model. */
+export const METRICS = [
+  { key: "mean_iou", label: "mean IoU", format: percent, isShare: true },
+  { key: "accuracy", label: "accuracy", format: percent, isShare: true },
+  { key: "mean_absolute_error", label: "mean error", format: figure },
+  { key: "loss", label: "loss", format: figure },
+];
+
+export const isActive = (job) => job.status === "queued" || job.status === "running";
+export const filesOf = (job) => `${job.model_filename} on ${job.dataset_filename}`;
+export const titleOf = (job) => job.name || filesOf(job);
+export const shareDone = ({ progress }) => (progress.steps ? progress.step / progress.steps : null);
+export const badge = (status) => html(`span.badge.${status}`, capitalised(status));
+
+export function progressBar(job) {
+  const value = job.status === "running" ? shareDone(job) : (shareDone(job) ?? 0);
+  return html("progress", { value, max: 1, "aria-label": "Progress" });
+}
+
+export function timeLeft({ status, progress }) {
+  if (status !== "running") return null;
+  if (progress.steps && progress.step === progress.steps) return "finishing";
+  return progress.eta_seconds == null ? null : `${duration(progress.eta_seconds)} left`;
+}
+
+export function timeTaken(job) {
+  if (!job.started_at || !job.finished_at) return null;
+  return duration((new Date(job.finished_at) - new Date(job.started_at)) / 1000);
+}
+
+export function headlineMetric({ metrics }) {
+  for (const { key, label, format } of METRICS) {
+    const value = metrics[`val_${key}`] ?? metrics[key];
+    if (value != null) return `${format(value)} ${label}`;
+  }
+  return null;
+}

@@ -1,0 +1,38 @@
+// Small pieces that several views share.
+
+import { html, newId } from "./dom.js";
+
+/** The service marks settings with backticks. */
+export const prose = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? html("code", part) : part));
+
+export const button = (label, onclick, kind = "plain") => html(`button.${kind}`, { type: "button", onclick }, label);
+
+export function notice(level, text, ...actions) {
+  const offered = actions.flat().filter(Boolean);
+  return html(
+    `div.notice.${level}`,
+    { role: level === "error" && "alert" },
+    html("p", prose(text)),
+    offered.length > 0 && html("div.buttons", offered),
+  );
+}
+
+export function card(title, hint, ...content) {
+  const id = newId();
+  const heading = html("header", html("h2", { id }, title), hint && html("p.hint", hint));
+  return html("section.card", { "aria-labelledby": id }, heading, content);
+}
+
+export const folded = (summary, ...content) => html("details", html("summary", summary), html("div.stack", content));
+
+/** A list of `[term, description]`; rows without a description are left out. */
+export function facts(rows) {
+  const row = ([term, description]) => description && [html("dt", term), html("dd", description)];
+  return html("dl.facts", rows.map(row));
+}
+
+/** Focusable, so that a keyboard can scroll it. */
+export const scroller = (label, ...content) =>
+  html("div.scroller", { tabindex: 0, role: "group", "aria-label": label }, content);
+
+export const emptyState = (title, text, action) => html("div.empty", html("h2", title), html("p", prose(text)), action);
