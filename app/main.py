@@ -8,7 +8,8 @@ from app import schemas
 from app.access import GUARDED
 from app.errors import MEDIA_TYPE, install_error_handlers
 from app.middleware import Front
-from app.routes import artifacts, datasets, health, jobs, models, session, train
+from app.routes import artifacts, datasets, example, health, jobs, models, session, train
+from app.routes.page import install_page
 from app.service import Service
 from onnxfit import __version__
 
@@ -23,13 +24,14 @@ def create_api(service: Service) -> FastAPI:
         title="onnxfit",
         version=__version__,
         summary="Train an ONNX model as it was exported.",
+        docs_url=None,
         redoc_url=None,
         responses={"4XX": _PROBLEM, "5XX": _PROBLEM},
     )
     api.state.service = service
     install_error_handlers(api)
     api.add_middleware(Front, service=service)
-    for routes in (train, models, datasets, jobs, artifacts, session, health):
+    for routes in (train, models, datasets, jobs, artifacts, example, session, health):
         api.include_router(routes.router)
     if service.settings.access.keys:
         document = api.openapi()
@@ -37,4 +39,5 @@ def create_api(service: Service) -> FastAPI:
         for path, operations in document["paths"].items():
             for operation in operations.values():
                 operation["security"] = [{"key": []}] if path.startswith(GUARDED) else []
+    install_page(api)
     return api

@@ -8,13 +8,22 @@ import onnx_ir as ir
 from onnxfit.data.formats import describe_dataset
 from onnxfit.engines.runtime import check_device
 from onnxfit.errors import Refusal
+from onnxfit.example import write_example
 from onnxfit.graph.network import Network
 from onnxfit.graph.probe import confirm_repairs_without_data
 from onnxfit.graph.report import describe_model
 from onnxfit.spec import JobSpec, ModelFiles
 from onnxfit.training.run import preview
 
-__all__ = ["check_device", "describe_dataset", "inspect_all", "inspect_model", "preview", "write_repaired"]
+__all__ = [
+    "check_device",
+    "describe_dataset",
+    "inspect_all",
+    "inspect_model",
+    "preview",
+    "write_example",
+    "write_repaired",
+]
 
 
 def inspect_model(files: ModelFiles) -> dict[str, Any]:
