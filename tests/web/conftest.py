@@ -1,0 +1,59 @@
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.conftest import require_program
+from tests.processes import client_of, running
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="package")
+def browser():
+    chromium = require_program("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture(scope="package")
+def service(tmp_path_factory):
+    data_dir = tmp_path_factory.mktemp("service")
+    with running("serve", "--port", 0, "--data-dir", data_dir) as process, client_of(process) as api:
+        yield api
+
+
+@pytest.fixture
+def client(service):
+    """Cancels what a test leaves running, so that one failure does not hold up the only worker."""
+    yield service
+    for job in service.get("/v1/jobs", params={"status": "running"}).json()["data"]:
+        service.post(f"/v1/jobs/{job['id']}/cancel")
+
+
+@contextmanager
+def open_page(browser, url, expected_failures=()):
+    """Fails on any error in the console, but for failed requests that the test provokes."""
+    errors, strangers = [], []
+    with browser.new_context(base_url=str(url), reduced_motion="reduce") as context:
+        context.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        context.on("weberror", lambda error: errors.append(str(error.error)))
+        context.on("request", lambda sent: sent.url.startswith((str(url), "data:")) or strangers.append(sent.url))
+        yield context.new_page()
+    failed_requests = [error for error in errors if error.startswith("Failed to load resource")]
+    provoked = {error for error in failed_requests if any(word in error for word in expected_failures)}
+    assert set(errors) - provoked == set()
+    assert strangers == []
+
+
+@pytest.fixture
+def page(browser, client):
+    with open_page(browser, client.base_url) as opened:
+        yield opened
+
+
+@pytest.fixture
+def refused_page(browser, client):
+    """For tests in which the service refuses something."""
+    with open_page(browser, client.base_url, ["404", "422"]) as opened:
+        yield opened

@@ -1,0 +1,63 @@
+"""The page against services of its own: one with a key, and one that goes away."""
+
+import onnx
+from playwright.sync_api import expect
+
+from tests.processes import client_of, free_port, running
+from tests.web.conftest import open_page
+from tests.web.steps import assert_usable, card, download, expect_status, field, open_new_job, press, start_with
+
+KEY = "a-key-for-the-tests"
+
+
+def sign_in(page, key):
+    field(page, "API key").fill(key)
+    press(page, "Sign in")
+
+
+def test_a_key_is_asked_for_once_and_then_everything_works(browser, files, tmp_path):
+    with (
+        running("serve", "--port", 0, "--data-dir", tmp_path / "data", api_keys=KEY) as process,
+        client_of(process) as client,
+        open_page(browser, client.base_url, ["401"]) as page,
+    ):
+        page.goto("/#/jobs")
+        sign_in(page, "not the key")
+        expect(page.get_by_role("alert")).to_contain_text("does not know this key")
+        assert_usable(page)
+        sign_in(page, KEY)
+        page.get_by_role("link", name="Start a job").click()
+        field(page, "Epochs").fill("1000000")
+        start_with(page, **files)
+        expect(card(page, "Loss")).to_be_visible()
+        page.reload()
+        press(page, "Cancel")
+        expect_status(page, "Cancelled")
+
+        other_tab = page.context.new_page()
+        other_tab.goto(page.url)
+        expect_status(other_tab, "Cancelled")
+        other_tab.get_by_role("link", name="New job").click()
+        other_tab.get_by_label("Choose the model").set_input_files(files["model"])
+        sign_in(other_tab, KEY)
+        other_tab.get_by_label("Choose the dataset").set_input_files(files["dataset"])
+        press(other_tab, "Start the job")
+        assert onnx.load_from_string(download(other_tab, "Download the model")).graph.node
+
+        press(page, "Sign out")
+        expect(field(page, "API key")).to_be_visible()
+        assert page.context.cookies() == []
+
+
+def test_the_page_says_that_the_service_is_away_and_catches_up(browser, files, tmp_path):
+    port = free_port()
+    serve = ("serve", "--port", port, "--data-dir", tmp_path / "data")
+    with open_page(browser, f"http://127.0.0.1:{port}", ["ERR_CONNECTION", "ERR_EMPTY_RESPONSE"]) as page:
+        with running(*serve) as process, client_of(process) as client:
+            job = open_new_job(page, client, {"device": "cuda"}, files)
+            expect_status(page, "Queued")
+        expect(page.get_by_text("The service does not answer")).to_be_visible()
+        with running(*serve) as process, client_of(process) as client:
+            client.post(f"/v1/jobs/{job['id']}/cancel")
+            expect(page.get_by_text("Connected again")).to_be_visible()
+            expect_status(page, "Cancelled")
