@@ -43,6 +43,8 @@ def session_options(threads: int = 0) -> Any:
     options = onnxruntime.SessionOptions()
     # The tracer has folded the constants. The runtime's fusions differ by version, and need the weights as constants.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # In the order of the graph, which frees each tensor early and finds it still in the cache.
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # its errors come as exceptions
     options.add_session_config_entry("session.set_denormal_as_zero", "1")

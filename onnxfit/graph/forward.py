@@ -15,6 +15,7 @@ from onnxfit.graph.edit import name_of, nodes_of, values_by_name
 from onnxfit.graph.flow import data_inputs
 from onnxfit.graph.ports import Port
 from onnxfit.graph.probe import confirm, relative_error
+from onnxfit.kernels.shortcuts import builder_for
 from onnxfit.trace.builder import Builder, Unsupported
 from onnxfit.trace.lowerings import Lowering
 from onnxfit.trace.noise import STATE_NAME, Noise
@@ -68,7 +69,7 @@ class Forward:
         target: Target = PLAIN,
     ) -> Trace:
         """`state` holds the stored tensors that become inputs; only their shapes are read."""
-        g, values = Builder(target), values_by_name(model)
+        g, values = builder_for(target), values_by_name(model)
         inputs = {
             name: g.input(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), [rows, *array.shape[1:]])
             for name, array in self.example.items()

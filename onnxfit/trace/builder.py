@@ -94,11 +94,14 @@ def default_attributes(op: str, opset: int = OPSET) -> Mapping[str, Any]:
 class Builder:
     def __init__(self, target: Target = PLAIN) -> None:
         self.target = target
+        self.shortcut: Callable[[Call, list[Tensor]], list[Tensor] | None] | None = None
+        """May give other tensors, with the same values, for those of an operator."""
         self.tape: list[Step] = []
         self.origin = Origin("", "")
         self.domains = {"": OPSET}
         self._nodes: list[tuple[onnx.NodeProto, list[Tensor]]] = []
         self._small_constants: dict[object, Tensor] = {}
+        self._reshaped: dict[Tensor, Tensor] = {}
         self._taping = True
         self._count = 0
 
@@ -138,9 +141,23 @@ class Builder:
         if all(tensor.value is not None for tensor in given) and not op.startswith(_NEVER_FOLDED):
             if (folded := _evaluate(node, given)) is not None:
                 return [self.constant(value) for value in folded]
-        results = self.append(node, tensors, _infer(node, given))
+        results = self._reshape(node, given) if op == "Reshape" else self.append(node, tensors, _infer(node, given))
+        if shortcut := self.shortcut:
+            with self.off_tape(), self.without_shortcuts():
+                results = shortcut(Call(self, op, tensors, dict(attrs)), results) or results
         self.record(op, tensors, results, {**default_attributes(op), **attrs})
         return results
+
+    def _reshape(self, node: onnx.NodeProto, inputs: list[Tensor]) -> list[Tensor]:
+        """A chain of reshapes becomes one node, or none."""
+        x, shape = inputs
+        if shape.value is None or x.static_shape is None or not (shape.value > 0).all() or shape.value.prod() != x.size:
+            return self.append(node, inputs, _infer(node, inputs))
+        source, kind = self._reshaped.get(x, x), helper.make_tensor_type_proto(x.dtype, shape.ints())
+        is_same = list(source.shape) == shape.ints()
+        (y,) = [Tensor(self, source.name, kind)] if is_same else self.append(node, [source, shape], [kind])
+        self._reshaped[y] = source
+        return [y]
 
     def special(
         self, op: str, domain: str, inputs: Sequence[Tensor | None], shapes: Sequence[Iterable[int]], **attrs: Any
@@ -175,6 +192,14 @@ class Builder:
     ) -> None:
         if self._taping:
             self.tape.append(Step(self, op, list(inputs), attrs or {}, outputs, self.origin, rule))
+
+    @contextmanager
+    def without_shortcuts(self) -> Iterator[None]:
+        shortcut, self.shortcut = self.shortcut, None
+        try:
+            yield
+        finally:
+            self.shortcut = shortcut
 
     @contextmanager
     def off_tape(self) -> Iterator[None]:

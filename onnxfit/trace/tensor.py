@@ -30,6 +30,8 @@ class Tensor:
     name: str
     type: onnx.TypeProto
     value: Array | None = None
+    twin: Tensor | None = None
+    """The same values in the blocked layout of `onnxfit.kernels.blocked`."""
 
     def __post_init__(self) -> None:
         tensor_type = self.type.tensor_type
@@ -62,10 +64,10 @@ class Tensor:
         return [int(item) for item in self.known.flat]
 
     def __add__(self, other: Operand) -> Tensor:
-        return self.g.op("Add", self, self.like(other))
+        return self._arithmetic("Add", other)
 
     def __sub__(self, other: Operand) -> Tensor:
-        return self.g.op("Sub", self, self.like(other))
+        return self._arithmetic("Sub", other)
 
     def __rsub__(self, other: float) -> Tensor:
         return self.like(other) - self
@@ -73,10 +75,10 @@ class Tensor:
     def __mul__(self, other: Operand) -> Tensor:
         if isinstance(other, int | float) and other == 1:
             return self
-        return self.g.op("Mul", self, self.like(other))
+        return self._arithmetic("Mul", other)
 
     def __truediv__(self, other: Operand) -> Tensor:
-        return self.g.op("Div", self, self.like(other))
+        return self._arithmetic("Div", other)
 
     def __rtruediv__(self, other: float) -> Tensor:
         return self.like(other) / self
@@ -108,6 +110,13 @@ class Tensor:
     __radd__ = __add__
     __rmul__ = __mul__
 
+    def _arithmetic(self, op: str, operand: Operand) -> Tensor:
+        other = self.like(operand)
+        if other.static_shape == () and self.static_shape and self.shape[-1] == 1 < self.size:
+            # With a scalar of a lower rank, the runtime would go through a 1×1 kernel one element at a time.
+            other = other.reshape([1] * self.rank)
+        return self.g.op(op, self, other)
+
     def equals(self, other: Operand) -> Tensor:
         return self.g.op("Equal", self, self.like(other))
 
@@ -119,6 +128,10 @@ class Tensor:
 
     def apply(self, op: str, **attrs: object) -> Tensor:
         return self.g.op(op, self, **attrs)
+
+    def is_positive(self) -> Tensor:
+        """1 or 0, for all but denormal floats. The runtime's Greater, Cast, Sign and Where are much slower."""
+        return self.apply("HardSigmoid", alpha=2.0**126, beta=0.0)
 
     def cast(self, dtype: int = FLOAT) -> Tensor:
         return self if dtype == self.dtype else self.apply("Cast", to=dtype)
@@ -136,6 +149,8 @@ class Tensor:
             raise ValueError(f"a tensor of shape {list(self.shape)} cannot be reshaped to {dims}")
         if tuple(dims) == self.shape:
             return self
+        if self.value is not None:
+            return self.g.constant(self.value.reshape(dims))
         return self.g.op("Reshape", self, dims, allowzero=int(0 in dims))
 
     def unsqueeze(self, axis: int) -> Tensor:

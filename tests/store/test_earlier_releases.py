@@ -1,7 +1,8 @@
 """Data folders as releases left them. Never change or remove one; add another when a format changes.
 
 `format_1.tar.gz` was written by `onnxfit serve`. It has `tests.support.mlp` with a CSV, and three jobs named for their
-state: `succeeded`; `cancelled` in its second epoch of four; and `queued`, for a GPU. `expected.json` lists what the API said.
+state: `succeeded`; `cancelled` in its second epoch of four; and `queued`, for a GPU.
+`expected.json` lists what the API said.
 """
 
 import hashlib

@@ -4,6 +4,7 @@ from typing import Any
 
 from onnxfit.autodiff.rules.indexing import scatter_add
 from onnxfit.autodiff.rules.registry import rule
+from onnxfit.kernels import blocked_conv, blocked_pool
 from onnxfit.trace.builder import Gradients, Step
 from onnxfit.trace.tensor import Tensor
 
@@ -44,6 +45,9 @@ def conv_transpose(s: Step, dy: Tensor) -> Gradients:
 def _weight_gradient(s: Step, image: Tensor, response: Tensor) -> Tensor:
     """For response = Conv(image, weight): the image convolved with the response, summing over the batch."""
     (rows, channels, *sizes), weight, group = image.shape, s[1], s.attrs["group"]
+    if blocked_conv.suits(weight, group):
+        with s.g.without_shortcuts():
+            return blocked_conv.correlate(image, response, weight, s.attrs)
     if group == 1 and weight.count(range(2, weight.rank)) == 1 and list(response.shape[2:]) == sizes:
         if not any(s.attrs["pads"]) and set(s.attrs["strides"]) == {1}:
             left = response.swap(0, 1).reshape([weight.shape[0], -1])
@@ -63,6 +67,9 @@ def _weight_gradient(s: Step, image: Tensor, response: Tensor) -> Tensor:
 
 @rule("MaxPool")
 def max_pool(s: Step, dy: Tensor) -> Gradients:
+    if blocked_pool.suits(s.x, s.attrs):
+        with s.g.without_shortcuts():
+            return blocked_pool.max_pool_gradient(s.x, s.y, dy, s.attrs)
     row_major = s.attrs | {"storage_order": 0}
     indices = s.g.ops("MaxPool", [s.x], row_major, outputs=2)[1] if s.attrs["storage_order"] else s.outputs[1]
     return scatter_add(s.g.zeros([s.x.size]), indices.reshape([-1]), dy.reshape([-1]), 0).reshape(s.x.shape)

@@ -10,6 +10,15 @@ def _sqrt(x: Tensor) -> Tensor:
     return x.apply("Sqrt")
 
 
+def _between(x: Tensor, low: float, high: float) -> Tensor:
+    """1 or 0, for an x that is clipped to these bounds."""
+    above = (x - low if low else x).is_positive() if low > -math.inf else x.like(1)
+    if 2**-20 < high < 2**20:  # one pass: x·scale is exact, and a whole number apart from high·scale
+        scale = 2.0 ** (25 - math.floor(math.log2(high)))
+        return above * x.apply("HardSigmoid", alpha=-scale, beta=high * scale)
+    return above * (high - x).is_positive() if high < math.inf else above
+
+
 # dy/dx of the functions of one tensor.
 _SLOPES: dict[str, Callable[[Step], Tensor | float]] = {
     "Cast": lambda s: 1,
@@ -33,15 +42,15 @@ _SLOPES: dict[str, Callable[[Step], Tensor | float]] = {
     "Acosh": lambda s: 1 / _sqrt(s.x * s.x - 1),
     "Atanh": lambda s: 1 / (1 - s.x * s.x),
     "Sigmoid": lambda s: s.y * (1 - s.y),
-    "Relu": lambda s: s.y.apply("Sign"),
-    "LeakyRelu": lambda s: (s.x > 0).cast() * (1 - s.attrs["alpha"]) + s.attrs["alpha"],
+    "Relu": lambda s: s.y.is_positive(),
+    "LeakyRelu": lambda s: s.x.is_positive() * (1 - s.attrs["alpha"]) + s.attrs["alpha"],
     "ThresholdedRelu": lambda s: (s.x > s.attrs["alpha"]).cast(),
     "Elu": lambda s: (s.x > 0).where(1, s.y + s.attrs["alpha"]),
     "Selu": lambda s: (s.x > 0).where(s.attrs["gamma"], s.y + s.attrs["alpha"] * s.attrs["gamma"]),
     "Celu": lambda s: (s.x > 0).where(1, s.y / s.attrs["alpha"] + 1),
     "Softplus": lambda s: s.x.apply("Sigmoid"),
     "Softsign": lambda s: (1 + s.x.apply("Abs")) ** -2,
-    "HardSigmoid": lambda s: ((s.y > 0) & (s.y < 1)).cast() * s.attrs["alpha"],
+    "HardSigmoid": lambda s: _between(s.y, 0, 1) * s.attrs["alpha"],
     "Shrink": lambda s: (s.x.apply("Abs") > s.attrs["lambd"]).cast(),
 }
 
@@ -95,6 +104,9 @@ def extreme(s: Step, dy: Tensor) -> Gradients:
 @rule("Clip")
 def clip(s: Step, dy: Tensor) -> Gradients:
     """At a bound the gradient goes to the bound, as in PyTorch's ReLU6."""
+    if all(bound.value is not None for bound in s.given[1:]):
+        low, high = (s[i].known.item() if s.optional(i) else edge for i, edge in ((1, -math.inf), (2, math.inf)))
+        return dy * _between(s.y, low, high)
     d_low = dy * (~(s.x > s[1])).cast() if s.optional(1) else None
     d_high = dy * (~(s.x < s[2])).cast() if s.optional(2) else None
     inside = s.g.op("And", s.x > (s.optional(1) or -math.inf), s.x < (s.optional(2) or math.inf))
@@ -103,7 +115,7 @@ def clip(s: Step, dy: Tensor) -> Gradients:
 
 @rule("PRelu")
 def prelu(s: Step, dy: Tensor) -> Gradients:
-    return dy * (s.x > 0).where(1, s[1]), dy * (s.x - s.x.apply("Relu"))
+    return dy * (s.x.is_positive() * (1 - s[1]) + s[1]), dy * (s.x - s.x.apply("Relu"))
 
 
 @rule("Where")
