@@ -2,12 +2,13 @@
 PYTHON ?= python3
 MAIN := .venv
 PORTABLE := .venv-portable
+RECIPE := .venv-recipe
 INSTALL := -m pip install --quiet --disable-pip-version-check
 PINNED := $(INSTALL) --constraint requirements/constraints.txt
 PINS := pyproject.toml requirements/constraints.txt
 LIBRARY_TESTS := $(addprefix tests/,autodiff batchnorm engines graph trace training)
 
-.PHONY: demo serve test lint docs bench-accuracy bench-data bench-models bench-service clean
+.PHONY: demo serve test lint docs bench bench-accuracy bench-data bench-models bench-service clean
 
 demo: $(MAIN)/demo.done
 	$(MAIN)/bin/python -m scripts.demo
@@ -28,6 +29,12 @@ lint: $(MAIN)/test.done
 
 docs: $(MAIN)/installed.done
 	$(MAIN)/bin/python -m scripts.operators_page
+
+# Both parts run, and a target that either one misses fails the command.
+# BENCH_FLAGS takes what they share: --threads, --device, and the Pythons of environments with CUDA builds.
+bench: $(MAIN)/installed.done $(PORTABLE)/test.done $(RECIPE)/installed.done benchmarks/models/speed/exported.done
+	$(MAIN)/bin/python -m benchmarks.speed $(BENCH_FLAGS); status=$$?; \
+	$(MAIN)/bin/python -m benchmarks.speed.jobs $(BENCH_FLAGS) && exit $$status
 
 bench-accuracy: $(MAIN)/demo.done benchmarks/models/pytorch.done
 	$(MAIN)/bin/python -m benchmarks.accuracy
@@ -65,6 +72,15 @@ $(MAIN)/demo.done $(MAIN)/test.done: $(MAIN)/%.done: $(MAIN)/installed.done requ
 $(PORTABLE)/test.done: $(PINS)
 	$(PYTHON) -m venv --clear $(PORTABLE)
 	$(PORTABLE)/bin/python $(PINNED) --editable ".[cpu]" httpx hypothesis pytest
+	@touch $@
+
+$(RECIPE)/installed.done: requirements/recipe.txt
+	$(PYTHON) -m venv --clear $(RECIPE)
+	$(RECIPE)/bin/python $(INSTALL) --requirement $<
+	@touch $@
+
+benchmarks/models/speed/exported.done: benchmarks/models/pytorch.done $(addprefix benchmarks/speed/,cases.py export.py networks.py)
+	.venv-pytorch/bin/python -m benchmarks.speed.export
 	@touch $@
 
 benchmarks/models/%.done: requirements/%.txt benchmarks/export_%.py

@@ -1,0 +1,29 @@
+"""Samples a second and peak memory of one AdamW step, for each model and contender."""
+
+import sys
+
+from benchmarks.speed import report
+from benchmarks.speed.cases import CASES
+from benchmarks.speed.contenders import CONTENDERS
+from benchmarks.speed.options import Options, parser, positive
+from benchmarks.speed.race import race
+from benchmarks.speed.tables import target_table
+
+if __name__ == "__main__":
+    flags = parser(__doc__)
+    flags.add_argument("--models", nargs="+", choices=list(CASES), default=list(CASES))
+    flags.add_argument("--contenders", nargs="+", choices=list(CONTENDERS), default=list(CONTENDERS))
+    flags.add_argument("--rounds", type=positive, default=7)
+    flags.add_argument("--seconds", type=float, default=0.4, help="the shortest burst")
+    options = flags.parse_args(namespace=Options())
+
+    names, races = list(dict.fromkeys(options.contenders)), {}
+    for model in options.models:
+        print(f"Measuring {model}", file=sys.stderr, flush=True)
+        races[model] = race(model, names, options.rounds, options.seconds, options)
+    print(
+        f"Device {options.device}, {options.threads} threads; median and median deviation of {options.rounds} bursts.\n"
+    )
+    targets = report.targets(races)
+    print(*report.tables(races, names), target_table(targets), sep="\n")
+    sys.exit(not all(target.met for target in targets))

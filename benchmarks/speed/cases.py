@@ -1,0 +1,57 @@
+"""The work that every contender is given. Each environment imports this, so it needs only NumPy."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks import MODELS
+
+Batch = tuple[NDArray[Any], NDArray[np.int64]]
+
+CLASSES, VOCABULARY = 10, 1000
+LEARNING_RATE, WEIGHT_DECAY = 1e-3, 0.01
+BATCHES = 8
+"""Contenders cycle through this many, which are in memory before the clock starts."""
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    batch_size: int
+    row_shape: tuple[int, ...]
+    label_shape: tuple[int, ...] = ()
+    takes_tokens: bool = False
+
+    @property
+    def path(self) -> Path:
+        return MODELS / "speed" / f"{self.name}.onnx"
+
+    def batches(self, count: int = BATCHES) -> list[Batch]:
+        rng = np.random.default_rng(0)
+        return [self._batch(rng) for _ in range(count)]
+
+    def _batch(self, rng: np.random.Generator) -> Batch:
+        shape = (self.batch_size, *self.row_shape)
+        x = rng.integers(VOCABULARY, size=shape) if self.takes_tokens else rng.standard_normal(shape, np.float32)
+        return x, rng.integers(CLASSES, size=(self.batch_size, *self.label_shape))
+
+
+CASES = {
+    case.name: case
+    for case in (
+        Case("mlp", 64, (784,)),
+        Case("cnn", 64, (1, 28, 28)),
+        Case("resnet18", 16, (3, 128, 128)),
+        Case("mobilenetv2", 16, (3, 128, 128)),
+        Case("unet", 8, (3, 64, 64), label_shape=(64, 64)),
+        Case("transformer", 32, (64,), takes_tokens=True),
+    )
+}
+
+
+def write_dataset(path: Path, batches: list[Batch]) -> None:
+    inputs, labels = zip(*batches, strict=True)
+    np.savez(path, x=np.concatenate(inputs), y=np.concatenate(labels))

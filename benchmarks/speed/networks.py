@@ -1,0 +1,81 @@
+"""The networks, defined once: PyTorch trains these, and the other contenders train their exports."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from benchmarks.speed.cases import CASES, CLASSES, VOCABULARY
+
+
+def build(name: str) -> nn.Module:
+    torch.manual_seed(0)
+    return _BUILDERS[name]().train()
+
+
+def _convolution(inputs: int, outputs: int) -> list[nn.Module]:
+    return [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
+
+
+def _mlp() -> nn.Module:
+    def hidden(inputs: int) -> list[nn.Module]:
+        return [nn.Linear(inputs, 512), nn.BatchNorm1d(512), nn.ReLU(inplace=True)]
+
+    return nn.Sequential(*hidden(784), *hidden(512), nn.Linear(512, CLASSES))
+
+
+def _cnn() -> nn.Module:
+    features = [*_convolution(1, 32), nn.MaxPool2d(2), *_convolution(32, 64), nn.MaxPool2d(2)]
+    return nn.Sequential(*features, nn.Flatten(), nn.Linear(64 * 7 * 7, CLASSES))
+
+
+def _from_torchvision(name: str) -> nn.Module:
+    import torchvision  # here, so that it adds nothing to PyTorch's peak memory on the other networks
+
+    return torchvision.models.get_model(name, num_classes=CLASSES)
+
+
+class _UNet(nn.Module):
+    def __init__(self, widths: tuple[int, ...] = (16, 32, 64, 128)) -> None:
+        super().__init__()
+
+        def block(inputs: int, outputs: int) -> nn.Module:
+            return nn.Sequential(*_convolution(inputs, outputs), *_convolution(outputs, outputs))
+
+        self.encoder = nn.ModuleList(map(block, (3, *widths), widths))
+        self.upsample = nn.ModuleList(nn.ConvTranspose2d(2 * width, width, 2, stride=2) for width in widths[-2::-1])
+        self.decoder = nn.ModuleList(block(2 * width, width) for width in widths[-2::-1])
+        self.head = nn.Conv2d(widths[0], CLASSES, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips = []
+        for block in self.encoder[:-1]:
+            skips.append(block(x))
+            x = nn.functional.max_pool2d(skips[-1], 2)
+        x = self.encoder[-1](x)
+        for upsample, block in zip(self.upsample, self.decoder, strict=True):
+            x = block(torch.cat([skips.pop(), upsample(x)], dim=1))
+        return self.head(x)
+
+
+class _Transformer(nn.Module):
+    def __init__(self, width: int = 128) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(VOCABULARY, width)
+        self.positions = nn.Parameter(0.02 * torch.randn(*CASES["transformer"].row_shape, width))
+        layers = (nn.TransformerEncoderLayer(width, 4, 4 * width, 0.1, "gelu", batch_first=True) for _ in range(4))
+        self.layers = nn.Sequential(*layers)
+        self.head = nn.Linear(width, CLASSES)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.layers(self.tokens(x) + self.positions).mean(dim=1))
+
+
+_BUILDERS: dict[str, Callable[[], nn.Module]] = {
+    "mlp": _mlp,
+    "cnn": _cnn,
+    "resnet18": lambda: _from_torchvision("resnet18"),
+    "mobilenetv2": lambda: _from_torchvision("mobilenet_v2"),
+    "unet": _UNet,
+    "transformer": _Transformer,
+}

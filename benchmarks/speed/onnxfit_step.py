@@ -1,0 +1,32 @@
+"""Our engines, driven as a job drives them."""
+
+from pathlib import Path
+from typing import Any
+
+from benchmarks.speed.cases import LEARNING_RATE, WEIGHT_DECAY, Case, write_dataset
+from benchmarks.speed.trial import Step, Trial
+from onnxfit.engines.factory import open_engine, target_of
+from onnxfit.engines.runtime import Device
+from onnxfit.spec import DatasetFile, JobSpec, ModelFiles
+from onnxfit.training.config import parse_config
+from onnxfit.training.run import prepare
+
+
+def job_config(case: Case) -> dict[str, Any]:
+    optimizer = {"name": "adamw", "lr": LEARNING_RATE, "weight_decay": WEIGHT_DECAY}
+    return {"batch_size": case.batch_size, "validation_split": 0, "loss": "cross_entropy", "optimizer": optimizer}
+
+
+def make_step(trial: Trial, folder: Path) -> Step:
+    write_dataset(path := folder / "data.npz", trial.case.batches())
+    dataset = DatasetFile(path, path.name, folder / "cache", folder)
+    spec = JobSpec(ModelFiles(trial.case.path), dataset, None, parse_config(job_config(trial.case)))
+    return _open(spec, trial.contender, Device.parse(trial.device, threads=trial.threads), folder)
+
+
+def _open(spec: JobSpec, name: str, device: Device, folder: Path) -> Step:
+    plan, program = prepare(spec, target_of(name, device))
+    assert program
+    engine = open_engine(name, program, program.initial_state(plan.tensors, plan.config.seed), device, folder)
+    inputs = [tensor.name for tensor in program.batch]
+    return lambda batch: engine.train_step(dict(zip(inputs, batch, strict=True)), LEARNING_RATE)
