@@ -21,8 +21,8 @@ from benchmarks.speed.onnxfit_step import job_config
 from benchmarks.speed.options import ROOT, Options, parser, positive
 from benchmarks.speed.tables import Target, target_table
 from onnxfit.engines.installed import installed_runtime
+from onnxfit.example import small_cnn
 from scripts.local_service import artifact, local_service, submit, train, wait
-from scripts.small_cnn import small_cnn
 
 TINY_JOBS = 5
 BATCHES_IN_AN_EPOCH = 50

@@ -20,6 +20,7 @@ from onnxfit.data.table import Table
 from onnxfit.engines.runtime import Device
 from onnxfit.graph.forward import Forward
 from onnxfit.trace.lowerings.normalization import Moments, batch_normalization, standardize
+from onnxfit.trace.target import Target
 from onnxfit.trace.tensor import Tensor
 from onnxfit.trace.versions import Source
 
@@ -49,6 +50,7 @@ class Recalibration:
     data: Table
     batch_size: int
     device: Device
+    target: Target
     on_batch: Callable[[], None] = lambda: None
 
     def affordable_passes(self, state: Arrays, layers: Sequence[Layer]) -> int:
@@ -103,7 +105,8 @@ class Recalibration:
             taps.append((layer, x.count(AXES), moments))
             return y.reshape(n.x.shape) if from_batch and x.count(AXES) > 1 else batch_normalization(n)
 
-        trace = self.forward.trace(self.model, rows, state, {layer.name: partial(tap, layer) for layer in layers})
+        overrides = {layer.name: partial(tap, layer) for layer in layers}
+        trace = self.forward.trace(self.model, rows, state, overrides, self.target)
         tensors = [tensor for _, _, m in taps for tensor in (m.estimate, m.residue, m.variance)]
         if not tensors:
             return lambda batch: None

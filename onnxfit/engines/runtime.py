@@ -53,12 +53,15 @@ def session_options(threads: int = 0) -> Any:
     return options
 
 
-def open_session(model: onnx.ModelProto, device: Device = CPU) -> Session:
+def open_session(model: onnx.ModelProto, device: Device = CPU, fold_constants: bool = False) -> Session:
     providers: list[Any] = ["CPUExecutionProvider"]
     if device.kind == "cuda":
         getattr(onnxruntime, "preload_dlls", lambda: None)()
         providers.insert(0, (_CUDA, {"device_id": device.index, "use_tf32": int(device.tf32)}))
-    session = Session(model.SerializeToString(), session_options(device.threads), providers, enable_fallback=False)
+    options = session_options(device.threads)
+    if fold_constants:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    session = Session(model.SerializeToString(), options, providers, enable_fallback=False)
     if device.kind == "cuda" and _CUDA not in session.get_providers():  # the runtime falls back without raising
         detail = (
             f"ONNX Runtime cannot use {device.name}. It needs the extra `ondevice-gpu` or `gpu`, and CUDA's libraries."

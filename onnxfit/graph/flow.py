@@ -1,6 +1,6 @@
 """What depends on what in a graph, subgraphs included."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import onnx_ir as ir
 
@@ -33,11 +33,13 @@ def content_inputs(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs[: 1 if node.op_type == "CastLike" else None] if value is not None]
 
 
-def nodes_needed_for(graph: ir.Graph | ir.Function, outputs: Iterable[ir.Value]) -> list[ir.Node]:
+def nodes_needed_for(
+    graph: ir.Graph | ir.Function, outputs: Iterable[ir.Value], given: Container[ir.Value] = ()
+) -> list[ir.Node]:
     needed: set[ir.Value | None] = set(outputs)
     nodes = []
     for node in reversed(graph):
-        if any(value in needed for value in node.outputs):
+        if any(value in needed and value not in given for value in node.outputs):
             nodes.append(node)
             needed.update(node.inputs, captured_by(node))
     return nodes[::-1]

@@ -81,6 +81,7 @@ class Forward:
             return self._rebatched(model, Trace(g, inputs, variables, {}, {}, noise), rebatcher, state)
         tracer = Tracer(g, model.opset_imports, inputs | variables, overrides or {}, noise)
         tracer.values.update({values[name]: tensor for name, tensor in inputs.items()})
+        tracer.given = set(tracer.values)
         results = tracer.trace(model.graph, [values[name] for name in self.outputs])
         outputs = {name: as_tensor(g, result) for name, result in zip(self.outputs, results, strict=True)}
         tensors = {value: tensor for value, tensor in tracer.values.items() if isinstance(tensor, Tensor)}

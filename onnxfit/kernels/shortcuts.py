@@ -42,11 +42,47 @@ class _Affine:
 class BlockedForms:
     _affine: dict[Tensor, _Affine] = field(default_factory=dict)
     _factors: dict[Tensor, list[Tensor]] = field(default_factory=dict)
+    _before_reshape: dict[Tensor, Tensor] = field(default_factory=dict)
 
     def __call__(self, call: Call, plain: list[Tensor]) -> list[Tensor] | None:
-        op, y = call.op, plain[0]
+        y = plain[0]
         if y.dtype != FLOAT or any(t.static_shape is None for t in (*call.given, *plain)) or y.rank < 3 or not y.size:
             return None
+        if call.op == "Reshape":
+            return [self._carry(call.x, y)]
+        if any(self._is_grouped(x) and x.rank == y.rank for x in call.given):
+            return self._ungrouped(call, plain)
+        return self._blocked(call, plain)
+
+    def _carry(self, x: Tensor, y: Tensor) -> Tensor:
+        """A twin holds through any reshapes that end with its rows and channels."""
+        if y is not x and (source := x if x.twin else self._before_reshape.get(x)):
+            self._before_reshape[y] = source
+            y.twin = source.twin if y.shape[:2] == source.shape[:2] else None
+        return y
+
+    def _is_grouped(self, x: Tensor) -> bool:
+        """Shaped [groups, rows, C, ...], as a rebatched model has it."""
+        source = self._before_reshape.get(x)
+        return bool(source and not x.twin and x.rank > 3 and (x.count([0, 1]), x.shape[2]) == source.shape[:2])
+
+    def _ungrouped(self, call: Call, plain: list[Tensor]) -> list[Tensor] | None:
+        rank, groups = plain[0].rank, plain[0].shape[:2]
+        operands = [x for x in call.given if x.dtype == FLOAT]
+        if any(((1,) * (rank - x.rank) + x.shape)[:2] not in (groups, (1, 1)) for x in (*operands, *plain)):
+            return None
+
+        def merged(x: Tensor) -> Tensor:
+            return self._carry(x, x.reshape([-1, *x.shape[2:]])) if x.rank == rank and x.dtype == FLOAT else x
+
+        attrs = call.attrs | ({"axis": call.attrs["axis"] % rank - 1} if "axis" in call.attrs else {})
+        results = self._blocked(
+            Call(call.g, call.op, [x and merged(x) for x in call.inputs], attrs), [*map(merged, plain)]
+        )
+        return results and [self._carry(y, y.reshape(old.shape)) for y, old in zip(results, plain, strict=True)]
+
+    def _blocked(self, call: Call, plain: list[Tensor]) -> list[Tensor] | None:
+        op, y = call.op, plain[0]
         if (
             op in ("Conv", "ConvTranspose")
             and "group" in call.attrs
@@ -59,8 +95,6 @@ class BlockedForms:
         if not any(x.twin for x in call.given):
             return None
         match op:
-            case "Reshape" if y.shape[:2] == call.x.shape[:2]:
-                y.twin = call.x.twin
             case "MaxPool" if blocked_pool.suits(call.x, call.attrs):
                 return [blocked_pool.max_pool(call.x, call.attrs, y.shape), *plain[1:]]
             case "ReduceSum" if y.shape[:2] == call.x.shape[:2] and y.count(range(2, y.rank)) == 1:

@@ -22,8 +22,8 @@ from onnxfit.trace.noise import Noise
 from onnxfit.trace.tensor import Tensor, stack
 from onnxfit.trace.versions import REDUCTIONS, Source
 
-_DRAWS = ("Dropout", "Bernoulli", "RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike")
-DEFERRED = ("BatchNormalization", *_DRAWS)
+DRAWS = ("Dropout", "Bernoulli", "RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike")
+DEFERRED = ("BatchNormalization", *DRAWS)
 _ELEMENTWISE = frozenset(
     """Abs Acos Acosh Add And Asin Asinh Atan Atanh Cast Ceil Celu Cos Cosh Div Elu Equal Erf Exp Floor Greater
     GreaterOrEqual HardSigmoid IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Min Mod Mul Neg Not Or Pow PRelu
@@ -84,7 +84,7 @@ class Rebatcher:
             else:
                 result = _emit(moved, moved.inputs)
             self._new.update(zip(step.outputs, _listed(result), strict=False))
-            self._grouped.update(step.outputs if any(grouped) or step.op in _DRAWS else [])
+            self._grouped.update(step.outputs if any(grouped) or step.op in DRAWS else [])
 
     def result(self, old: Tensor) -> Tensor | None:
         """The tensor for all rows, if it was replayed."""
@@ -110,7 +110,7 @@ class Rebatcher:
     def _lower(self, old: Step, s: Step, grouped: list[bool]) -> Result:
         source = replace(old.attrs["source"], g=self.g, inputs=s.inputs, noise=self.noise)
         lowering = self.overrides.get(old.origin.name) or LOWERINGS[old.op]
-        if old.op in _DRAWS:
+        if old.op in DRAWS:
             source.attrs = source.attrs | ({"shape": [self.groups, *old.y.shape]} if "Random" in old.op else {})
             source.inputs = [*self._everywhere(s.inputs[:1], grouped), *s.inputs[1:]]
             source.outputs = 2

@@ -3,7 +3,7 @@
 A node takes the first way that it has: a lowering, its own operator, or its ONNX function body.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -41,9 +41,11 @@ class Tracer:
     caller: Source | None = None
     """The node whose function body is being traced."""
     values: dict[ir.Value, Traced | None] = field(default_factory=dict)
+    given: Container[ir.Value] = ()
+    """Those among `values` that are fed, so that what computes them is left out."""
 
     def trace(self, graph: ir.Graph | ir.Function, outputs: Sequence[ir.Value]) -> list[Traced]:
-        for node in nodes_needed_for(graph, outputs):
+        for node in nodes_needed_for(graph, outputs, self.given):
             if self.caller is None:
                 self.g.origin = Origin(node.name or "", f"{node.domain}.{node.op_type}".lstrip("."))
             try:

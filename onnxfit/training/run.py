@@ -15,7 +15,7 @@ from onnxfit.data.table import Table
 from onnxfit.engines.factory import open_engine, target_of
 from onnxfit.engines.protocol import Engine
 from onnxfit.engines.runtime import Device, node_failures_explained, open_session, run_session
-from onnxfit.errors import Notice, Refusal
+from onnxfit.errors import Notice, Refusal, listing
 from onnxfit.graph.export import write_back
 from onnxfit.graph.probe import TOLERANCE, relative_error
 from onnxfit.json_safe import json_safe
@@ -24,6 +24,7 @@ from onnxfit.trace.target import PLAIN, Target
 from onnxfit.training.batches import batch_maker
 from onnxfit.training.bundle import write_bundle
 from onnxfit.training.checkpoint import write_checkpoint
+from onnxfit.training.frozen_front import find_front
 from onnxfit.training.loop import Loop
 from onnxfit.training.metrics import Evaluation, evaluate
 from onnxfit.training.plan import Plan
@@ -70,10 +71,9 @@ def run_job(
     saved: Mapping[str, Path] | None = None,
 ) -> None:
     """`folder` is for files in the making. `saved` holds the files that an earlier attempt left to go on from."""
-    plan, program = prepare(spec, target_of(engine, device))
-    run = _Run(plan, engine, device, listener, folder)
+    run = _Run(make_plan(spec), engine, device, listener, folder)
     with node_failures_explained():
-        run.train(program, Snapshot.read(saved) if saved else None) if program else run.recalibrate_only()
+        run.train(Snapshot.read(saved) if saved else None) if spec.config.task == "train" else run.recalibrate_only()
 
 
 @dataclass
@@ -84,22 +84,34 @@ class _Run:
     listener: Listener
     folder: Path
 
-    def train(self, program: Program, earlier: Snapshot | None) -> None:
+    def __post_init__(self) -> None:
+        self._target = target_of(self.engine, self.device)
+        self._stepped = self.plan
+        """What the engine runs: the plan, or its part behind a frozen front."""
+
+    def train(self, earlier: Snapshot | None) -> None:
         plan, config = self.plan, self.plan.config
         try:
-            before = program.initial_state(plan.tensors | self._start_restored(), config.seed)
+            restored = self._start_restored()
+            if front := find_front(plan, self._target, self.device, self.folder):
+                self.listener.log(f"Computing {listing(front.trace.outputs, 3)} once, as all before it is frozen.")
+                self._stepped = front.cached(self.folder, self.listener.check_cancelled)
+            del front
         except Cancelled:
             if not earlier:
                 self.listener.save(
-                    {"checkpoint": self._checkpoint(program.initial_state(plan.tensors, config.seed))}, 0
+                    {"checkpoint": self._checkpoint(compile_program(plan).initial_state(plan.tensors, config.seed))}, 0
                 )
             raise
+        program = compile_program(self._stepped, self._target)
+        plan.notices += program.notices
+        before = program.initial_state(plan.tensors | restored, config.seed)
         start = self._resumed(earlier, before) if earlier else Snapshot(before, History(config.epochs))
         self.listener.log(
             f"Training {len(before.trained)} tensors on {len(plan.training):,} rows: {plan.steps:,} steps of "
             f"{config.batch_size} rows. {len(plan.updating)} BatchNormalization layers update their statistics."
         )
-        with prefetched(batch_maker(plan), range(start.state.step, plan.steps)) as batches:
+        with prefetched(batch_maker(self._stepped), range(start.state.step, plan.steps)) as batches:
             engine = open_engine(self.engine, program, start.state, self.device, self.folder)
             measure = partial(self._measure, engine.eval_step)
             validate = measure if plan.validation else None
@@ -113,7 +125,7 @@ class _Run:
                 raise
         end = loop.snapshot()
         try:
-            self._finish(program, engine, before.tensors, end)
+            self._finish(engine, before.tensors, end)
         except Cancelled:
             self._save_snapshot(end)
             raise
@@ -129,7 +141,7 @@ class _Run:
         self.listener.log(f"Going on from the checkpoint at step {earlier.state.step:,}.")
         return earlier
 
-    def _finish(self, program: Program, engine: Engine, before: Arrays, end: Snapshot) -> None:
+    def _finish(self, engine: Engine, before: Arrays, end: Snapshot) -> None:
         plan, history, state = self.plan, end.history, end.best or end.state
         if plan.config.batchnorm.recalibrate_after:
             state = replace(state, untrained=state.untrained | self._recalibrated(state.tensors))
@@ -142,12 +154,7 @@ class _Run:
         files = self._results(before, state, (baseline, final), epochs) | end.write(self.folder)
         files["checkpoint"] = files[LAST] if state is end.state else self._checkpoint(state)
         files["ondevice.zip"] = self.folder / "ondevice.zip"
-        write_bundle(
-            program if program.loss.g.target == PLAIN else compile_program(plan),
-            state,
-            files["checkpoint"],
-            files["ondevice.zip"],
-        )
+        write_bundle(compile_program(plan), state, files["checkpoint"], files["ondevice.zip"])
         self.listener.save(files, end.state.step)
 
     def recalibrate_only(self) -> None:
@@ -155,7 +162,7 @@ class _Run:
         state = State({}, plan.tensors | self._recalibrated(plan.tensors))
         baseline = final = None
         if plan.objective.terms:
-            session = open_session(compile_evaluation(plan), self.device)
+            session = open_session(compile_evaluation(plan, target=self._target), self.device)
             baseline = self._measure(lambda batch: run_session(session, batch | plan.tensors))
             final = self._measure(lambda batch: run_session(session, batch | state.tensors))
             self.listener.measured(self._headline(baseline), self._headline(final))
@@ -167,7 +174,7 @@ class _Run:
             self.listener.check_cancelled()
             return eval_step(batch)
 
-        plan = self.plan
+        plan = self._stepped
         table = plan.validation or plan.training.sample(UNVALIDATED_ROWS, plan.config.seed)
         return evaluate(run, plan.objective.terms, table, plan.config.batch_size)
 
@@ -177,7 +184,7 @@ class _Run:
     def _recalibration(self, data: Table) -> Recalibration:
         plan, check = self.plan, self.listener.check_cancelled
         return Recalibration(
-            plan.network.inference_model, plan.forward, data, plan.config.batch_size, self.device, check
+            plan.network.inference_model, plan.forward, data, plan.config.batch_size, self.device, self._target, check
         )
 
     def _start_restored(self) -> Arrays:
