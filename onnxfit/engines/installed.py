@@ -28,6 +28,10 @@ class Runtime:
         """The preferred one first."""
         return ["ondevice", "portable"] if "training" in self.package else ["portable"]
 
+    @property
+    def has_cuda(self) -> bool:
+        return "gpu" in PACKAGES[self.package]
+
 
 def installed_runtime() -> Runtime:
     found = []

@@ -7,15 +7,17 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
 
+import numpy as np
 import onnx
 import onnxruntime
+from onnxruntime.capi._pybind_state import OrtDevice
 
 from onnxfit.arrays import Arrays
-from onnxfit.errors import Problem
+from onnxfit.engines import cuda
+from onnxfit.errors import Problem, one_line
 
 Session: TypeAlias = onnxruntime.InferenceSession
 _NODE_FAILURE = re.compile(r"while running (\w+) node\. Name:'(.*?)/\w+~\d+' Status Message: (.*)", re.DOTALL)
-_CUDA = "CUDAExecutionProvider"
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ class Device:
     def name(self) -> str:
         return "cpu" if self.kind == "cpu" else f"cuda:{self.index}"
 
+    @property
+    def native(self) -> Any:
+        kind = OrtDevice.cuda() if self.kind == "cuda" else OrtDevice.cpu()
+        return OrtDevice(kind, OrtDevice.default_memory(), self.index)
+
 
 CPU = Device()
 
@@ -53,20 +60,19 @@ def session_options(threads: int = 0) -> Any:
     return options
 
 
-def open_session(model: onnx.ModelProto, device: Device = CPU, fold_constants: bool = False) -> Session:
+def open_session(
+    model: onnx.ModelProto, device: Device = CPU, fold_constants: bool = False, options: Any = None
+) -> Session:
     providers: list[Any] = ["CPUExecutionProvider"]
     if device.kind == "cuda":
-        getattr(onnxruntime, "preload_dlls", lambda: None)()
-        providers.insert(0, (_CUDA, {"device_id": device.index, "use_tf32": int(device.tf32)}))
-    options = session_options(device.threads)
+        cuda.prepare(device.index, device.tf32)
+        providers.insert(0, (cuda.PROVIDER, {"device_id": device.index, "use_tf32": int(device.tf32)}))
+    options = options or session_options(device.threads)
     if fold_constants:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     session = Session(model.SerializeToString(), options, providers, enable_fallback=False)
-    if device.kind == "cuda" and _CUDA not in session.get_providers():  # the runtime falls back without raising
-        detail = (
-            f"ONNX Runtime cannot use {device.name}. It needs the extra `ondevice-gpu` or `gpu`, and CUDA's libraries."
-        )
-        raise Problem("no_cuda", detail)
+    if device.kind == "cuda" and cuda.PROVIDER not in session.get_providers():  # the runtime falls back without raising
+        raise cuda.unusable(device.index, "Its CUDA provider does not load, for the reason that it logged.")
     return session
 
 
@@ -98,7 +104,16 @@ def _identity(opset: int) -> onnx.ModelProto:
 
 
 def check_device(name: str) -> None:
-    open_session(_identity(18), Device.parse(name))
+    """Runs a kernel of cuDNN's and one of the runtime's own, since a GPU can be too old or too new for either."""
+    device = Device.parse(name)
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]>
+        check (float[1, 1, 2, 2] x) => (float[1, 1, 1, 1] y) { c = Conv(x, x) y = Neg(c) }""")
+    try:
+        run_session(open_session(model, device), {"x": np.ones((1, 1, 2, 2), np.float32)})
+    except Exception as error:  # the runtime's errors share no base class
+        if device.kind != "cuda" or isinstance(error, Problem):
+            raise
+        raise cuda.unusable(device.index, f"A first convolution failed: {one_line(error, 1000)}") from error
 
 
 @cache
