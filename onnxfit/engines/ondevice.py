@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 from onnxruntime.capi import _pybind_state as native
 
 from onnxfit.arrays import Arrays
+from onnxfit.engines import cuda
 from onnxfit.engines.ondevice_graphs import ondevice_graphs
 from onnxfit.engines.runtime import Device, session_options
+from onnxfit.errors import listing
 from onnxfit.training.checkpoint import read_checkpoint, write_checkpoint
 from onnxfit.training.program import Program
 from onnxfit.training.state import State
@@ -21,11 +24,27 @@ from onnxfit.training.state import State
 class OnDeviceEngine:
     def __init__(self, program: Program, device: Device, folder: Path) -> None:
         self._program, self._device, self._folder = program, device, folder
+        if device.kind == "cuda":
+            cuda.prepare(device.index, device.tf32)
         for name, model in ondevice_graphs(program).items():
             (folder / name).write_bytes(model.SerializeToString())
         self._exchange = folder / "engine.checkpoint"  # the only way to the optimizer's moments
 
     def load_state(self, state: State) -> None:
+        self._open(state)
+        if self._device.kind == "cuda" and (strays := self._left_on_host()):
+            _read_through_identity(self._folder / "training_model.onnx", strays)
+            self._open(state)
+            if strays := self._left_on_host():
+                cause = f'The on-device API keeps {listing(sorted(strays))} on the host. Set `engine` to "portable".'
+                raise cuda.unusable(self._device.index, cause)
+
+    def _left_on_host(self) -> set[str]:
+        """Module puts a tensor on the host if a node on the CPU reads it. The GPU would then update only a copy."""
+        moving = (tensor.name for tensor in (*self._program.directions, *self._program.updates))
+        return {name for name in moving if self._state.get_parameter(name).data.device_name().lower() == "cpu"}
+
+    def _open(self, state: State) -> None:
         """One CheckpointState serves one Module, so a new state means a new Module."""
         read = {tensor.name for tensor in self._program.state}
         self._idle = {name: array for name, array in state.untrained.items() if name not in read}
@@ -36,9 +55,7 @@ class OnDeviceEngine:
         self._state = native.load_checkpoint(str(self._exchange))
         self._exchange.unlink()
 
-        kind = native.OrtDevice.cuda() if self._device.kind == "cuda" else native.OrtDevice.cpu()
-        device = native.OrtDevice(kind, native.OrtDevice.default_memory(), self._device.index)
-        options = session_options(self._device.threads)
+        device, options = self._device.native, session_options(self._device.threads)
         training, evaluation, optimizer = (
             str(self._folder / f"{x}_model.onnx") for x in ("training", "eval", "optimizer")
         )
@@ -47,6 +64,7 @@ class OnDeviceEngine:
         self._step, self._learning_rate = state.step, state.learning_rate
 
     def train_step(self, batch: Arrays, learning_rate: float) -> float:
+        """This API takes no run options, so each of its calls waits for the device."""
         results = native.OrtValueVector()
         self._module.lazy_reset_grad()
         self._module.train_step([batch[tensor.name] for tensor in self._program.batch], results)
@@ -67,3 +85,14 @@ class OnDeviceEngine:
         self._exchange.unlink()
         trained = {parameter.name: state.trained[parameter.name] for parameter in self._program.directions}
         return State(trained, state.untrained | self._idle, state.moments, self._step, self._learning_rate)
+
+
+def _read_through_identity(path: Path, names: set[str]) -> None:
+    """Identity runs on the GPU, so these tensors stay there, and the CPU gets a copy at each step."""
+    model = onnx.load(path)
+    for node in model.graph.node:
+        first = int(node.op_type == "InPlaceAccumulatorV2")  # which overwrites the tensor itself
+        node.input[first:] = [f"onnxfit/read/{name}" if name in names else name for name in node.input[first:]]
+    for name in sorted(names):
+        model.graph.node.insert(0, onnx.helper.make_node("Identity", [name], [f"onnxfit/read/{name}"]))
+    onnx.save(model, path)

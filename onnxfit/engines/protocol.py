@@ -1,12 +1,15 @@
-from typing import Protocol
+from typing import Protocol, SupportsFloat
 
 from onnxfit.arrays import Arrays
 from onnxfit.training.state import State
 
 
 class Engine(Protocol):
-    def train_step(self, batch: Arrays, learning_rate: float) -> float:
-        """Update the state, and return the batch's loss from before the update."""
+    def train_step(self, batch: Arrays, learning_rate: float) -> SupportsFloat:
+        """Update the state, and return the batch's loss from before the update.
+
+        The step may still be running. `float()` waits for it, and costs nothing once the next step has been started.
+        """
 
     def eval_step(self, batch: Arrays) -> Arrays:
         """The outputs of the program's evaluation graph, by name."""

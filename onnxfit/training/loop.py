@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple, SupportsFloat
 
 from onnxfit.arrays import Arrays
 from onnxfit.engines.protocol import Engine
@@ -13,6 +14,11 @@ from onnxfit.training.optimizers import learning_rate
 from onnxfit.training.plan import Plan
 from onnxfit.training.progress import Cancelled, Listener, Progress
 from onnxfit.training.resume import Snapshot
+
+
+class _Started(NamedTuple):
+    rate: float
+    loss: SupportsFloat
 
 
 @dataclass
@@ -29,6 +35,7 @@ class Loop:
     def __post_init__(self) -> None:
         self._history, self._last_good = self.current.history, self.current.at(self.current.state)
         self._step = self._first_step = self.current.state.step
+        self._unrecorded: _Started | None = None
 
     def run(self) -> None:
         plan, history = self.plan, self._history
@@ -37,6 +44,7 @@ class Loop:
             if self._step == (len(history.epochs) + 1) * plan.steps_per_epoch:
                 self._finish_epoch()
             if self._step >= plan.steps or self._has_stalled():
+                self._record_last_step()
                 return
             if self._step > self._first_step and time.monotonic() - self._saved_at >= plan.config.checkpoint_seconds:
                 self.save(self.snapshot())
@@ -45,18 +53,28 @@ class Loop:
             self._take_step()
 
     def _take_step(self) -> None:
-        plan, history = self.plan, self._history
-        rate = learning_rate(plan.config, self._step, plan.steps)
+        """A step is recorded once the next has started, so that a GPU does not stand idle over the bookkeeping."""
+        rate = learning_rate(self.plan.config, self._step, self.plan.steps)
         loss = self.engine.train_step(next(self.batches), rate)
+        self._record_last_step()
         self._step += 1
-        if not math.isfinite(loss):
+        self._unrecorded = _Started(rate, loss)
+        if isinstance(loss, float):  # this engine has waited already
+            self._record_last_step()
+
+    def _record_last_step(self) -> None:
+        last, self._unrecorded, history = self._unrecorded, None, self._history
+        if last is None:
+            return
+        if not math.isfinite(loss := float(last.loss)):
             raise self._diverged(f"The loss became {loss}")
         history.loss_sum += loss
-        history.last_point = {"step": self._step, "epoch": len(history.epochs) + 1, "loss": loss, "lr": rate}
-        if count := self._step % plan.steps_per_epoch:  # an epoch's last step is reported with its validation
+        history.last_point = {"step": self._step, "epoch": len(history.epochs) + 1, "loss": loss, "lr": last.rate}
+        if count := self._step % self.plan.steps_per_epoch:  # an epoch's last step is reported with its validation
             self._report({}, history.loss_sum / count)
 
     def _finish_epoch(self) -> None:
+        self._record_last_step()
         history = self._history
         loss = history.loss_sum / self.plan.steps_per_epoch
         try:
@@ -98,6 +116,7 @@ class Loop:
         return stalled
 
     def snapshot(self) -> Snapshot:
+        self._record_last_step()
         state = self.engine.read_state()
         if not state.is_finite():
             raise self._diverged("The weights stopped being finite")
