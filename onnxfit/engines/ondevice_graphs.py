@@ -16,7 +16,7 @@ def ondevice_graphs(program: Program) -> dict[str, onnx.ModelProto]:
     return {
         "training_model.onnx": _training_graph(program),
         "eval_model.onnx": program.evaluation,
-        "optimizer_model.onnx": _optimizer_graph(program.optimizer),
+        "optimizer_model.onnx": _optimizer_graph(program.optimizer, program.loss.g.target.cuda),
     }
 
 
@@ -41,7 +41,7 @@ def _training_graph(program: Program) -> onnx.ModelProto:
     return model
 
 
-def _optimizer_graph(optimizer: OptimizerConfig) -> onnx.ModelProto:
+def _optimizer_graph(optimizer: OptimizerConfig, cuda: bool) -> onnx.ModelProto:
     sequences = ["params", "gradients", "first_order_moments", "second_order_moments"]
     if optimizer.betas:
         node = helper.make_node(
@@ -65,5 +65,7 @@ def _optimizer_graph(optimizer: OptimizerConfig) -> onnx.ModelProto:
         *(helper.make_tensor_sequence_value_info(name, FLOAT, None) for name in sequences),
     ]
     graph = helper.make_graph([node], "optimizer", inputs, [helper.make_tensor_value_info("updated", BOOL, [1])])
+    if cuda and not optimizer.betas:  # an input that no node reads would be copied to the host at every step
+        graph.node.append(helper.make_node("SequenceLength", sequences[2:], ["unused"]))
     opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(_DOMAIN, 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="onnxfit")
