@@ -22,6 +22,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
+from onnxfit.engines.memory import is_out_of_memory
 from onnxfit.errors import DiskFull, Problem, one_line
 from workers.logs import current_ids, logged_as
 from workers.machine import private_memory
@@ -30,7 +31,6 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["workers.preload"])
 _POLL_SECONDS = 0.05
 _NICENESS = 10
-_OUT_OF_MEMORY = ("Failed to allocate", "bad_alloc", "out of memory", "ALLOC_FAILED")
 
 
 class Interrupted(Exception):
@@ -126,7 +126,7 @@ def _serve(sender: Connection, target: str, arguments: tuple[object, ...], ids: 
 def _as_problem(error: Exception) -> Problem | Interrupted:
     if isinstance(error, Problem | Interrupted):
         return error
-    if isinstance(error, MemoryError) or any(words in str(error) for words in _OUT_OF_MEMORY):
+    if is_out_of_memory(error):
         return Problem("out_of_memory", "There is not enough memory for this. Try a smaller `batch_size`.")
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return DiskFull()

@@ -13,6 +13,7 @@ from onnxfit.batchnorm.recalibrate import Recalibration
 from onnxfit.data.prefetch import prefetched
 from onnxfit.data.table import Table
 from onnxfit.engines.factory import open_engine, target_of
+from onnxfit.engines.memory import out_of_memory_explained
 from onnxfit.engines.protocol import Engine
 from onnxfit.engines.runtime import Device, node_failures_explained, open_session, run_session
 from onnxfit.errors import Notice, Refusal, listing
@@ -72,7 +73,7 @@ def run_job(
 ) -> None:
     """`folder` is for files in the making. `saved` holds the files that an earlier attempt left to go on from."""
     run = _Run(make_plan(spec), engine, device, listener, folder)
-    with node_failures_explained():
+    with node_failures_explained(), out_of_memory_explained(device.name, run.plan.config.batch_size):
         run.train(Snapshot.read(saved) if saved else None) if spec.config.task == "train" else run.recalibrate_only()
 
 
