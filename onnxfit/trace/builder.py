@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from onnxfit.arrays import Array
+from onnxfit.kernels.cuda_forms import restated_for_cuda
 from onnxfit.trace.target import PLAIN, Target
 from onnxfit.trace.tensor import FLOAT, Tensor
 
@@ -141,6 +142,8 @@ class Builder:
         if all(tensor.value is not None for tensor in given) and not op.startswith(_NEVER_FOLDED):
             if (folded := _evaluate(node, given)) is not None:
                 return [self.constant(value) for value in folded]
+        if self.target.cuda and (restated := restated_for_cuda(op, tensors, attrs)):
+            return [restated]
         results = self._reshape(node, given) if op == "Reshape" else self.append(node, tensors, _infer(node, given))
         if shortcut := self.shortcut:
             with self.off_tape(), self.without_shortcuts():
