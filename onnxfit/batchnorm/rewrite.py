@@ -11,6 +11,7 @@ from functools import partial
 
 from onnxfit.batchnorm.layer import Layer
 from onnxfit.errors import Refusal
+from onnxfit.kernels import cudnn
 from onnxfit.trace.lowerings import Lowering
 from onnxfit.trace.lowerings.normalization import per_channel, standardize
 from onnxfit.trace.tensor import DependsOnData, Tensor
@@ -36,7 +37,7 @@ class TrainingRewrite:
                 'Use a `batch_size` of 2 or more, or set `batchnorm.mode` to "frozen".'
             )
             raise Refusal("batch_too_small", detail)
-        y, moments = standardize(x, AXES, layer.epsilon, scale, bias)
+        y, moments = cudnn.batch_norm(x, layer.epsilon, scale, bias) or standardize(x, AXES, layer.epsilon, scale, bias)
         momentum = layer.momentum if self._config.momentum is None else self._config.momentum
         correction = count / (count - 1) if self._config.variance == "sample" else 1
         batch = {layer.mean: moments.mean, layer.variance: moments.variance * correction}

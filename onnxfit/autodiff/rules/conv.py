@@ -4,7 +4,7 @@ from typing import Any
 
 from onnxfit.autodiff.rules.indexing import scatter_add
 from onnxfit.autodiff.rules.registry import rule
-from onnxfit.kernels import blocked_conv, blocked_pool
+from onnxfit.kernels import blocked_conv, blocked_pool, cudnn
 from onnxfit.trace.builder import Gradients, Step
 from onnxfit.trace.tensor import Tensor
 
@@ -27,6 +27,8 @@ def _crop(x: Tensor, sizes: tuple[int, ...]) -> Tensor:
 
 @rule("Conv")
 def conv(s: Step, dy: Tensor) -> Gradients:
+    if fused := cudnn.conv_gradients(s, dy):
+        return fused
     x, weight, pads, rank = s[0], s[1], s.attrs["pads"], s.x.rank - 2
     unread = [
         (x.shape[2 + i] + pads[i] + pads[rank + i] - (weight.shape[2 + i] - 1) * s.attrs["dilations"][i] - 1) % stride
@@ -38,6 +40,8 @@ def conv(s: Step, dy: Tensor) -> Gradients:
 
 @rule("ConvTranspose")
 def conv_transpose(s: Step, dy: Tensor) -> Gradients:
+    if fused := cudnn.conv_gradients(s, dy):
+        return fused
     dx = _crop(s.g.op("Conv", dy, s[1], **_geometry(s)), s.x.shape[2:])
     return dx, _weight_gradient(s, dy, s.x), _bias_gradient(dy)
 
