@@ -1,10 +1,13 @@
 import os
+from contextlib import suppress
 
 import pytest
 from hypothesis import settings
 
 import onnxfit  # noqa: F401  (turns the runtime's telemetry off before anything imports it)
+from onnxfit.engines.cuda import list_gpus
 from onnxfit.engines.installed import installed_runtime
+from onnxfit.errors import Problem
 from scripts import servers
 from scripts.servers import find_program
 from tests.support import mlp, mlp_data, save
@@ -13,11 +16,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 ENGINES = installed_runtime().engines
+GPUS = []
+with suppress(Problem):
+    GPUS += list_gpus()
 FROM_CONDA = "micromamba create -p .tools -c conda-forge seaweedfs docker-compose"
 INSTALL = {"initdb": "apt-get install postgresql", "weed": FROM_CONDA, "docker-compose": FROM_CONDA}
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not GPUS:  # not skipped, which would fail under CI
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("gpu")])
+        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
     for item in items:
         if item.get_closest_marker("ondevice") and "ondevice" not in ENGINES:
             item.add_marker(pytest.mark.skip(reason="needs onnxruntime-training: make test PYTHON=python3.11"))

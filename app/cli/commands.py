@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli import job_commands, model_commands, services
+from app.cli import doctor, job_commands, model_commands, services
 from onnxfit import __version__
 from onnxfit.errors import Problem
 from workers.logs import configure_logging
@@ -12,6 +12,7 @@ cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 cli.add_typer(model_commands.cli)
 cli.add_typer(job_commands.cli)
 cli.add_typer(services.cli)
+cli.add_typer(doctor.cli)
 
 
 def _print_version(wanted: bool) -> None:
