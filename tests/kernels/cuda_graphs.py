@@ -1,0 +1,38 @@
+"""The graphs that CUDA would be given."""
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfit.autodiff.walk import gradients
+from onnxfit.engines.runtime import CPU, open_session, run_once, run_session
+from onnxfit.trace.builder import Builder
+from onnxfit.trace.target import Target
+from onnxfit.trace.tensor import FLOAT, add_all
+from onnxfit.trace.tracer import Tracer
+
+STANDARD, CUDNN = Target(cuda=True), Target(cuda=True, training_ops=True)
+
+
+def case_graph(case, target):
+    """Gives the case's outputs, and the gradients of a weighted sum of them."""
+    model, g, rng = ir.from_proto(case.model(np.float32)), Builder(target), np.random.default_rng(0)
+    inputs = {name: g.input(name, FLOAT, value.shape) for name, value in case.variables.items()}
+    outputs = Tracer(g, model.opset_imports, inputs).trace(model.graph, list(model.graph.outputs))
+    loss = add_all([(y * rng.normal(size=y.shape)).sum().reshape([]) for y in outputs if y.dtype == FLOAT])
+    found = gradients(loss, list(inputs.values()))
+    wanted = {f"y{i}": y for i, y in enumerate(outputs)} | {f"d{x.name}": dx for x, dx in found.items()}
+    return g.model(list(inputs.values()), wanted)
+
+
+def case_feeds(case):
+    return {name: value.astype(np.float32) for name, value in case.variables.items()}
+
+
+def operators(graph):
+    return [node.op_type for node in graph.graph.node]
+
+
+def assert_same(graph, plain, feeds, device=CPU, atol=2e-5):
+    found = run_session(open_session(graph, device), feeds)
+    for name, expected in run_once(plain, feeds).items():
+        np.testing.assert_allclose(found[name], expected, rtol=1e-4, atol=atol, err_msg=name, strict=True)
