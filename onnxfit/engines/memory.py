@@ -19,7 +19,8 @@ def out_of_memory_explained(device: str, batch_size: int) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, Problem) or not is_out_of_memory(error):
             raise
+        where = "cpu" if isinstance(error, MemoryError) else device  # Python allocates only on the host
         smaller = batch_size // 2
         remedy = f"Try a `batch_size` of {smaller}, or freeze" if smaller else "Use smaller inputs, or freeze"
-        detail = f"There is not enough memory on {device} for a batch of {batch_size}. {remedy} more of the model."
+        detail = f"There is not enough memory on {where} for a batch of {batch_size}. {remedy} more of the model."
         raise Problem("out_of_memory", detail) from error

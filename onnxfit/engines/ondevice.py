@@ -33,7 +33,7 @@ class OnDeviceEngine:
     def load_state(self, state: State) -> None:
         self._open(state)
         if self._device.kind == "cuda" and (strays := self._left_on_host()):
-            _read_through_identity(self._folder / "training_model.onnx", strays)
+            read_through_identity(self._folder / "training_model.onnx", strays)
             self._open(state)
             if strays := self._left_on_host():
                 cause = f'The on-device API keeps {listing(sorted(strays))} on the host. Set `engine` to "portable".'
@@ -87,7 +87,7 @@ class OnDeviceEngine:
         return State(trained, state.untrained | self._idle, state.moments, self._step, self._learning_rate)
 
 
-def _read_through_identity(path: Path, names: set[str]) -> None:
+def read_through_identity(path: Path, names: set[str]) -> None:
     """Identity runs on the GPU, so these tensors stay there, and the CPU gets a copy at each step."""
     model = onnx.load(path)
     for node in model.graph.node:

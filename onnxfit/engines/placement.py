@@ -14,7 +14,7 @@ def nodes_on_cpu(model: onnx.ModelProto, device: Device, folder: Path) -> list[s
     """Runs the graph once, on zeros."""
     options = session_options(device.threads)
     options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
-    session = open_session(model, device, options)
+    session = open_session(model, device, options=options)
     session.run(None, {item.name: _zeros(item.type) for item in model.graph.input})
     events = json.loads(Path(session.end_profiling()).read_text())
     return [

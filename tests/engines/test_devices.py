@@ -7,6 +7,7 @@ from onnxfit.engines import cuda
 from onnxfit.engines.factory import open_engine
 from onnxfit.engines.installed import installed_runtime
 from onnxfit.engines.memory import out_of_memory_explained
+from onnxfit.engines.ondevice import read_through_identity
 from onnxfit.engines.placement import nodes_on_cpu
 from onnxfit.engines.runtime import CPU, check_device, node_failures_explained, run_once
 from onnxfit.errors import Problem
@@ -53,3 +54,22 @@ def test_a_loss_can_be_read_any_number_of_steps_later(engine, tmp_path):
     at_once = [float(loss) for loss in losses()]
     assert len(set(at_once)) == 5
     assert [float(loss) for loss in list(losses())] == at_once
+
+
+@pytest.mark.ondevice
+def test_state_that_is_read_through_identity_still_moves_alike(tmp_path):
+    """The graph as it is rewritten when a node on the CPU would keep a tensor off the GPU."""
+    config = ONE_STEP | {"optimizer": {"name": "sgd", "momentum": 0.9}}
+    plan, program = prepare(spec_of(tmp_path, mlp(), mlp_data(), config))
+    start = program.initial_state(plan.tensors, 0)
+    engine = open_engine("ondevice", program, start, CPU, tmp_path)
+
+    def trained():
+        engine.load_state(start)
+        for _ in range(3):
+            engine.train_step(plan.training.first(plan.config.batch_size), 0.1)
+        return engine.read_state().tensors
+
+    expected = trained()
+    read_through_identity(tmp_path / "training_model.onnx", {x.name for x in (*program.directions, *program.updates)})
+    np.testing.assert_equal(trained(), expected)

@@ -5,9 +5,9 @@ import pytest
 
 from onnxfit.engines.factory import target_of
 from onnxfit.engines.runtime import Device
+from onnxfit.example import small_cnn
 from onnxfit.trace.target import PLAIN
 from onnxfit.training.run import run_job
-from scripts.small_cnn import small_cnn
 from tests.autodiff.cases import CASES
 from tests.kernels.cuda_graphs import assert_same, case_feeds, case_graph
 from tests.kernels.test_cuda_forms import UNEVEN

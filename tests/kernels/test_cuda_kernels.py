@@ -10,11 +10,11 @@ import pytest
 
 from onnxfit.engines.ondevice_graphs import ondevice_graphs
 from onnxfit.engines.portable_graph import step_graph
+from onnxfit.example import small_cnn
 from onnxfit.trace.builder import schema_of
 from onnxfit.trace.target import PLAIN
 from onnxfit.training.run import prepare
 from scripts.cuda_kernels import type_variables
-from scripts.small_cnn import small_cnn
 from tests.autodiff.cases import CASES
 from tests.kernels.cuda_graphs import CUDNN, STANDARD, case_graph
 from tests.support import labels, linear, make_model, mlp, mlp_data, normal, spec_of
@@ -35,7 +35,7 @@ def left_to_cpu(model, target):
     found = set()
     for node, package in ((node, package) for node in graph.node for package in PACKAGES[target]):
         op = node.op_type
-        if node.domain or "Sequence" in op.removeprefix("Reverse"):
+        if node.domain or op.startswith("Sequence"):
             names = {"": "sequences", "com.microsoft": "microsoft"}.get(node.domain)
             found |= {op} - set(package.get(names, "").split())
             continue

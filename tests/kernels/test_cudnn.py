@@ -7,9 +7,9 @@ from onnx import helper
 from onnxfit.engines.factory import open_engine
 from onnxfit.engines.ondevice_graphs import ondevice_graphs
 from onnxfit.engines.runtime import Device
+from onnxfit.example import small_cnn
 from onnxfit.trace.target import PLAIN
 from onnxfit.training.run import prepare
-from scripts.small_cnn import small_cnn
 from tests.autodiff.cases import CASES, case, x
 from tests.kernels.cuda_graphs import CUDNN, STANDARD, assert_same, case_feeds, case_graph, operators
 from tests.kernels.test_cuda_forms import UNEVEN
