@@ -6,6 +6,7 @@ RECIPE := .venv-recipe
 INSTALL := -m pip install --quiet --disable-pip-version-check
 PINNED := $(INSTALL) --constraint requirements/constraints.txt
 PINS := pyproject.toml requirements/constraints.txt
+PARALLEL := --numprocesses 2 --dist loadfile
 LIBRARY_TESTS := $(addprefix tests/,autodiff batchnorm engines graph kernels trace training)
 
 .PHONY: demo serve test lint docs bench bench-accuracy bench-data bench-models bench-service clean
@@ -18,8 +19,8 @@ serve: $(MAIN)/installed.done
 
 # Everything runs on the main runtime, and the compiler's and the engines' tests again on current onnxruntime.
 test: lint $(PORTABLE)/test.done
-	$(PORTABLE)/bin/python -m pytest -q $(LIBRARY_TESTS) -m "not ondevice"
-	$(MAIN)/bin/python -m pytest -q
+	$(PORTABLE)/bin/python -m pytest -q $(PARALLEL) $(LIBRARY_TESTS) -m "not ondevice"
+	$(MAIN)/bin/python -m pytest -q $(PARALLEL) --durations 10
 
 lint: $(MAIN)/test.done
 	$(MAIN)/bin/ruff check .
@@ -71,7 +72,7 @@ $(MAIN)/demo.done $(MAIN)/test.done: $(MAIN)/%.done: $(MAIN)/installed.done requ
 
 $(PORTABLE)/test.done: $(PINS)
 	$(PYTHON) -m venv --clear $(PORTABLE)
-	$(PORTABLE)/bin/python $(PINNED) --editable ".[cpu]" httpx hypothesis pytest
+	$(PORTABLE)/bin/python $(PINNED) --editable ".[cpu]" httpx hypothesis pytest pytest-xdist
 	@touch $@
 
 $(RECIPE)/installed.done: requirements/recipe.txt

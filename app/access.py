@@ -25,7 +25,8 @@ class Access:
     def refusal(self, request: Request) -> Response | None:
         if not request.scope["path"].startswith(GUARDED) or self.key_of(request):
             return None
-        if self.keys and not (request.method in _READING and self._has_cookie(request)):
+        only_reads = request.method in _READING or (request.method, request.scope["path"]) == ("DELETE", "/v1/session")
+        if self.keys and not (only_reads and self._has_cookie(request)):
             detail = "The service needs one of its API keys, in the header `Authorization: Bearer KEY`."
             response = problem_response(401, "unauthorized", detail)
             response.headers["WWW-Authenticate"] = "Bearer"

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from fastapi import Query
+from fastapi import Path, Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from onnxfit.settings import Settings
@@ -12,6 +12,7 @@ from onnxfit.training.config import Config
 T = TypeVar("T")
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Id = Annotated[str, Field(max_length=100)]
+PathId = Annotated[str, Path(description="The `id` that it was given.")]
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most entries to return.")]
 Cursor = Annotated[int | None, Query(ge=0, lt=2**63, description="The `next_cursor` of the page before.")]
 
@@ -22,6 +23,7 @@ class Body(BaseModel):
 
 class Items(Body, Generic[T]):
     data: list[T]
+    """The entries."""
 
 
 class Page(Items[T], Generic[T]):
@@ -38,21 +40,29 @@ class Notice(Body):
 
 class ProblemBody(Notice):
     type: str
+    """Always `about:blank`; see `code`."""
     title: str
+    """The HTTP status in words."""
     status: int
+    """The HTTP status."""
 
 
 class Upload(Body):
     id: str
+    """For jobs, and for its own URL."""
     filename: str
+    """As it was uploaded."""
     size: int
     """In bytes, without a sidecar."""
     sha256: str
+    """Of the file, in hexadecimal."""
     created_at: datetime
+    """When it was uploaded."""
 
 
 class Tensor(Body):
     name: str
+    """As it is in the file."""
     dtype: str | None
     """As NumPy names it; null for a sequence or a map."""
     shape: list[int | str | None] | None
@@ -61,49 +71,67 @@ class Tensor(Body):
 
 class Parameter(Body):
     name: str
+    """The tensor's, which `freeze` and `train_only` match."""
     shape: list[int]
+    """The size of each axis."""
     node: str
     """The first node that uses it."""
     op: str
+    """That node's operator."""
 
 
 class Unsupported(Body):
     name: str
+    """The node's."""
     op: str
+    """Its operator."""
     reason: str
+    """Why no gradient passes it."""
 
 
 class BatchNormLayer(Body):
     name: str
+    """The node's."""
     role: Literal["running", "stateless"]
     """Whether the layer keeps running statistics."""
     channels: int | None
+    """Null if the file does not say."""
     momentum: float
     """The share of the old value that an update keeps."""
     epsilon: float
+    """What is added to the variance."""
     repairs: list[str]
+    """What was changed in the node, in words."""
 
 
 class ModelReport(Upload):
     inputs: list[Tensor]
+    """As the model declares them."""
     outputs: list[Tensor]
+    """As the model declares them."""
     opset: int
+    """The version of ONNX's operators that it uses."""
     parameters: list[Parameter]
+    """The tensors that are trained unless they are frozen."""
     constants: list[Tensor]
     """Float tensors that are not trained unless `train_only` names them. Scalars are left out."""
     parameter_count: int
+    """The numbers in all of them."""
     trainable: bool
     """Whether it has parameters and no unsupported node. If not, a job with `freeze` may still work."""
     unsupported: list[Unsupported]
     """Every node that passes no gradient."""
     batchnorm: list[BatchNormLayer]
+    """One entry for each BatchNormalization node."""
     warnings: list[Notice]
+    """What was changed, or could not be checked."""
 
 
 class Column(Body):
     name: str
     """Its position from 0, if the table has no header."""
     type: Literal["number", "text"]
+    """By most of its first cells."""
     labels: list[str] | None
     """The different values of a text column, if there are at most 100."""
     first_bad_row: int | None
@@ -112,11 +140,15 @@ class Column(Body):
 
 class DatasetReport(Upload):
     format: Literal["npz", "npy", "safetensors", "csv", "parquet", "images"]
+    """As the content shows it. Any text table is `csv`."""
     rows: int
+    """The examples to train on."""
     validation_rows: int = 0
     """Those that the file sets aside itself. They are not among `rows`."""
     arrays: list[Tensor] | None = None
+    """Only for a file of arrays."""
     columns: list[Column] | None = None
+    """Only for a table."""
     classes: list[str] | None = None
     """The folders of an image archive, or the list in a file of arrays."""
     class_counts: dict[str, int] | None = None
@@ -127,11 +159,15 @@ class DatasetReport(Upload):
 
 class NewJob(Settings):
     model_id: Id
+    """From `POST /v1/models`."""
     dataset_id: Id
+    """From `POST /v1/datasets`."""
     validation_dataset_id: Id | None = None
     """Used in place of `config.validation_split`."""
     name: str | None = Field(default=None, max_length=255)
+    """For people."""
     config: Config | None = None
+    """The settings; every one is optional."""
 
 
 class Resume(Settings):
@@ -145,24 +181,38 @@ class Resume(Settings):
 
 class Progress(Body):
     epoch: int
+    """The one under way, from 1."""
     epochs: int
+    """In all."""
     step: int
+    """How many are done."""
     steps: int
+    """In all; 0 for a recalibration."""
     samples_per_second: float | None
+    """The mean of this attempt."""
     eta_seconds: float | None
+    """Until the last step, at that speed."""
 
 
 class Job(Body):
     id: str
+    """For its URL."""
     name: str | None
+    """As it was given."""
     status: Status
+    """The last three are final, unless the job is resumed."""
     attempt: int
     """Counts up whenever the job is queued again. Its curve is then cut back to the checkpoint."""
     model_id: str
+    """The model that it starts from."""
     dataset_id: str
+    """The data that it trains on."""
     validation_dataset_id: str | None
+    """Null if rows of the dataset are held out."""
     model_filename: str
+    """As it was uploaded."""
     dataset_filename: str
+    """As it was uploaded."""
     requested_config: dict[str, Any]
     """As it was submitted, with the defaults filled in."""
     config: dict[str, Any]
@@ -170,6 +220,7 @@ class Job(Body):
     data: dict[str, Any]
     """How the dataset is read: each input's source, layout and scaling, the targets, and the class names."""
     progress: Progress
+    """How far it is."""
     metrics: dict[str, float | None]
     """`loss` is the mean training loss of the latest epoch; `val_*` are on the validation data."""
     baseline: dict[str, float | None]
@@ -177,24 +228,36 @@ class Job(Body):
     engine: str | None
     """Null until a worker has taken the job."""
     device: str | None
+    """`cpu` or `cuda:N`; null until a worker has taken the job."""
     warnings: list[Notice]
+    """The choices that were made for you, and what a queued job waits for."""
     error: Notice | None
+    """Why it failed."""
     created_at: datetime
+    """When it was accepted."""
     started_at: datetime | None
+    """When a worker first took it."""
     finished_at: datetime | None
+    """Null while it is queued or running."""
 
 
 class Point(Body):
     step: int
+    """From 1."""
     epoch: int
+    """From 1."""
     loss: float
     """Of this step's batch, before the update."""
     lr: float
+    """The learning rate of this step."""
     val_loss: float | None = None
     """This and the other validation figures come with the last step of an epoch."""
     val_accuracy: float | None = None
+    """The share of labels that are predicted."""
     val_mean_iou: float | None = None
+    """For a label on each pixel."""
     val_mean_absolute_error: float | None = None
+    """For targets that are amounts."""
 
 
 class Points(Items[Point]):
@@ -204,9 +267,13 @@ class Points(Items[Point]):
 
 class Event(Body):
     id: int
+    """Rises from line to line."""
     at: datetime
+    """When it was written."""
     level: Literal["info", "warning", "error"]
+    """How much it matters."""
     message: str
+    """For people."""
 
 
 class Events(Items[Event]):
@@ -216,24 +283,34 @@ class Events(Items[Event]):
 
 class Artifact(Body):
     name: str
+    """`model.onnx`, `checkpoint`, `report.json` or `ondevice.zip`."""
     size: int
+    """In bytes."""
     sha256: str
+    """Of the file, in hexadecimal."""
     url: str
     """Relative to the service's address."""
 
 
 class Worker(Body):
     id: str
+    """New at each start."""
     engine: str
     """The one that `engine: auto` gets."""
     engines: list[str]
+    """All that it has."""
     runtime: str
+    """The ONNX Runtime package."""
     runtime_version: str
+    """That package's."""
     device: str
+    """`cpu` or `cuda:N`."""
     job_id: str | None
     """The job that it is running."""
 
 
 class Health(Body):
     status: Literal["ok"] = "ok"
+    """Anything else is a problem with an error status."""
     version: str
+    """Of onnxfit."""

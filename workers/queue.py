@@ -18,10 +18,7 @@ from onnxfit.store.tables import Job
 TASK = "onnxfit.run_job"
 _SILENCE_SECONDS = 5
 _SQLITE = "sqla+sqlite:///"
-
-
-class _SqliteTransport(sqlalchemy.Transport):
-    polling_interval = 0.1  # as an option it would be passed on to SQLAlchemy, which refuses it
+sqlalchemy.Transport.polling_interval = 0.2  # as an option it would be passed on to SQLAlchemy, which refuses it
 
 
 def embedded_broker_url(data_dir: Path) -> str:
@@ -46,9 +43,7 @@ def make_celery(broker_url: str) -> Celery:
         worker_enable_remote_control=False,
         worker_redirect_stdouts=False,
     )
-    if broker_url.startswith(_SQLITE):
-        celery.conf.broker_transport = _SqliteTransport
-    else:
+    if not broker_url.startswith(_SQLITE):
         celery.conf.broker_transport_options = {
             "socket_timeout": _SILENCE_SECONDS,
             "socket_connect_timeout": _SILENCE_SECONDS,

@@ -1,8 +1,8 @@
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, params
 from fastapi.responses import FileResponse
 
 from app import schemas
@@ -11,6 +11,7 @@ from onnxfit.errors import NotFound
 from onnxfit.store import results
 
 router = APIRouter(prefix="/v1/jobs/{job_id}/artifacts", tags=["artifacts"])
+Name = Annotated[str, params.Path(description="As the list of artifacts gives it.")]
 _TRIES = 5
 DOWNLOAD: dict[int | str, dict[str, Any]] = {
     200: {"description": "The file.", "content": {"*/*": {}}},
@@ -20,7 +21,8 @@ _MEDIA_TYPES = {"report.json": "application/json", "ondevice.zip": "application/
 
 
 @router.get("", response_model=schemas.Items[schemas.Artifact])
-def list_artifacts(job_id: str, service: CurrentService) -> Any:
+def list_artifacts(job_id: schemas.PathId, service: CurrentService) -> Any:
+    """The files that the job has made so far."""
     return {
         "data": [
             {"name": a.name, "size": a.size, "sha256": a.sha256, "url": f"/v1/jobs/{job_id}/artifacts/{a.name}"}
@@ -31,7 +33,7 @@ def list_artifacts(job_id: str, service: CurrentService) -> Any:
 
 @router.head("/{name}", include_in_schema=False)
 @router.get("/{name}", response_class=FileResponse, responses=DOWNLOAD)
-def download_artifact(job_id: str, name: str, service: CurrentService, folder: Scratch) -> FileResponse:
+def download_artifact(job_id: schemas.PathId, name: Name, service: CurrentService, folder: Scratch) -> FileResponse:
     """`model.onnx`, `checkpoint`, `report.json` or `ondevice.zip`. Supports `Range`."""
     for _ in range(_TRIES):  # a running job may replace its checkpoint at any moment
         with suppress(FileNotFoundError):

@@ -40,11 +40,12 @@ def list_datasets(service: CurrentService, limit: schemas.Limit = 50, cursor: sc
 
 
 @router.get("/{dataset_id}", response_model=schemas.DatasetReport)
-def get_dataset(dataset_id: str, service: CurrentService) -> Any:
+def get_dataset(dataset_id: schemas.PathId, service: CurrentService) -> Any:
+    """The dataset's report."""
     return upload_view(service.store.get(Dataset, dataset_id))
 
 
 @router.delete("/{dataset_id}", status_code=204)
-def delete_dataset(dataset_id: str, service: CurrentService) -> None:
+def delete_dataset(dataset_id: schemas.PathId, service: CurrentService) -> None:
     """A 409 while an unfinished job needs it."""
     uploads.delete_upload(service.store, Dataset, dataset_id)

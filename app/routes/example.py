@@ -1,15 +1,17 @@
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Path, Response
 from fastapi.concurrency import run_in_threadpool
 
+from app.routes.artifacts import DOWNLOAD
 from app.service import CurrentService
 
 router = APIRouter(prefix="/v1/example", tags=["service"])
+Name = Annotated[Literal["cnn.onnx", "shapes.npz"], Path(description="The model or the dataset.")]
 
 
-@router.get("/{name}", response_class=Response)
-async def download_example(name: Literal["cnn.onnx", "shapes.npz"], service: CurrentService) -> Response:
+@router.get("/{name}", response_class=Response, responses={200: DOWNLOAD[200]})
+async def download_example(name: Name, service: CurrentService) -> Response:
     """A small untrained CNN with BatchNormalization, and 3,000 pictures of shapes to train it on."""
     with service.store.files.scratch() as folder:
         await service.check("write_example", folder / name)

@@ -15,6 +15,7 @@ from workers.sweeper import requeue_lost_jobs
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 After = Annotated[int, Query(ge=-1, lt=2**63, description="Only what comes after this step or id.")]
 Most = Annotated[int, Query(ge=1, le=100_000, description="The most entries to return.")]
+Last = Annotated[int | None, Query(ge=1, le=100_000, description="Only this many of the newest lines.")]
 Sample = Annotated[
     int | None, Query(ge=1, le=5000, description="Only about this many evenly spaced steps, with the ends of epochs.")
 ]
@@ -42,7 +43,7 @@ def list_jobs(
     service: CurrentService,
     limit: schemas.Limit = 50,
     cursor: schemas.Cursor = None,
-    status: schemas.Status | None = None,
+    status: Annotated[schemas.Status | None, Query(description="Only the jobs that have it.")] = None,
 ) -> Any:
     """Newest first."""
     found, next_cursor = results.list_jobs(service.store, limit, cursor, status)
@@ -50,18 +51,19 @@ def list_jobs(
 
 
 @router.get("/{job_id}")
-def get_job(job_id: str, service: CurrentService) -> schemas.Job:
+def get_job(job_id: schemas.PathId, service: CurrentService) -> schemas.Job:
+    """Poll this to follow a job."""
     return job_view(service.store, service.store.get(Job, job_id))
 
 
 @router.delete("/{job_id}", status_code=204)
-def delete_job(job_id: str, service: CurrentService) -> None:
+def delete_job(job_id: schemas.PathId, service: CurrentService) -> None:
     """Remove a finished job with its artifacts."""
     jobs.delete_job(service.store, job_id)
 
 
 @router.post("/{job_id}/cancel")
-def cancel_job(job_id: str, service: CurrentService) -> schemas.Job:
+def cancel_job(job_id: schemas.PathId, service: CurrentService) -> schemas.Job:
     """A running job stops at its next batch, and keeps a checkpoint."""
     jobs.cancel_job(service.store, job_id)
     requeue_lost_jobs(service.store, service.celery)  # if its worker is gone, nobody else may be left to end it
@@ -69,7 +71,7 @@ def cancel_job(job_id: str, service: CurrentService) -> schemas.Job:
 
 
 @router.post("/{job_id}/resume", status_code=202)
-def resume_job(job_id: str, service: CurrentService, body: schemas.Resume | None = None) -> schemas.Job:
+def resume_job(job_id: schemas.PathId, service: CurrentService, body: schemas.Resume | None = None) -> schemas.Job:
     """Go on from the checkpoint of a cancelled or failed job, or of a finished one that is given more epochs."""
     job = jobs.resume_job(service.store, job_id, body.model_dump(exclude_none=True) if body else {})
     dispatch(service.celery, job)
@@ -78,7 +80,7 @@ def resume_job(job_id: str, service: CurrentService, body: schemas.Resume | None
 
 @router.get("/{job_id}/metrics", response_model=schemas.Points, response_model_exclude_unset=True)
 def get_metrics(
-    job_id: str, service: CurrentService, after: After = 0, limit: Most = 100_000, points: Sample = None
+    job_id: schemas.PathId, service: CurrentService, after: After = 0, limit: Most = 100_000, points: Sample = None
 ) -> Any:
     """The loss and the learning rate of every step."""
     found = results.points(service.store, job_id, after, limit + 1, points)
@@ -86,7 +88,9 @@ def get_metrics(
 
 
 @router.get("/{job_id}/events", response_model=schemas.Events)
-def get_events(job_id: str, service: CurrentService, after: After = 0, limit: Most = 100_000) -> Any:
+def get_events(
+    job_id: schemas.PathId, service: CurrentService, after: After = 0, limit: Most = 100_000, last: Last = None
+) -> Any:
     """The job's log."""
-    found = results.events(service.store, job_id, after, limit + 1)
+    found = results.events(service.store, job_id, after, limit + 1, last)
     return {"data": found[:limit], "has_more": len(found) > limit}

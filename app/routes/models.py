@@ -47,12 +47,13 @@ def list_models(service: CurrentService, limit: schemas.Limit = 50, cursor: sche
 
 
 @router.get("/{model_id}", response_model=schemas.ModelReport)
-def get_model(model_id: str, service: CurrentService) -> Any:
+def get_model(model_id: schemas.PathId, service: CurrentService) -> Any:
+    """The model's report."""
     return upload_view(service.store.get(Model, model_id))
 
 
 @router.get("/{model_id}/repaired", response_class=FileResponse, responses=DOWNLOAD)
-async def get_repaired_model(model_id: str, service: CurrentService, folder: Scratch) -> FileResponse:
+async def get_repaired_model(model_id: schemas.PathId, service: CurrentService, folder: Scratch) -> FileResponse:
     """The model in one file, with the report's repairs and no training-mode node. Needs no dataset."""
     files = await run_in_threadpool(uploads.model_files, service.store, model_id)
     await service.check("write_repaired", files, folder / "repaired.onnx")
@@ -60,6 +61,6 @@ async def get_repaired_model(model_id: str, service: CurrentService, folder: Scr
 
 
 @router.delete("/{model_id}", status_code=204)
-def delete_model(model_id: str, service: CurrentService) -> None:
+def delete_model(model_id: schemas.PathId, service: CurrentService) -> None:
     """A 409 while an unfinished job needs it."""
     uploads.delete_upload(service.store, Model, model_id)

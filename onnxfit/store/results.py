@@ -38,11 +38,13 @@ def points(store: Store, job_id: str, after: int, limit: int, sample: int | None
         return session.scalars(query).all()
 
 
-def events(store: Store, job_id: str, after: int, limit: int) -> Sequence[Event]:
-    query = select(Event).where(Event.job_id == job_id, Event.id > after).order_by(Event.id).limit(limit)
+def events(store: Store, job_id: str, after: int, limit: int, last: int | None = None) -> Sequence[Event]:
+    query = select(Event).where(Event.job_id == job_id, Event.id > after)
     with store.database.read() as session:
         require(session, Job, job_id)
-        return session.scalars(query).all()
+        if last:
+            return session.scalars(query.order_by(Event.id.desc()).limit(last)).all()[::-1]
+        return session.scalars(query.order_by(Event.id).limit(limit)).all()
 
 
 def artifacts(store: Store, job_id: str, for_resuming: bool = False) -> list[Artifact]:

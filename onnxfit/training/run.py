@@ -8,17 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from onnxfit.arrays import Arrays
-from onnxfit.batchnorm import restore
-from onnxfit.batchnorm.recalibrate import Recalibration
 from onnxfit.data.prefetch import prefetched
-from onnxfit.data.table import Table
 from onnxfit.engines.factory import open_engine, target_of
 from onnxfit.engines.memory import out_of_memory_explained
 from onnxfit.engines.protocol import Engine
 from onnxfit.engines.runtime import Device, node_failures_explained, open_session, run_session
 from onnxfit.errors import Notice, Refusal, listing
 from onnxfit.graph.export import write_back
-from onnxfit.graph.probe import TOLERANCE, relative_error
 from onnxfit.json_safe import json_safe
 from onnxfit.spec import JobSpec
 from onnxfit.trace.target import PLAIN, Target
@@ -35,8 +31,8 @@ from onnxfit.training.progress import Cancelled, Listener, Progress
 from onnxfit.training.report import describe_job, describe_metrics
 from onnxfit.training.resume import LAST, History, Snapshot
 from onnxfit.training.state import State
+from onnxfit.training.statistics import Statistics
 
-RESTORE_ROWS = 256
 UNVALIDATED_ROWS = 1024
 """Without validation data, the metrics before and after are taken on this many training rows."""
 
@@ -74,7 +70,10 @@ def run_job(
     """`folder` is for files in the making. `saved` holds the files that an earlier attempt left to go on from."""
     run = _Run(make_plan(spec), engine, device, listener, folder)
     with node_failures_explained(), out_of_memory_explained(device.name, run.plan.config.batch_size):
-        run.train(Snapshot.read(saved) if saved else None) if spec.config.task == "train" else run.recalibrate_only()
+        if spec.config.task == "train":
+            run.train(Snapshot.read(saved) if saved else None)
+        else:
+            run.recalibrate_only()
 
 
 @dataclass
@@ -87,22 +86,22 @@ class _Run:
 
     def __post_init__(self) -> None:
         self._target = target_of(self.engine, self.device)
+        self._statistics = Statistics(self.plan, self.device, self._target, self.listener)
         self._stepped = self.plan
         """What the engine runs: the plan, or its part behind a frozen front."""
 
     def train(self, earlier: Snapshot | None) -> None:
         plan, config = self.plan, self.plan.config
         try:
-            restored = self._start_restored()
+            restored = self._statistics.start_restored()
             if front := find_front(plan, self._target, self.device, self.folder):
                 self.listener.log(f"Computing {listing(front.trace.outputs, 3)} once, as all before it is frozen.")
                 self._stepped = front.cached(self.folder, self.listener.check_cancelled)
-            del front
+            del front  # and its session
         except Cancelled:
             if not earlier:
-                self.listener.save(
-                    {"checkpoint": self._checkpoint(compile_program(plan).initial_state(plan.tensors, config.seed))}, 0
-                )
+                untouched = compile_program(plan).initial_state(plan.tensors, config.seed)
+                self.listener.save({"checkpoint": self._checkpoint(untouched)}, 0)
             raise
         program = compile_program(self._stepped, self._target)
         plan.notices += program.notices
@@ -145,7 +144,7 @@ class _Run:
     def _finish(self, engine: Engine, before: Arrays, end: Snapshot) -> None:
         plan, history, state = self.plan, end.history, end.best or end.state
         if plan.config.batchnorm.recalibrate_after:
-            state = replace(state, untrained=state.untrained | self._recalibrated(state.tensors))
+            state = replace(state, untrained=state.untrained | self._statistics.recalibrated(state.tensors))
         if state is not end.state:
             engine.load_state(state)
         baseline, final = Evaluation(**history.baseline or {}), self._measure(engine.eval_step)
@@ -160,7 +159,7 @@ class _Run:
 
     def recalibrate_only(self) -> None:
         plan = self.plan
-        state = State({}, plan.tensors | self._recalibrated(plan.tensors))
+        state = State({}, plan.tensors | self._statistics.recalibrated(plan.tensors))
         baseline = final = None
         if plan.objective.terms:
             session = open_session(compile_evaluation(plan, target=self._target), self.device)
@@ -182,45 +181,6 @@ class _Run:
     def _headline(self, evaluation: Evaluation) -> dict[str, float]:
         return evaluation.headline("val_" if self.plan.validation else "")
 
-    def _recalibration(self, data: Table) -> Recalibration:
-        plan, check = self.plan, self.listener.check_cancelled
-        return Recalibration(
-            plan.network.inference_model, plan.forward, data, plan.config.batch_size, self.device, self._target, check
-        )
-
-    def _start_restored(self) -> Arrays:
-        plan = self.plan
-        if not plan.restored:
-            return {}
-        sample = plan.training.sample(RESTORE_ROWS, plan.config.seed)
-        layers = [item.layer for item in plan.restored]
-        statistics = self._recalibration(sample).measure(plan.tensors, layers, from_batch=False)
-        self.listener.log(f"Restored {len(layers)} BatchNormalization layers, measured on {len(sample)} rows.")
-        tensors = restore.start_as_identity(plan.restored, plan.tensors | statistics)
-        self._confirm_equivalent(restored=tensors, folded=plan.tensors)
-        return tensors
-
-    def _confirm_equivalent(self, restored: Arrays, folded: Arrays) -> None:
-        plan, forward = self.plan, self.plan.forward
-        feeds = plan.training.first(forward.only_rows or forward.baked_rows or 2, forward.example)
-        actual = forward.predict(plan.network.inference_model, restored, feeds)
-        expected = forward.predict(plan.deployed, folded, feeds)
-        if (error := max(relative_error(actual[name], expected[name]) for name in actual)) > TOLERANCE:
-            detail = f"Restoring BatchNormalization changes the outputs by {error:.2g} on a probe batch."
-            raise Refusal("probe_mismatch", f"{detail} Set `batchnorm.restore_folded` to false.")
-
-    def _recalibrated(self, tensors: Arrays) -> Arrays:
-        plan, settings = self.plan, self.plan.config.batchnorm
-        recalibration, layers = self._recalibration(plan.training), plan.updating
-        count = len({layer.mean for layer in layers})
-        passes = min(count, settings.recalibration_passes or recalibration.affordable_passes(tensors, layers))
-        note = "" if passes == count else f" `batchnorm.recalibration_passes` of {count} would be exact, and slower."
-        self.listener.log(f"Recalibrating {count} layers on {len(plan.training):,} rows in {passes} passes.{note}")
-        statistics = recalibration.run(tensors, layers, passes, settings.variance == "sample")
-        if not State({}, statistics).is_finite():
-            raise Refusal("diverged", "The model's activations are not finite on this data. Check the inputs' scale.")
-        return statistics
-
     def _results(
         self,
         before: Arrays,
@@ -229,10 +189,7 @@ class _Run:
         history: dict[str, Any],
     ) -> dict[str, Path]:
         plan = self.plan
-        folded = restore.fold(plan.restored, state.tensors)
-        if plan.restored:
-            self._confirm_equivalent(state.tensors, folded)
-        model, notices = write_back(plan.deployed, folded)
+        model, notices = write_back(plan.deployed, self._statistics.folded(state.tensors))
         for notice in notices:
             self._warn(notice)
         files = self._write("model.onnx", model.SerializeToString())

@@ -56,7 +56,7 @@ def test_the_cookie_downloads_and_does_nothing_else(guarded, files):
     assert artifact(guarded, job, "model.onnx")
     problem(guarded.delete(f"/v1/jobs/{job['id']}"), 401, "unauthorized")
     problem(guarded.get("/v1/jobs", headers={"Sec-Fetch-Site": "same-site"}), 403, "cross_site")
-    guarded.delete("/v1/session", headers=bearer(KEYS[1]))
+    guarded.delete("/v1/session")
     problem(guarded.get("/v1/jobs"), 401, "unauthorized")
 
 

@@ -49,6 +49,7 @@ def test_polling_fetches_only_what_is_new(client, files):
     events = client.get(f"{url}/events").json()["data"]
     assert (events[0]["message"], events[-1]["message"]) == ("Queued.", "Succeeded.")
     assert client.get(f"{url}/events?after={events[-3]['id']}").json()["data"] == events[-2:]
+    assert client.get(f"{url}/events?last=3").json()["data"] == events[-3:]
 
 
 def test_a_job_on_earlier_uploads(client, files):

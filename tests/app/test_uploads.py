@@ -145,3 +145,14 @@ def test_the_openapi_document_has_the_upload_form_and_the_config(client):
 def test_nothing_is_written_beside_the_data_folder(client, data_dir):
     assert list(data_dir.parent.iterdir()) == [data_dir]
     assert (data_dir / "broker.db").exists()
+
+
+def test_the_openapi_document_describes_every_route_parameter_and_field(client):
+    document = client.get("/openapi.json").json()
+    operations = [operation for path in document["paths"].values() for operation in path.values()]
+    named = [(item["operationId"], item) for item in operations]
+    named += [(item["name"], item) for operation in operations for item in operation.get("parameters", ())]
+    named += [
+        item for schema in document["components"]["schemas"].values() for item in schema.get("properties", {}).items()
+    ]
+    assert [name for name, item in named if not item.get("description")] == []

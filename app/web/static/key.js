@@ -66,8 +66,7 @@ async function signIn(key) {
 }
 
 async function signOut() {
-  const endSession = () => fetch("v1/session", { method: "DELETE", headers: authorization() }).catch(() => null);
-  if ((await endSession())?.status === 401) await askForKey().then(endSession);
+  await fetch("v1/session", { method: "DELETE", headers: authorization() }).catch(() => null);
   sessionStorage.removeItem(KEY);
   localStorage.removeItem(SIGNED_IN);
   location.reload();

@@ -15,9 +15,10 @@ export class Log {
 
   /** Fetches what is new. Returns whether the service has more. */
   async follow(job) {
-    const { data, has_more: hasMore } = await get(`${jobPath(job.id)}/events`, { after: this.#lastId });
+    const query = { after: this.#lastId, last: MOST_LINES };
+    const { data, has_more: hasMore } = await get(`${jobPath(job.id)}/events`, query);
     const line = ({ at, level, message }) => html(`li.${level}`, html("time", clock(at)), html("span", prose(message)));
-    this.#lines.append(...data.slice(-MOST_LINES).map(line));
+    this.#lines.append(...data.map(line));
     while (this.#lines.childElementCount > MOST_LINES) this.#lines.firstChild.remove();
     this.#cut.hidden = this.#lines.childElementCount < MOST_LINES;
     this.#lastId = data.at(-1)?.id ?? this.#lastId;
