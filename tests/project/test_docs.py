@@ -8,7 +8,7 @@ import typer
 from app.cli.commands import cli
 from onnxfit.training.config import Config, LossConfig
 from scripts import demo, operators_page
-from scripts.local_service import local_service
+from scripts.local_service import COMMAND, local_service
 from tests.conftest import require_program
 
 ROOT = Path(__file__).parents[2]
@@ -31,15 +31,31 @@ def test_every_flag_of_the_service_is_in_the_manual():
     assert {flag for flag in flags if f"`{flag}`" not in text} == set()
 
 
-def test_the_demo_learns_and_the_readmes_curl_example_works_on_its_files(tmp_path, capsys):
+def test_the_demo_learns_and_the_readmes_examples_work_on_its_files(tmp_path, capsys):
     require_program("curl")
     demo.main(tmp_path / "demo-output")
     accuracies = [float(after) for after in re.findall(r"-> (\d\.\d+)", capsys.readouterr().out)]
     assert len(accuracies) == 2
     assert min(accuracies) > 0.95
 
-    (example,) = (b for b in re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S) if "curl" in b)
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
     with local_service() as client:
-        script = example.replace("http://127.0.0.1:8000", str(client.base_url).rstrip("/"))
-        subprocess.run(["sh", "-ec", script], check=True, cwd=tmp_path, timeout=120)
-    onnx.checker.check_model(tmp_path / "trained.onnx")
+        script = "".join(block for block in blocks if not block.startswith("make"))
+        script = script.replace("http://127.0.0.1:8000", str(client.base_url).rstrip("/"))
+        subprocess.run(
+            ["sh", "-ec", script.replace(".venv/bin/onnxfit", COMMAND)], check=True, cwd=tmp_path, timeout=120
+        )
+    for name in ("trained.onnx", "trained/model.onnx"):
+        onnx.checker.check_model(tmp_path / name)
+
+
+def test_every_link_leads_to_a_page_and_a_heading():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for name, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), (page, name)
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []
+            assert anchor in ["", *(re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings)], (
+                page,
+                anchor,
+            )
