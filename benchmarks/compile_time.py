@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from benchmarks import MODELS
-from onnxfit.engines.factory import open_engine
+from onnxfit.engines.factory import open_engine, target_of
 from onnxfit.engines.installed import installed_runtime
 from onnxfit.engines.runtime import Device
 from onnxfit.spec import DatasetFile, JobSpec, ModelFiles
@@ -21,7 +21,7 @@ REPEATS = 3
 
 def measure(model: ModelFiles, side: int, config: dict[str, Any], folder: Path) -> tuple[float, float]:
     """Median seconds to compile, which includes loading and the probe checks, and to open the engine."""
-    rng = np.random.default_rng(0)
+    rng, engine = np.random.default_rng(0), installed_runtime().engines[0]
     np.savez(folder / "d.npz", x=rng.random((40, 3, side, side), np.float32), y=rng.integers(3, size=40))
     spec, times = (
         JobSpec(model, DatasetFile(folder / "d.npz", "d.npz", folder / "cache", folder), None, parse_config(config)),
@@ -29,10 +29,10 @@ def measure(model: ModelFiles, side: int, config: dict[str, Any], folder: Path) 
     )
     for _ in range(REPEATS):
         started = time.perf_counter()
-        plan, program = prepare(spec)
+        plan, program = prepare(spec, target_of(engine, Device()))
         compiled = time.perf_counter()
         assert program
-        open_engine(installed_runtime().engines[0], program, program.initial_state(plan.tensors, 0), Device(), folder)
+        open_engine(engine, program, program.initial_state(plan.tensors, 0), Device(), folder)
         times.append((compiled - started, time.perf_counter() - compiled))
     compiling, opening = np.median(times, axis=0)
     return compiling, opening

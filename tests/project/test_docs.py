@@ -1,8 +1,13 @@
+import io
 import re
 import subprocess
+import sys
+import zipfile
 from pathlib import Path
 
+import numpy as np
 import onnx
+import pytest
 import typer
 
 from app.cli.commands import cli
@@ -10,6 +15,7 @@ from onnxfit.training.config import Config, LossConfig
 from scripts import demo, operators_page
 from scripts.local_service import COMMAND, local_service
 from tests.conftest import require_program
+from tests.support import fit, mlp, mlp_data
 
 ROOT = Path(__file__).parents[2]
 
@@ -59,3 +65,19 @@ def test_every_link_leads_to_a_page_and_a_heading():
                 page,
                 anchor,
             )
+
+
+@pytest.mark.ondevice
+def test_the_snippet_trains_on_from_the_bundle(tmp_path):
+    """The package's own `__init__` would import PyTorch, so its `api` is imported without it."""
+    data = mlp_data()
+    zipfile.ZipFile(io.BytesIO(fit(mlp(), data, dropout=False).files["ondevice.zip"])).extractall(tmp_path)
+    np.savez(tmp_path / "batch.npz", **data)
+    (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.S)
+    before = """import sys, types, numpy, onnxruntime
+sys.modules["onnxruntime.training"] = package = types.ModuleType("training")
+package.__path__ = [onnxruntime.__path__[0] + "/training"]
+batches = [tuple(numpy.load("batch.npz").values())] * 3
+"""
+    loss = subprocess.check_output([sys.executable, "-c", f"{before}{snippet}print(loss)"], cwd=tmp_path)
+    assert float(loss) == pytest.approx(fit(mlp(), data, dropout=False, epochs=4).points[-1]["loss"], rel=1e-5)
