@@ -6,7 +6,7 @@ RECIPE := .venv-recipe
 INSTALL := -m pip install --quiet --disable-pip-version-check
 PINNED := $(INSTALL) --constraint requirements/constraints.txt
 PINS := pyproject.toml requirements/constraints.txt
-PARALLEL := --numprocesses 2 --dist loadfile
+PARALLEL := --numprocesses 3 --dist loadfile
 LIBRARY_TESTS := $(addprefix tests/,autodiff batchnorm engines graph kernels trace training)
 
 .PHONY: demo serve test lint docs bench bench-accuracy bench-data bench-models bench-service clean

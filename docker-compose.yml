@@ -47,6 +47,7 @@ x-gpu-worker: &gpu-worker
     <<: *worker-environment
     ONNXFIT_DEVICE: cuda
   deploy:
+    replicas: ${ONNXFIT_GPUS:-1}
     resources:
       reservations:
         devices:

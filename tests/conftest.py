@@ -19,7 +19,7 @@ ENGINES = installed_runtime().engines
 GPUS = []
 with suppress(Problem):
     GPUS += list_gpus()
-FROM_CONDA = "micromamba create -p .tools -c conda-forge seaweedfs docker-compose"
+FROM_CONDA = "micromamba create -p ./.tools -c conda-forge seaweedfs docker-compose"
 INSTALL = {"initdb": "apt-get install postgresql", "weed": FROM_CONDA, "docker-compose": FROM_CONDA}
 
 

@@ -135,7 +135,6 @@ class Outcome:
         self.baseline, self.metrics = baseline, metrics or {}
 
     def save(self, files, step):
-        self.files, self.for_resuming = {}, {}
         for name, path in files.items():
             (self.for_resuming if name.startswith(RESUME_PREFIX) else self.files)[name] = path.read_bytes()
 

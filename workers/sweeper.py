@@ -10,6 +10,7 @@ from celery import Celery
 from onnxfit.errors import Problem
 from onnxfit.store.attempts import recover_lost_jobs
 from onnxfit.store.store import Store
+from onnxfit.store.tables import Job
 from workers.queue import dispatch
 
 logger = logging.getLogger(__name__)
@@ -42,8 +43,8 @@ def every(seconds: float, action: Callable[[], object]) -> Iterator[None]:
         thread.join(_LAST_ROUND_SECONDS)
 
 
-def requeue_lost_jobs(store: Store, celery: Celery) -> None:
-    for job in recover_lost_jobs(store):
+def requeue_lost_jobs(store: Store, celery: Celery, is_fair: Callable[[Job], bool] = lambda job: True) -> None:
+    for job in recover_lost_jobs(store, is_fair):
         logger.warning("A job lost its worker, and is now %s", job.status, extra={"fields": {"job_id": job.id}})
         if job.status == "queued":
             dispatch(celery, job)

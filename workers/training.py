@@ -4,9 +4,11 @@ import signal
 import time
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from onnxfit.engines.runtime import Device
+from onnxfit.errors import Unavailable
 from onnxfit.json_safe import json_safe
 from onnxfit.spec import Limits
 from onnxfit.store.attempts import Attempt, AttemptWriter, Superseded
@@ -21,18 +23,22 @@ from onnxfit.training.run import run_job
 from workers.isolation import Interrupted
 
 _FLUSH_SECONDS = 0.5
+_HEALTHY_SECONDS = 3600
+"""A job that has run for this long does not keep crashing, so its earlier losses no longer count."""
 
 
 def run_attempt(settings: StoreSettings, attempt: Attempt, threads: int, scratch: Path) -> str:
     """Returns the job's final status. SIGTERM saves a checkpoint, and raises `Interrupted`."""
     store = Store(settings, keep_trying=lambda: True)
+    writer = AttemptWriter(store, attempt)
+    store.on_outage = partial(_explain_wait, writer)
     job = store.patiently(lambda: store.get(Job, attempt.job_id))
     config, ids = parse_config(job.requested_config), (job.model_id, job.dataset_id, job.validation_dataset_id)
     spec = store.patiently(lambda: job_spec(store, ids, config, scratch, Limits()))
     saved = store.patiently(
         lambda: {item.name: store.files.local(item.sha256) for item in artifacts(store, job.id, for_resuming=True)}
     )
-    recorder = Recorder(AttemptWriter(store, attempt))
+    recorder = Recorder(writer)
     signal.signal(signal.SIGTERM, lambda *_: setattr(recorder, "interrupted", True))
     try:
         try:
@@ -47,6 +53,11 @@ def run_attempt(settings: StoreSettings, attempt: Attempt, threads: int, scratch
     return "succeeded"
 
 
+def _explain_wait(writer: AttemptWriter, outage: Unavailable) -> None:
+    if outage.code != "database_unavailable":
+        writer.update([], [f"Waiting. {outage.detail}"], {})
+
+
 class Recorder:
     """Collects a job's news and writes them a few times a second, so that a fast step never waits for the database."""
 
@@ -56,7 +67,7 @@ class Recorder:
         self._messages: list[str] = []
         self._fields: Json = {}
         self._progress: Progress | None = None
-        self._flushed_at = 0.0
+        self._flushed_at, self._started = 0.0, time.monotonic()
         self.cancelled = self.interrupted = False
 
     def log(self, message: str) -> None:
@@ -74,6 +85,8 @@ class Recorder:
         self._fields |= {"baseline": baseline} | ({"metrics": metrics} if metrics else {})
 
     def save(self, files: Mapping[str, Path], step: int) -> None:
+        if time.monotonic() - self._started > _HEALTHY_SECONDS:
+            self._fields["lost_attempts"] = 0
         self.flush()
         staged = {path: Staged.of(path) for path in set(files.values())}
         self._writer.save({name: staged[path] for name, path in files.items()}, step)

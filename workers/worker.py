@@ -2,6 +2,7 @@
 
 import logging
 import math
+import signal
 import threading
 import time
 import warnings
@@ -10,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from celery import signals
 from celery.exceptions import SecurityWarning
@@ -52,8 +54,8 @@ class JobWorker:
         self._store = Store(settings.store, keep_trying=lambda: not self._stopping.is_set())
         self._celery = make_celery(settings.broker_url)
         self._attempt: Attempt | None = None
-        self._lost: Attempt | None = None
-        self._sweep_from = 0.0
+        self._unwanted: Attempt | None = None
+        self._beaten_at = self._steady_since = -math.inf
         device, self._device_lock = reserve_device(settings.device, settings.store.data_dir)
         self._record = Worker(
             id=new_id("worker"),
@@ -73,8 +75,14 @@ class JobWorker:
         def run_job(job_id: str) -> None:
             self._work()
 
+        def ready(**_: object) -> None:
+            signal.signal(signal.SIGHUP, on_hangup)  # Celery's own handler would restart the process as it ends
+            on_ready()
+
+        ignored = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN  # as it is under nohup
+        on_hangup: Any = signal.SIG_IGN if ignored else lambda *_: signal.raise_signal(signal.SIGTERM)
         self._celery.task(name=TASK, shared=False)(run_job)
-        signals.worker_ready.connect(lambda **_: on_ready(), weak=False)
+        signals.worker_ready.connect(ready, weak=False)
         signals.setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery from replacing ours
         signals.worker_shutting_down.connect(lambda **_: self._stopping.set(), weak=False)
         warnings.simplefilter("ignore", SecurityWarning)  # about root; it advises a flag that this command lacks
@@ -102,27 +110,30 @@ class JobWorker:
 
     def _beat(self) -> None:
         attempt = self._attempt
-        try:
-            if not workers.beat(self._store, self._record, self._lease, attempt):
-                self._lost = attempt
-        except Unavailable:
-            self._sweep_from = math.inf
-            raise
-        if self._sweep_from == math.inf:  # the others could not renew their leases either
-            self._sweep_from = time.monotonic() + self._settings.lease_seconds / 2
+        if not workers.beat(self._store, self._record, self._lease, attempt):
+            self._unwanted = attempt
+        if time.monotonic() - self._beaten_at > self._settings.lease_seconds / 2:
+            self._steady_since = time.monotonic()
+        self._beaten_at = time.monotonic()
         if self._settings.heartbeat_file:
             self._settings.heartbeat_file.touch()
 
+    def _is_steady(self) -> bool:
+        """If this worker could not reach the database, the others could not renew their leases either."""
+        now = time.monotonic()
+        return now - self._beaten_at < self._settings.lease_seconds / 2 < now - self._steady_since
+
     def _sweep(self) -> None:
-        if time.monotonic() > self._sweep_from:
-            requeue_lost_jobs(self._store, self._celery)
+        requeue_lost_jobs(self._store, self._celery, lambda job: self._is_steady())
         if self._attempt is None and (job := workers.waiting_for(self._store, self._record)):
+            self._store.files.check_room()  # says in the log why this worker takes no job
             dispatch(self._celery, job)  # it waits while this worker is idle, so its message may be lost
 
     def _work(self) -> None:
-        """Until no job waits."""
-        with suppress(Unavailable):  # only while stopping; the lease then returns the job
+        """Until no job waits. A worker whose disk is full takes none, rather than fail them one after another."""
+        with suppress(Unavailable, OSError):  # an outage gets here only while stopping; the lease then returns the job
             while not self._stopping.is_set():
+                self._store.files.check_room()
                 job = self._store.patiently(lambda: claim(self._store, self._record, self._lease))
                 if job is None:
                     return
@@ -144,7 +155,7 @@ class JobWorker:
                     "workers.training:run_attempt",
                     *(settings.store, attempt, settings.threads, scratch),
                     bounds=bounds,
-                    interrupted=lambda: self._stopping.is_set() or self._lost == attempt,
+                    interrupted=lambda: self._stopping.is_set() or self._unwanted == attempt,
                 )
         except Interrupted:
             writer.hand_back()

@@ -1,10 +1,11 @@
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.responses import PlainTextResponse
 
 from app import schemas
 from app.service import CurrentService
 from onnxfit import __version__
+from onnxfit.errors import Unavailable
 from onnxfit.store.workers import live_workers, running_jobs
 from workers.queue import check_broker
 
@@ -19,11 +20,16 @@ async def health() -> schemas.Health:
 
 
 @router.get("/readyz")
-def readiness(service: CurrentService) -> schemas.Health:
+def readiness(request: Request, service: CurrentService) -> schemas.Health:
     """A 503 that names the cause, unless the database, the files and the job queue all answer."""
-    service.store.database.check()
-    service.store.files.check()
-    check_broker(service.celery)
+    try:
+        service.store.database.check()
+        service.store.files.check()
+        check_broker(service.celery)
+    except Unavailable as outage:
+        if (access := service.settings.access).keys and not access.key_of(request):
+            raise Unavailable(outage.code, "The service is not ready. With an API key, this says more.") from outage
+        raise
     return schemas.Health(version=__version__)
 
 

@@ -66,7 +66,8 @@ def delete_job(job_id: schemas.PathId, service: CurrentService) -> None:
 def cancel_job(job_id: schemas.PathId, service: CurrentService) -> schemas.Job:
     """A running job stops at its next batch, and keeps a checkpoint."""
     jobs.cancel_job(service.store, job_id)
-    requeue_lost_jobs(service.store, service.celery)  # if its worker is gone, nobody else may be left to end it
+    # If its worker is gone, nobody else may be left to end it.
+    requeue_lost_jobs(service.store, service.celery, lambda job: job.id == job_id)
     return get_job(job_id, service)
 
 

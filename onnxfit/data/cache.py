@@ -4,6 +4,7 @@ import errno
 import hashlib
 import json
 import math
+import os
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -28,6 +29,9 @@ def converted(file: DatasetFile, key: object, convert: Callable[[Path], Any]) ->
     if not folder.exists():
         with tempfile.TemporaryDirectory(dir=file.scratch, ignore_cleanup_errors=True) as name:
             (Path(name) / _FACTS).write_text(json.dumps(convert(Path(name))))
+            for path in Path(name).iterdir():  # or a power cut could leave them empty under the final name
+                with path.open("rb") as written:
+                    os.fsync(written.fileno())
             file.cache.mkdir(parents=True, exist_ok=True)
             try:
                 Path(name).rename(folder)

@@ -50,11 +50,11 @@ def claim(store: Store, worker: Worker, lease: timedelta) -> Job | None:
     return job
 
 
-def recover_lost_jobs(store: Store) -> Sequence[Job]:
-    """Take back the jobs whose lease has run out."""
+def recover_lost_jobs(store: Store, is_fair: Callable[[Job], bool] = lambda job: True) -> Sequence[Job]:
+    """Take back the jobs whose lease has run out. `is_fair` is asked under the lock, which may have taken long."""
     with store.database.write() as session:
         expired = (Job.status == "running", Job.lease_until < store.database.clock(session))
-        lost = session.scalars(select(Job).where(*expired)).all()
+        lost = list(filter(is_fair, session.scalars(select(Job).where(*expired))))
         for job in lost:
             _lose(session, job, "worker_lost", "The job's worker stopped answering.")
     return lost
@@ -114,16 +114,11 @@ class AttemptWriter:
         self._write(change)
 
     def save(self, files: Mapping[str, Staged], step: int) -> None:
-        """All at once, in place of the earlier ones. `step` is that of the state to resume from.
-
-        A finished job's model stays while more epochs run, until it would no longer match the checkpoint.
-        """
+        """All at once, in place of earlier ones with their names. `step` is that of the state to resume from."""
 
         def change(session: Session, job: Job) -> None:
-            release(
-                session,
-                set(session.scalars(delete(Artifact).where(Artifact.job_id == job.id).returning(Artifact.sha256))),
-            )
+            replaced = delete(Artifact).where(Artifact.job_id == job.id, Artifact.name.in_(list(files)))
+            release(session, set(session.scalars(replaced.returning(Artifact.sha256))))
             session.add_all(Artifact(job_id=job.id, name=n, size=f.size, sha256=f.sha256) for n, f in files.items())
             job.checkpoint_step = step
 

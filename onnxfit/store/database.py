@@ -17,6 +17,7 @@ from onnxfit.store.tables import now
 MIGRATIONS = Path(__file__).with_name("migrations")
 _BUSY_SECONDS = 60
 _WRITE_LOCK = 0x6F6E6E78
+_POSTGRES_FULL = "53100"
 _POSTGRES = {
     "connect_timeout": 5,
     "keepalives_idle": 10,
@@ -80,7 +81,8 @@ def _outages_named() -> Iterator[None]:
     except exc.TimeoutError as error:
         raise Unavailable("database_unavailable", "The database is too busy. Try again.") from error
     except exc.DBAPIError as error:
-        if getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+        code = getattr(error.orig, "sqlite_errorcode", None) or getattr(error.orig, "sqlstate", None)
+        if code in (sqlite3.SQLITE_FULL, _POSTGRES_FULL):
             raise DiskFull from error
         if isinstance(error, exc.OperationalError | exc.InterfaceError) or error.connection_invalidated:
             cause = one_line(error.orig or error, 200)

@@ -55,6 +55,7 @@ class Files:
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A folder on the same disk, removed with whatever was not kept. It is locked for as long as its user lives."""
+        self._scratch.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as name, _locked(Path(name)):
             yield Path(name)
 
@@ -65,6 +66,11 @@ class Files:
                 if time.time() - folder.stat().st_mtime > _GRACE_SECONDS:
                     with _locked(folder):
                         shutil.rmtree(folder)
+
+    def check_room(self) -> None:
+        """Raises `OSError` if nothing can be written."""
+        with self.scratch() as folder:
+            (folder / "probe").write_bytes(bytes(1 << 20))
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self._scratch).free

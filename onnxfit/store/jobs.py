@@ -1,5 +1,6 @@
 """Jobs as their owner changes them. The database is the truth about a job; the broker only delivers its id."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,9 @@ from onnxfit.errors import Conflict, NotFound, Refusal
 from onnxfit.store.store import Store, release, require
 from onnxfit.store.tables import UNFINISHED, Artifact, Dataset, Event, Job, Json, Model, Point, new_id, now
 from onnxfit.store.uploads import NewUpload, UploadIds
+
+_POINTS_AT_ONCE = 50_000
+_TURN_SECONDS = 0.15  # a writer that waits for SQLite asks again ten times a second
 
 
 @dataclass(frozen=True)
@@ -127,10 +131,18 @@ def _check_resumable(session: Session, job: Job, epochs: int | None) -> None:
 
 
 def delete_job(store: Store, job_id: str) -> None:
-    with store.database.write() as session:
-        job = require(session, Job, job_id)
-        if job.status in UNFINISHED:
-            raise Conflict("in_use", f"Job {job_id!r} is {job.status}. Cancel it first.")
-        release(session, session.scalars(select(Artifact.sha256).where(Artifact.job_id == job_id)).all())
-        session.delete(job)
+    """A long curve goes piece by piece, so that other writers get their turn."""
+    curve, deleted = select(Point.step).where(Point.job_id == job_id).order_by(Point.step), False
+    while not deleted:
+        with store.database.write() as session:
+            job = require(session, Job, job_id)
+            if job.status in UNFINISHED:
+                raise Conflict("in_use", f"Job {job_id!r} is {job.status}. Cancel it first.")
+            if cut := session.scalar(curve.offset(_POINTS_AT_ONCE).limit(1)):
+                session.execute(delete(Point).where(Point.job_id == job_id, Point.step < cut))
+            else:
+                release(session, session.scalars(select(Artifact.sha256).where(Artifact.job_id == job_id)).all())
+                session.delete(job)
+                deleted = True
+        time.sleep(0 if deleted else _TURN_SECONDS)
     store.collect()

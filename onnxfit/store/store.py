@@ -41,6 +41,7 @@ class Store:
         self.files = Files(settings.data_dir, settings.files_url)
         self.database = Database(settings.data_dir, settings.database_url)
         self._keep_trying = keep_trying
+        self.on_outage: Callable[[Unavailable], None] = lambda outage: None
 
     def patiently(self, action: Callable[[], T]) -> T:
         """Outlasts an outage, in a process that has the time."""
@@ -53,6 +54,7 @@ class Store:
                     raise
                 if not warned:
                     logging.getLogger(__name__).warning("Waiting. %s", outage)
+                    self.on_outage(outage)
                 warned = True
             time.sleep(_RETRY_SECONDS)
 
@@ -91,6 +93,10 @@ class Store:
     def collect(self) -> None:
         """Remove the files whose last hold has run out. What fails is left for the next call."""
         with suppress(Unavailable):
+            with self.database.read() as session:
+                if not session.scalar(select(exists().where(Hold.until < self.database.clock(session)))):
+                    return
+            self.files.check()  # so that a bucket that hangs does so outside the write lock
             while self._collect_one():
                 pass
 

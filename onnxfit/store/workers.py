@@ -11,14 +11,14 @@ from onnxfit.store.tables import Job, Worker
 
 
 def beat(store: Store, worker: Worker, lease: timedelta, attempt: Attempt | None) -> bool:
-    """Renews the worker's lease and its attempt's. Returns whether the job is still that attempt's."""
+    """Renews the worker's lease and its attempt's. Returns whether the job is still that attempt's, and wanted."""
     with store.database.write() as session:
         now = store.database.clock(session)
         session.execute(delete(Worker).where(Worker.lease_until < now, Worker.id != worker.id))
         session.merge(worker).lease_until = now + lease
         if job := held_job(session, attempt) if attempt else None:
             job.lease_until = now + lease
-        return job is not None
+        return job is not None and not job.cancel_requested
 
 
 def retire(store: Store, worker_id: str) -> None:

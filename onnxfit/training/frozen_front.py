@@ -1,7 +1,6 @@
 """A frozen, deterministic front part of the model runs once, and the job trains on its features from disk."""
 
 import math
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -60,8 +59,8 @@ class Front:
         return Table(columns, np.arange(len(table)))
 
 
-def find_front(plan: Plan, target: Target, device: Device, folder: Path) -> Front | None:
-    """None if the job has no such part, or none that is worth its space."""
+def find_front(plan: Plan, target: Target, device: Device, room: float) -> Front | None:
+    """None if the job has no such part, or none that is worth its space, of which `room` bytes are there."""
     rows, names = plan.config.batch_size, _features(plan)
     if plan.augmentation or not names or set(names) <= set(plan.forward.example):
         return None
@@ -74,7 +73,7 @@ def find_front(plan: Plan, target: Target, device: Device, folder: Path) -> Fron
         return None
     batch_bytes = 4 * sum(math.prod(shape or ()) for shape in shapes)
     total = batch_bytes / rows * (len(plan.training) + len(plan.validation or ()))
-    if _multiplications(trace) < _LEAST_WORK_A_BYTE * batch_bytes or total > shutil.disk_usage(folder).free / 2:
+    if _multiplications(trace) < _LEAST_WORK_A_BYTE * batch_bytes or total > room:
         return None
     session = open_session(trace.g.model(list(trace.inputs.values()), trace.outputs), device, fold_constants=True)
     front = Front(plan, trace, lambda batch: run_session(session, {name: batch[name] for name in trace.inputs}))

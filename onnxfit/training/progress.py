@@ -34,7 +34,7 @@ class Listener(Protocol):
     def measured(self, baseline: dict[str, float], metrics: dict[str, float] | None) -> None: ...
 
     def save(self, files: Mapping[str, Path], step: int) -> None:
-        """Take these files together, in place of all earlier ones. The job can go on from `step`."""
+        """Take these files together, in place of earlier ones with their names. The job can go on from `step`."""
 
     def check_cancelled(self) -> None:
         """Raise `Cancelled` if the job should stop. Called at every batch."""

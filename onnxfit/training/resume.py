@@ -17,6 +17,8 @@ LAST, BEST, HISTORY = (RESUME_PREFIX + name for name in ("last", "best", "histor
 @dataclass
 class History:
     planned_epochs: int
+    caches_front: bool = False
+    """Later attempts do the same, since the two ways round differently."""
     baseline: dict[str, Any] | None = None
     """The evaluation before the first step."""
     epochs: list[dict[str, float]] = field(default_factory=list)

@@ -1,6 +1,8 @@
 """Runs a planned job and hands its artifacts to the listener."""
 
 import json
+import math
+import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -94,7 +96,10 @@ class _Run:
         plan, config = self.plan, self.plan.config
         try:
             restored = self._statistics.start_restored()
-            if front := find_front(plan, self._target, self.device, self.folder):
+            room = shutil.disk_usage(self.folder).free / 2
+            if earlier:
+                room = math.inf if earlier.history.caches_front else 0
+            if front := find_front(plan, self._target, self.device, room):
                 self.listener.log(f"Computing {listing(front.trace.outputs, 3)} once, as all before it is frozen.")
                 self._stepped = front.cached(self.folder, self.listener.check_cancelled)
             del front  # and its session
@@ -106,7 +111,8 @@ class _Run:
         program = compile_program(self._stepped, self._target)
         plan.notices += program.notices
         before = program.initial_state(plan.tensors | restored, config.seed)
-        start = self._resumed(earlier, before) if earlier else Snapshot(before, History(config.epochs))
+        history = History(config.epochs, caches_front=self._stepped is not plan)
+        start = self._resumed(earlier, before) if earlier else Snapshot(before, history)
         self.listener.log(
             f"Training {len(before.trained)} tensors on {len(plan.training):,} rows: {plan.steps:,} steps of "
             f"{config.batch_size} rows. {len(plan.updating)} BatchNormalization layers update their statistics."

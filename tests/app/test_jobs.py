@@ -132,12 +132,13 @@ def test_resume_after_cancel_and_with_more_epochs(client, files):
         client, train(client, config | {"epochs": 5}, **files), "model.onnx"
     )
 
+    finished = artifact(client, job, "model.onnx")
     client.post(f"{url}/resume", json=ENDLESS | {"engine": ENGINES[-1]})
     problem(client.post(f"{url}/resume"), 409, "job_unfinished")
     until(lambda: get_job(client, job)["progress"]["step"] > 100)
     client.post(f"{url}/cancel")
     reached = wait(client, job | {"status": "running"})["progress"]["epoch"]
-    assert [entry["name"] for entry in client.get(f"{url}/artifacts").json()["data"]] == ["checkpoint"]
+    assert artifact(client, job, "model.onnx") == finished
     assert "at least" in problem(client.post(f"{url}/resume", json={"epochs": 9}), 422, "invalid_config")
     done = wait(client, client.post(f"{url}/resume", json={"epochs": reached + 1}).json())
     assert (done["status"], done["engine"]) == ("succeeded", ENGINES[-1])

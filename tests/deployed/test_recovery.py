@@ -181,7 +181,7 @@ def test_every_disturbance_ends_in_the_same_weights(service, tmp_path):
         assert service.client.get(f"{url}/metrics").json() == curve, disturb
         log = service.client.get(f"{url}/events").text
         assert (log.count("Succeeded."), log.count("Going on from the checkpoint")) == (1, job["attempt"] - 1), disturb
-        assert disturb not in restarts or job["attempt"] > 1, disturb
+        assert (job["attempt"] > 1) == (disturb in restarts), disturb
 
     job = submit(service.client, CONFIG, **files).json()  # there are two workers now
     for _ in range(3):

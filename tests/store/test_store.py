@@ -152,6 +152,15 @@ def test_a_file_whose_process_died_before_its_record_goes_in_time(store, staged)
     assert not is_stored(store, file)
 
 
+def test_a_job_with_a_long_curve_is_deleted_whole(store, add_job):
+    job, writer = add_job(), AttemptWriter(store, start(store))
+    writer.update([{"step": step} for step in range(1, 50_010)], [], {})
+    writer.finish("succeeded")
+    jobs.delete_job(store, job.id)
+    with store.database.read() as session:
+        assert session.scalar(text("SELECT (SELECT count(*) FROM points) + (SELECT count(*) FROM jobs)")) == 0
+
+
 def test_retention_spares_what_is_unfinished_or_recent(store, add_job, staged):
     old, recent, waiting = (add_job() for _ in range(3))
     for _ in (old, recent):

@@ -5,6 +5,7 @@ import re
 import signal
 import socket
 import subprocess
+import time
 
 import pytest
 
@@ -71,6 +72,23 @@ def test_limits_on_time_and_memory(files, tmp_path):
         assert (refused.status_code, "--check-memory-gib" in refused.json()["detail"]) == (422, True)
         failed = wait(client, submit(client, {"batch_size": 800}, **swelling(500_000)).json(), 60)
         assert (failed["error"]["code"], "--job-memory-gib" in failed["error"]["detail"]) == ("out_of_memory", True)
+
+
+def test_a_worker_that_cannot_write_leaves_the_jobs_waiting(files, tmp_path, redis_process):
+    shared = {"data_dir": tmp_path / "data", "broker_url": redis_process.url, "lease_seconds": 3}
+    with running("api", port=0, **shared) as api, client_of(api) as client:
+        job, scratch = submit(client, {}, **files).json(), tmp_path / "data/scratch"
+        with running("worker", **shared) as worker:
+            wait(client, job, 60)
+            scratch.rename(tmp_path / "elsewhere")
+            scratch.touch()
+            client.post(f"/v1/jobs/{job['id']}/resume", json={"epochs": 4})
+            time.sleep(1)
+            assert get_job(client, job)["status"] == "queued"
+            scratch.unlink()
+            assert wait(client, job, 60)["status"] == "succeeded"
+            worker.send_signal(signal.SIGHUP)
+            assert worker.wait(30) == 0
 
 
 def test_each_gpu_goes_to_one_worker(tmp_path):
