@@ -2,15 +2,17 @@
 
 import asyncio
 import io
+import multiprocessing
 import os
 import random
 import subprocess
+import sys
 import tempfile
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.synchronize import Event
 
 import httpx
 import numpy as np
@@ -86,24 +88,24 @@ def polls(start: Start, client: httpx.Client, database: str) -> None:
     start("worker")
     job = client.post("/v1/jobs", json=upload(client, 28, 5000) | {"config": {"epochs": 1000}}).json()
     until(lambda: client.get(f"/v1/jobs/{job['id']}").json()["progress"]["step"])
-    done, uploaded = threading.Event(), []
-
-    def upload_large_files() -> None:
-        header, block = io.BytesIO(), bytes(1 << 20)
-        np.lib.format.write_array_header_1_0(header, {"descr": "|u1", "fortran_order": False, "shape": (2048, 1 << 20)})
-        while not done.is_set():
-            uploaded.append(
-                client.post("/v1/datasets", content=iter([header.getvalue(), *[block] * 2048])).json()["size"]
-            )
-
-    (uploader := threading.Thread(target=upload_large_files)).start()
+    done = (context := multiprocessing.get_context("fork")).Event()
+    (uploader := context.Process(target=upload_large_files, args=(client.base_url, done))).start()
     seconds = asyncio.run(poll_together(client.base_url, f"/v1/jobs/{job['id']}"))
     done.set()
     uploader.join()
+    uploaded = [dataset["size"] for dataset in client.get("/v1/datasets").json()["data"]]
     median, tail = np.percentile(seconds, [50, 99]) * 1000
     print(f"{len(seconds):,} polls during training and {sum(uploaded) / 2**30:.0f} GiB of uploads:")
     print(f"  median {median:.1f} ms, 99th percentile {tail:.1f} ms (target 50)", flush=True)
     client.post(f"/v1/jobs/{job['id']}/cancel")
+
+
+def upload_large_files(url: httpx.URL, done: Event) -> None:
+    header, block = io.BytesIO(), bytes(1 << 20)
+    np.lib.format.write_array_header_1_0(header, {"descr": "|u1", "fortran_order": False, "shape": (2048, 1 << 20)})
+    with httpx.Client(base_url=url, timeout=600, trust_env=False) as client:
+        while not done.is_set():
+            client.post("/v1/datasets", content=iter([header.getvalue(), *[block] * 2048])).raise_for_status()
 
 
 async def poll_together(url: httpx.URL, path: str) -> list[float]:
@@ -151,5 +153,6 @@ def long_list(start: Start, client: httpx.Client, database: str) -> None:
 
 if __name__ == "__main__":
     for measure in (polls, long_list, random_kills):
-        with deployment() as parts:
-            measure(*parts)
+        if measure.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            with deployment() as parts:
+                measure(*parts)

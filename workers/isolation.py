@@ -29,7 +29,7 @@ from workers.machine import private_memory
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["workers.preload"])
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.1
 _NICENESS = 10
 
 

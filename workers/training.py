@@ -22,7 +22,7 @@ from onnxfit.training.progress import Cancelled, Progress
 from onnxfit.training.run import run_job
 from workers.isolation import Interrupted
 
-_FLUSH_SECONDS = 0.5
+_FLUSH_SECONDS = 1
 _HEALTHY_SECONDS = 3600
 """A job that has run for this long does not keep crashing, so its earlier losses no longer count."""
 
@@ -59,7 +59,7 @@ def _explain_wait(writer: AttemptWriter, outage: Unavailable) -> None:
 
 
 class Recorder:
-    """Collects a job's news and writes them a few times a second, so that a fast step never waits for the database."""
+    """Collects a job's news and writes them once a second, so that a fast step never waits for the database."""
 
     def __init__(self, writer: AttemptWriter) -> None:
         self._writer = writer

@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING
 import typer
 
 from app.cli.client_options import AsJson
-from app.cli.failures import ExitCode, reported
-from app.cli.terminal import plain, print_json, print_table, say
 
 if TYPE_CHECKING:
     from workers.doctor import Diagnosis, Trial
@@ -18,6 +16,8 @@ cli = typer.Typer()
 @cli.command()
 def doctor(as_json: AsJson = False) -> None:
     """Train a few steps with each engine on each device, and compare with the CPU."""
+    from app.cli.failures import ExitCode, reported
+    from app.cli.terminal import print_json
     from workers.doctor import diagnose
 
     with reported(as_json):
@@ -28,6 +28,8 @@ def doctor(as_json: AsJson = False) -> None:
 
 
 def _show(diagnosis: "Diagnosis") -> None:
+    from app.cli.terminal import plain, print_table, say
+
     devices = (name if name == "cpu" else f"{name} ({model})" for name, model in diagnosis.devices.items())
     say("Runtime:", diagnosis.runtime, diagnosis.version)
     say("Engines:", ", ".join(diagnosis.engines))

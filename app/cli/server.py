@@ -1,8 +1,10 @@
 """Runs the API under uvicorn."""
 
+import gc
 import ipaddress
 import signal
 import socket
+import sys
 from datetime import timedelta
 from types import FrameType
 
@@ -19,6 +21,7 @@ from workers.queue import check_broker, drop_delivered
 from workers.sweeper import TIDY_SECONDS, every, requeue_lost_jobs
 
 _SHUTDOWN_SECONDS = 5
+_SWITCH_SECONDS = 0.0005  # a poll takes Python's lock many times, and would wait 5 ms for each beside an upload
 _CENTURY_DAYS = 36_500
 
 
@@ -44,6 +47,7 @@ class Server:
 
     def run(self) -> None:
         service = self._service
+        sys.setswitchinterval(_SWITCH_SECONDS)
 
         class Uvicorn(uvicorn.Server):
             def handle_exit(self, sig: int, frame: FrameType | None) -> None:
@@ -55,6 +59,7 @@ class Server:
         )
         url = f"http://{self._host}:{self._socket.getsockname()[1]}"
         print(f"onnxfit is ready at {url} and keeps its data in {service.settings.store.data_dir}", flush=True)
+        gc.freeze()  # or each full collection stops every request while it walks the imported modules
         with every(TIDY_SECONDS, self._sweep):
             Uvicorn(config).run([self._socket])
 

@@ -7,6 +7,7 @@ from app import schemas
 from app.service import CurrentService, IdempotencyKey, submission_of
 from app.views import job_view, job_views
 from onnxfit.store import jobs, results, uploads
+from onnxfit.store.store import Store
 from onnxfit.store.tables import Job
 from onnxfit.training.config import Config
 from workers.queue import dispatch
@@ -50,10 +51,15 @@ def list_jobs(
     return {"data": job_views(service.store, found), "next_cursor": next_cursor}
 
 
+def _current_view(store: Store, job_id: str) -> schemas.Job:
+    return job_view(store, store.get(Job, job_id))
+
+
 @router.get("/{job_id}")
-def get_job(job_id: schemas.PathId, service: CurrentService) -> schemas.Job:
+async def get_job(job_id: schemas.PathId, service: CurrentService) -> schemas.Job:
     """Poll this to follow a job."""
-    return job_view(service.store, service.store.get(Job, job_id))
+    # As a plain function it would wait for a thread twice: once more for FastAPI to check the answer.
+    return await run_in_threadpool(_current_view, service.store, job_id)
 
 
 @router.delete("/{job_id}", status_code=204)
@@ -68,7 +74,7 @@ def cancel_job(job_id: schemas.PathId, service: CurrentService) -> schemas.Job:
     jobs.cancel_job(service.store, job_id)
     # If its worker is gone, nobody else may be left to end it.
     requeue_lost_jobs(service.store, service.celery, lambda job: job.id == job_id)
-    return get_job(job_id, service)
+    return _current_view(service.store, job_id)
 
 
 @router.post("/{job_id}/resume", status_code=202)

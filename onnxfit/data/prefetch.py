@@ -9,13 +9,17 @@ import signal
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from statistics import median
+from timeit import timeit
 
 import numpy as np
 
 from onnxfit.arrays import Arrays
 
-SMALLEST_BYTES = 1 << 16
-"""A smaller batch is made more quickly than it is handed over."""
+QUICK_SECONDS = 0.0005
+"""A batch that is made more quickly is not worth waking a second process, which holds up the step's threads."""
+_TIMED_BATCHES = 3
 _SLOTS = 2
 
 
@@ -25,10 +29,11 @@ def prefetched(make_batch: Callable[[int], Arrays], steps: range) -> Iterator[It
 
     Enter this before the engine opens, or the second process keeps a copy of the engine's memory.
     """
-    example = make_batch(steps[0]) if len(steps) > 1 else {}
-    if sum(array.nbytes for array in example.values()) < SMALLEST_BYTES:
+    seconds = [timeit(partial(make_batch, step), number=1) for step in steps[:_TIMED_BATCHES]]
+    if len(steps) <= _TIMED_BATCHES or median(seconds) < QUICK_SECONDS:
         yield map(make_batch, steps)
         return
+    example = make_batch(steps[0])
     slots = [
         {name: np.ndarray(a.shape, a.dtype, mmap.mmap(-1, max(1, a.nbytes))) for name, a in example.items()}
         for _ in range(_SLOTS)

@@ -13,7 +13,8 @@ from onnxfit.trace.tensor import FLOAT, Tensor, concat
 
 # Each keeps finite what the extra channels hold.
 _ELEMENTWISE = frozenset("Abs Add Clip Elu Erf HardSigmoid LeakyRelu Max Min Mul Neg Relu Sigmoid Sub Tanh".split())
-_WITHOUT_EXTRA_CHANNELS = frozenset("Div Exp Softplus Sqrt".split())
+_WITHOUT_EXTRA_CHANNELS = frozenset("Exp Softplus Sqrt".split())
+_WINDOWED = ("Conv", "ConvTranspose", "MaxPool")
 _LONGEST_SUM = 1024
 """The kernels add one number after another, which loses precision in the long run."""
 
@@ -46,11 +47,11 @@ class BlockedForms:
 
     def __call__(self, call: Call, plain: list[Tensor]) -> list[Tensor] | None:
         y = plain[0]
-        if y.dtype != FLOAT or any(t.static_shape is None for t in (*call.given, *plain)) or y.rank < 3 or not y.size:
+        if y.dtype != FLOAT or any(t.static_shape is None or not t.size for t in (*call.given, *plain)) or y.rank < 3:
             return None
         if call.op == "Reshape":
             return [self._carry(call.x, y)]
-        if any(self._is_grouped(x) and x.rank == y.rank for x in call.given):
+        if call.op not in _WINDOWED and any(self._is_grouped(x) and x.rank == y.rank for x in call.given):
             return self._ungrouped(call, plain)
         return self._blocked(call, plain)
 
@@ -128,7 +129,7 @@ class BlockedForms:
         earlier = self._affine.get(x)
         if x.shape != shape or x.twin is None:
             return None
-        if call.op == "Add" and earlier and not earlier.plus and other in self._affine:
+        if call.op == "Add" and earlier and not earlier.plus and other in self._affine and other.shape == shape:
             affine = replace(earlier, plus=other)
         elif (vector := _per_channel(other, shape)) is None:
             return None

@@ -18,6 +18,7 @@ MIGRATIONS = Path(__file__).with_name("migrations")
 _BUSY_SECONDS = 60
 _WRITE_LOCK = 0x6F6E6E78
 _POSTGRES_FULL = "53100"
+_POOL = {"pool_size": 20, "max_overflow": 10, "pool_use_lifo": True}  # connecting takes longer than ten polls
 _POSTGRES = {
     "connect_timeout": 5,
     "keepalives_idle": 10,
@@ -34,6 +35,8 @@ class Database:
         self._lock_file = folder / "onnxfit.lock"
         self.engine = _postgres(url) if url else _sqlite(folder / "onnxfit.db")
         self._is_shared = bool(url)
+        # In PostgreSQL a transaction would give a reader nothing but two more round trips.
+        self._reader = self.engine.execution_options(isolation_level="AUTOCOMMIT") if url else self.engine
         self._writer = self.engine.execution_options(writes=True)
 
     def migrate(self) -> None:
@@ -53,7 +56,7 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        with _outages_named(), Session(self.engine, expire_on_commit=False) as session:
+        with _outages_named(), Session(self._reader, expire_on_commit=False) as session:
             yield session
 
     @contextmanager
@@ -98,7 +101,7 @@ def _postgres(text: str) -> Engine:
     if url is None or not url.drivername.startswith("postgres"):
         raise Problem("invalid_setting", "`--database-url` must look like postgresql://USER:PASSWORD@HOST/DATABASE.")
     options = {key: value for key, value in _POSTGRES.items() if key not in url.query}
-    return create_engine(url.set(drivername="postgresql+psycopg"), connect_args=options, pool_pre_ping=True)
+    return create_engine(url.set(drivername="postgresql+psycopg"), connect_args=options, pool_pre_ping=True, **_POOL)
 
 
 def _sqlite(path: Path) -> Engine:

@@ -1,15 +1,17 @@
 import os
 import signal
+import time
 
 import numpy as np
 import psutil
 import pytest
 
-from onnxfit.data.prefetch import SMALLEST_BYTES, prefetched
+from onnxfit.data.prefetch import QUICK_SECONDS, prefetched
 
 
 def make_batch(step):
-    return {"x": np.full(SMALLEST_BYTES, step), "made_by": np.array([os.getpid()])}
+    time.sleep(QUICK_SECONDS)
+    return {"x": np.full(100, step), "made_by": np.array([os.getpid()])}
 
 
 def test_batches_come_in_order_from_a_second_process_that_ends_with_them():

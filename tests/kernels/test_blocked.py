@@ -122,3 +122,24 @@ def test_a_large_mean_with_a_small_spread():
     exact = x.astype(float)
     expected = (exact - exact.mean((2, 3), keepdims=True)) / np.sqrt(exact.var((2, 3), keepdims=True) + 1e-5) + 1
     assert relative_error(run_once(graph, feeds)["y"], expected) < 1e-5
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "v = Reshape(c, clips) y = MaxPool<kernel_shape = [2, 2, 2], strides = [2, 2, 2]>(v)",
+        "v = Reshape(c, clips) y = Conv(v, deep)",
+        "v = Reshape(c, clips) m = ReduceMean(v, one) y = Sub(v, m)",
+        "p = Conv(table, w) a = Mul(c, gain) b = Mul(p, gain) y = Add(a, b)",
+        "s = Sigmoid(c) t = Div(c, s) r = Sqrt(s) e = Exp(c) u = Sum(t, r, e) y = Conv<group = 20>(u, each)",
+    ],
+)
+def test_shapes_that_only_look_like_a_blocked_case(nodes):
+    tensors = {
+        "w": (20, 3, 1, 1),
+        "deep": (2, 2, 1, 1, 1),
+        "table": (1, 3, 4, 4),
+        "gain": (20, 1, 1),
+        "each": (20, 1, 1, 1),
+    }
+    assert_same(f"c = Conv(x, w) {nodes}", normal(4, 3, 4, 4), tensors | {"clips": [2, 2, 20, 4, 4], "one": [1]})
