@@ -9,7 +9,7 @@ PINS := pyproject.toml requirements/constraints.txt
 PARALLEL := --numprocesses 3 --dist loadfile
 LIBRARY_TESTS := $(addprefix tests/,autodiff batchnorm engines graph kernels trace training)
 
-.PHONY: demo serve test lint docs bench bench-accuracy bench-data bench-models bench-service clean
+.PHONY: demo serve test test-portable lint docs bench bench-accuracy bench-data bench-models bench-service clean
 
 demo: $(MAIN)/demo.done
 	$(MAIN)/bin/python -m scripts.demo
@@ -18,9 +18,11 @@ serve: $(MAIN)/installed.done
 	$(MAIN)/bin/onnxfit serve
 
 # Everything runs on the main runtime, and the compiler's and the engines' tests again on current onnxruntime.
-test: lint $(PORTABLE)/test.done
-	$(PORTABLE)/bin/python -m pytest -q $(PARALLEL) $(LIBRARY_TESTS) -m "not ondevice"
+test: lint test-portable
 	$(MAIN)/bin/python -m pytest -q $(PARALLEL) --durations 10
+
+test-portable: $(PORTABLE)/test.done
+	$(PORTABLE)/bin/python -m pytest -q $(PARALLEL) $(LIBRARY_TESTS) -m "not ondevice"
 
 lint: $(MAIN)/test.done
 	$(MAIN)/bin/ruff check .

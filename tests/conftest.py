@@ -15,6 +15,8 @@ from tests.support import mlp, mlp_data, save
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+os.environ.setdefault("ONNXFIT_THREADS", "1")  # tests run side by side, and idle threads spin
+
 ENGINES = installed_runtime().engines
 GPUS = []
 with suppress(Problem):
