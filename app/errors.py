@@ -11,8 +11,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from onnxfit.errors import Conflict, DiskFull, NotFound, Problem, TooLarge, Unavailable
-from onnxfit.training.config import config_refusal
+from onnxfit.config.job import config_refusal
+from onnxfit.core.errors import Conflict, DiskFull, NotFound, Problem, TooLarge, Unavailable
 from workers.isolation import Crash, Interrupted
 
 MEDIA_TYPE = "application/problem+json"

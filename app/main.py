@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from app import schemas
 from app.access import GUARDED
 from app.errors import MEDIA_TYPE, install_error_handlers
-from app.middleware import Front
+from app.middleware import RequestMiddleware
 from app.routes import artifacts, datasets, example, health, jobs, models, session, train
 from app.routes.page import install_page
 from app.service import Service
@@ -30,7 +30,7 @@ def create_api(service: Service) -> FastAPI:
     )
     api.state.service = service
     install_error_handlers(api)
-    api.add_middleware(Front, service=service)
+    api.add_middleware(RequestMiddleware, service=service)
     for routes in (train, models, datasets, jobs, artifacts, example, session, health):
         api.include_router(routes.router)
     if service.settings.access.keys:

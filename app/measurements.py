@@ -9,10 +9,10 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from app.schemas import Status
-from onnxfit.errors import Unavailable
+from onnxfit.core.errors import Unavailable
+from onnxfit.store.records import now
 from onnxfit.store.results import count_jobs
 from onnxfit.store.store import Store
-from onnxfit.store.tables import now
 from onnxfit.store.workers import live_workers
 
 _BUCKETS = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 600)

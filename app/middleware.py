@@ -20,7 +20,7 @@ _JOB_ID = re.compile(r"job_[0-9a-f]{20}")
 _REQUEST_ID = re.compile(r"[\w.:-]{1,100}", re.ASCII)
 
 
-class Front:
+class RequestMiddleware:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
 

@@ -16,7 +16,7 @@ from fastapi.concurrency import run_in_threadpool
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from onnxfit.errors import DiskFull, Refusal, TooLarge, listing
+from onnxfit.core.errors import DiskFull, Refusal, TooLarge, listing
 from onnxfit.store.staging import Staged, Staging
 
 MAX_TEXT_BYTES = 1 << 20

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from fastapi import Path, Query
 from pydantic import BaseModel, ConfigDict, Field
 
-from onnxfit.settings import Settings
-from onnxfit.training.config import Config
+from onnxfit.config.job import Config
+from onnxfit.config.settings import Settings
 
 T = TypeVar("T")
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]

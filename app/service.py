@@ -12,12 +12,12 @@ from fastapi import Depends, Header, Request
 
 from app.access import Access
 from app.measurements import Measurements
-from onnxfit.spec import Limits
+from onnxfit.config.job import Config
+from onnxfit.core.uploads import Limits
 from onnxfit.store import jobs
+from onnxfit.store.records import Job, Json
 from onnxfit.store.store import Store, StoreSettings
-from onnxfit.store.tables import Job, Json
 from onnxfit.store.uploads import NewUpload, UploadIds
-from onnxfit.training.config import Config
 from workers.isolation import Bounds, run_isolated
 from workers.machine import available_cores
 from workers.queue import dispatch, make_celery

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from app import schemas
-from onnxfit.store import tables
+from onnxfit.store import records
 from onnxfit.store.attempts import queues_of
 from onnxfit.store.store import Store
 from onnxfit.store.workers import live_workers
@@ -15,11 +15,11 @@ _REMEDIES = {
 }
 
 
-def upload_view(upload: tables.Upload) -> dict[str, Any]:
+def upload_view(upload: records.Upload) -> dict[str, Any]:
     return upload.report | dict(schemas.Upload.model_validate(upload))
 
 
-def job_views(store: Store, jobs: Sequence[tables.Job]) -> list[schemas.Job]:
+def job_views(store: Store, jobs: Sequence[records.Job]) -> list[schemas.Job]:
     """A queued job that no live worker can take says what it waits for."""
     views = [schemas.Job.model_validate(job) for job in jobs]
     workers = live_workers(store) if any(job.status == "queued" for job in jobs) else []
@@ -36,5 +36,5 @@ def job_views(store: Store, jobs: Sequence[tables.Job]) -> list[schemas.Job]:
     return views
 
 
-def job_view(store: Store, job: tables.Job) -> schemas.Job:
+def job_view(store: Store, job: records.Job) -> schemas.Job:
     return job_views(store, [job])[0]

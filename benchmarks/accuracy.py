@@ -13,11 +13,11 @@ import numpy as np
 import onnx
 
 from benchmarks import MODELS, fashion_mnist
-from onnxfit.arrays import Array
+from onnxfit.core.arrays import Array
 
 import onnxruntime  # isort: skip  (after onnxfit, which turns its telemetry off)
 
-from onnxfit.example import small_cnn
+from onnxfit.jobs.example import small_cnn
 from scripts.local_service import artifact, local_service, train
 
 

@@ -9,11 +9,12 @@ import numpy as np
 import onnx
 
 from benchmarks import MODELS
-from onnxfit.engines.factory import open_engine, target_of
-from onnxfit.engines.installed import installed_runtime
-from onnxfit.engines.runtime import Device
-from onnxfit.spec import DatasetFile, JobSpec, ModelFiles
-from onnxfit.training.config import parse_config
+from onnxfit.config.job import parse_config
+from onnxfit.config.spec import JobSpec
+from onnxfit.core.uploads import DatasetFile, ModelFiles
+from onnxfit.engines.factory import backend_of, open_engine
+from onnxfit.runtime.installed import installed_runtime
+from onnxfit.runtime.sessions import Device
 from onnxfit.training.run import prepare
 
 REPEATS = 3
@@ -29,7 +30,7 @@ def measure(model: ModelFiles, side: int, config: dict[str, Any], folder: Path) 
     )
     for _ in range(REPEATS):
         started = time.perf_counter()
-        plan, program = prepare(spec, target_of(engine, Device()))
+        plan, program = prepare(spec, backend_of(engine, Device()))
         compiled = time.perf_counter()
         assert program
         open_engine(engine, program, program.initial_state(plan.tensors, 0), Device(), folder)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxfit.arrays import Array
+from onnxfit.core.arrays import Array
 
 FOLDER = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 

@@ -13,7 +13,7 @@ import httpx
 import numpy as np
 
 from benchmarks import MODELS, fashion_mnist
-from onnxfit.arrays import Arrays
+from onnxfit.core.arrays import Arrays
 from scripts.local_service import artifact, local_service, train
 
 ROWS, BATCH = 160, 8

@@ -20,7 +20,7 @@ import onnx
 import psutil
 import psycopg
 
-from onnxfit.example import small_cnn
+from onnxfit.jobs.example import small_cnn
 from scripts.local_service import COMMAND, Json, artifact, ready_url, wait
 from scripts.servers import new_database, postgres_server, redis_server, until
 

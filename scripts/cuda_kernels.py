@@ -11,10 +11,10 @@ import onnx
 import onnxruntime
 from onnx import helper
 
-from onnxfit.engines.cuda import PROVIDER, prepare
-from onnxfit.engines.installed import installed_runtime
-from onnxfit.engines.runtime import session_options
-from onnxfit.trace.builder import IR_VERSION, OPSET, schema_of
+from onnxfit.compiler.builder import OPSET, schema_of
+from onnxfit.runtime.cuda import PROVIDER, prepare
+from onnxfit.runtime.installed import installed_runtime
+from onnxfit.runtime.sessions import IR_VERSION, session_options
 
 TYPES = ("float", "int64", "int32", "bool")
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional

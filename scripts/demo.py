@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from sklearn.datasets import load_digits
 
-from onnxfit.example import small_cnn
+from onnxfit.jobs.example import small_cnn
 from scripts.local_service import artifact, local_service, train
 
 

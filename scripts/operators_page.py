@@ -6,8 +6,8 @@ from pathlib import Path
 
 import onnx
 
-from onnxfit.autodiff.rules import ZERO_GRADIENT
-from onnxfit.graph.support import CONTROL_FLOW, TRAINABLE
+from onnxfit.compiler.gradients import ZERO_GRADIENT
+from onnxfit.compiler.support import CONTROL_FLOW, TRAINABLE
 
 PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import settings
 
 import onnxfit  # noqa: F401  (turns the runtime's telemetry off before anything imports it)
-from onnxfit.engines.cuda import list_gpus
-from onnxfit.engines.installed import installed_runtime
-from onnxfit.errors import Problem
+from onnxfit.core.errors import Problem
+from onnxfit.runtime.cuda import list_gpus
+from onnxfit.runtime.installed import installed_runtime
 from scripts import servers
 from scripts.servers import find_program
 from tests.support import mlp, mlp_data, save

@@ -10,14 +10,15 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxfit.engines.runtime import Device, run_once
-from onnxfit.errors import Refusal
-from onnxfit.graph.network import Network
-from onnxfit.graph.report import describe_model
-from onnxfit.spec import DatasetFile, JobSpec, ModelFiles
-from onnxfit.training.checkpoint import read_checkpoint
-from onnxfit.training.config import parse_config
-from onnxfit.training.progress import RESUME_PREFIX
+from onnxfit.config.job import parse_config
+from onnxfit.config.spec import JobSpec
+from onnxfit.core.errors import Refusal
+from onnxfit.core.progress import RESUME_PREFIX
+from onnxfit.core.uploads import DatasetFile, ModelFiles
+from onnxfit.engines.checkpoint import read_checkpoint
+from onnxfit.jobs.model_report import describe_model
+from onnxfit.model.network import Network
+from onnxfit.runtime.sessions import Device, run_once
 from onnxfit.training.run import run_job
 
 LR = 0.1

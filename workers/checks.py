@@ -5,14 +5,15 @@ from typing import Any
 
 import onnx_ir as ir
 
+from onnxfit.config.spec import JobSpec
+from onnxfit.core.errors import Refusal
+from onnxfit.core.uploads import ModelFiles
 from onnxfit.data.formats import describe_dataset
-from onnxfit.engines.runtime import check_device
-from onnxfit.errors import Refusal
-from onnxfit.example import write_example
-from onnxfit.graph.network import Network
-from onnxfit.graph.probe import confirm_repairs_without_data
-from onnxfit.graph.report import describe_model
-from onnxfit.spec import JobSpec, ModelFiles
+from onnxfit.jobs.example import write_example
+from onnxfit.jobs.model_report import describe_model
+from onnxfit.model.network import Network
+from onnxfit.model.reference import confirm_repairs_without_data
+from onnxfit.runtime.sessions import check_device
 from onnxfit.training.run import preview
 
 __all__ = [

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from onnxfit.arrays import Arrays
-from onnxfit.engines.installed import installed_runtime
-from onnxfit.errors import Problem, listing
+from onnxfit.core.arrays import Arrays
+from onnxfit.core.errors import Problem, listing
+from onnxfit.runtime.installed import installed_runtime
 from workers.isolation import Bounds, run_isolated
 
 TOLERANCE = 1e-3
@@ -40,7 +40,7 @@ def diagnose() -> Diagnosis:
     diagnosis = Diagnosis(runtime.package, runtime.version, runtime.engines, {"cpu": "CPU"})
     if runtime.has_cuda:
         try:
-            diagnosis.devices |= run_isolated("onnxfit.engines.cuda:list_gpus", bounds=_BOUNDS)
+            diagnosis.devices |= run_isolated("onnxfit.runtime.cuda:list_gpus", bounds=_BOUNDS)
         except Problem as problem:
             diagnosis.faults.append(problem.detail)
     reference: Arrays = {}
@@ -48,7 +48,7 @@ def diagnose() -> Diagnosis:
         for engine in reversed(runtime.engines):  # `portable` is the plainer, so it is the reference
             diagnosis.trials.append(trial := Trial(engine, device))
             try:
-                result = run_isolated("onnxfit.training.trial:run_trial", engine, device, bounds=_BOUNDS)
+                result = run_isolated("onnxfit.jobs.trial:run_trial", engine, device, bounds=_BOUNDS)
             except Problem as problem:
                 faults = [problem.detail]
             else:

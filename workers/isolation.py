@@ -22,8 +22,8 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
-from onnxfit.engines.memory import is_out_of_memory
-from onnxfit.errors import DiskFull, Problem, one_line
+from onnxfit.core.errors import DiskFull, Problem, one_line
+from onnxfit.runtime.memory import is_out_of_memory
 from workers.logs import current_ids, logged_as
 from workers.machine import private_memory
 

@@ -10,7 +10,7 @@ from typing import IO
 
 import psutil
 
-from onnxfit.errors import Problem
+from onnxfit.core.errors import Problem
 
 _CGROUP = Path("/sys/fs/cgroup")
 

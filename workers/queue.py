@@ -11,9 +11,9 @@ from celery import Celery
 from kombu.exceptions import OperationalError
 from kombu.transport import sqlalchemy
 
-from onnxfit.errors import Unavailable, one_line
+from onnxfit.core.errors import Unavailable, one_line
 from onnxfit.store.jobs import queue_name
-from onnxfit.store.tables import Job
+from onnxfit.store.records import Job
 
 TASK = "onnxfit.run_job"
 _SILENCE_SECONDS = 5

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 from celery import Celery
 
-from onnxfit.errors import Problem
+from onnxfit.core.errors import Problem
 from onnxfit.store.attempts import recover_lost_jobs
+from onnxfit.store.records import Job
 from onnxfit.store.store import Store
-from onnxfit.store.tables import Job
 from workers.queue import dispatch
 
 logger = logging.getLogger(__name__)

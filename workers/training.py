@@ -7,18 +7,18 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from onnxfit.engines.runtime import Device
-from onnxfit.errors import Unavailable
-from onnxfit.json_safe import json_safe
-from onnxfit.spec import Limits
+from onnxfit.config.job import parse_config
+from onnxfit.core.errors import Unavailable
+from onnxfit.core.json_safe import json_safe
+from onnxfit.core.progress import Cancelled, Progress
+from onnxfit.core.uploads import Limits
+from onnxfit.runtime.sessions import Device
 from onnxfit.store.attempts import Attempt, AttemptWriter, Superseded
+from onnxfit.store.records import Job, Json
 from onnxfit.store.results import artifacts
 from onnxfit.store.staging import Staged
 from onnxfit.store.store import Store, StoreSettings
-from onnxfit.store.tables import Job, Json
 from onnxfit.store.uploads import job_spec
-from onnxfit.training.config import parse_config
-from onnxfit.training.progress import Cancelled, Progress
 from onnxfit.training.run import run_job
 from workers.isolation import Interrupted
 

@@ -16,13 +16,13 @@ from typing import Any
 from celery import signals
 from celery.exceptions import SecurityWarning
 
-from onnxfit.engines.installed import installed_runtime
-from onnxfit.errors import Problem, Unavailable
+from onnxfit.core.errors import Problem, Unavailable
+from onnxfit.runtime.installed import installed_runtime
 from onnxfit.store import workers
 from onnxfit.store.attempts import Attempt, AttemptWriter, Superseded, claim, queues_of
 from onnxfit.store.housekeeping import tidy
+from onnxfit.store.records import Job, Worker, new_id
 from onnxfit.store.store import Store, StoreSettings
-from onnxfit.store.tables import Job, Worker, new_id
 from workers.isolation import Bounds, Death, Interrupted, run_isolated
 from workers.logs import logged_as
 from workers.machine import reserve_device

@@ -5,7 +5,7 @@ import typer
 
 from app.cli import doctor, job_commands, model_commands, services
 from onnxfit import __version__
-from onnxfit.errors import Problem
+from onnxfit.core.errors import Problem
 from workers.logs import configure_logging
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

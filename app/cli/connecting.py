@@ -12,7 +12,7 @@ from app.cli.following import JobEnded
 from app.cli.temporary import temporary_service
 from app.cli.terminal import err, note, warn
 from onnxfit.client import Client, ClientError
-from onnxfit.errors import Problem
+from onnxfit.core.errors import Problem
 
 _LOG_LINES = 30
 _TEMPORARY_RETRY_SECONDS = 5  # nobody would start it again

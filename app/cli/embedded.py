@@ -13,7 +13,7 @@ import sys
 import threading
 from types import TracebackType
 
-from onnxfit.errors import Problem
+from onnxfit.core.errors import Problem
 from workers.logs import configure_logging
 from workers.worker import CHECKPOINT_GRACE_SECONDS, JobWorker, WorkerSettings
 

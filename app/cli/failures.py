@@ -9,7 +9,7 @@ import typer
 
 from app.cli.terminal import note, plain, print_json
 from onnxfit.client import ClientError, JobError
-from onnxfit.errors import Problem
+from onnxfit.core.errors import Problem
 
 
 class ExitCode(IntEnum):

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from app.cli.terminal import count, duration, out, plain, print_table, say, warn
 from onnxfit.client import Artifact, Job
-from onnxfit.errors import listing
+from onnxfit.core.errors import listing
 
 _COLOURS = {"succeeded": "green", "failed": "red", "cancelled": "yellow", "running": "cyan"}
 _HIGHER_IS_BETTER = ("accuracy", "mean_iou")

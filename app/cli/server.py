@@ -12,8 +12,8 @@ import uvicorn
 
 from app.main import create_api
 from app.service import ApiSettings, Service
-from onnxfit.engines.installed import installed_runtime
-from onnxfit.errors import Problem
+from onnxfit.core.errors import Problem
+from onnxfit.runtime.installed import installed_runtime
 from onnxfit.store.housekeeping import apply_retention, tidy
 from onnxfit.store.workers import live_workers
 from workers.isolation import run_isolated

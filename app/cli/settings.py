@@ -6,8 +6,8 @@ from pathlib import Path
 from app.access import MIN_KEY_LENGTH, Access
 from app.cli.flags import ApiFlags, CommonFlags, WorkerFlags
 from app.service import ApiSettings
-from onnxfit.errors import Problem
-from onnxfit.spec import Limits
+from onnxfit.core.errors import Problem
+from onnxfit.core.uploads import Limits
 from onnxfit.store.store import StoreSettings
 from workers.isolation import Bounds
 from workers.machine import available_cores, total_memory

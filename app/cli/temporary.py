@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from onnxfit.errors import Problem
+from onnxfit.core.errors import Problem
 
 _THIS_PROGRAM = (sys.executable, "-P", "-m", "app.cli")
 _KEEPER = (sys.executable, "-I", str(Path(__file__).with_name("keeper.py")))

@@ -7,7 +7,7 @@ from fastapi.responses import FileResponse
 
 from app import schemas
 from app.service import CurrentService, Scratch
-from onnxfit.errors import NotFound
+from onnxfit.core.errors import NotFound
 from onnxfit.store import results
 
 router = APIRouter(prefix="/v1/jobs/{job_id}/artifacts", tags=["artifacts"])

@@ -7,9 +7,9 @@ from app import schemas
 from app.receive import Part, form_schema, receive
 from app.service import CurrentService, Service
 from app.views import upload_view
-from onnxfit.spec import DatasetFile
+from onnxfit.core.uploads import DatasetFile
 from onnxfit.store import uploads
-from onnxfit.store.tables import Dataset
+from onnxfit.store.records import Dataset
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
 DATASET = "A CSV or Parquet table, a zip or tar of images, or arrays in an .npz or safetensors file."

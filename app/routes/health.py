@@ -5,7 +5,7 @@ from starlette.responses import PlainTextResponse
 from app import schemas
 from app.service import CurrentService
 from onnxfit import __version__
-from onnxfit.errors import Unavailable
+from onnxfit.core.errors import Unavailable
 from onnxfit.store.workers import live_workers, running_jobs
 from workers.queue import check_broker
 

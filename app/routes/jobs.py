@@ -6,10 +6,10 @@ from fastapi.concurrency import run_in_threadpool
 from app import schemas
 from app.service import CurrentService, IdempotencyKey, submission_of
 from app.views import job_view, job_views
+from onnxfit.config.job import Config
 from onnxfit.store import jobs, results, uploads
+from onnxfit.store.records import Job
 from onnxfit.store.store import Store
-from onnxfit.store.tables import Job
-from onnxfit.training.config import Config
 from workers.queue import dispatch
 from workers.sweeper import requeue_lost_jobs
 

@@ -9,9 +9,9 @@ from app.receive import Part, form_schema, receive
 from app.routes.artifacts import DOWNLOAD
 from app.service import CurrentService, Scratch
 from app.views import upload_view
-from onnxfit.spec import ModelFiles
+from onnxfit.core.uploads import ModelFiles
 from onnxfit.store import uploads
-from onnxfit.store.tables import Json, Model
+from onnxfit.store.records import Json, Model
 
 router = APIRouter(prefix="/v1/models", tags=["models"])
 SIDECAR = {"model_data": "The file that holds the model's weights, if they are outside it."}

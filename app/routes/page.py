@@ -7,7 +7,7 @@ from fastapi import APIRouter, FastAPI, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
-from onnxfit.training.config import Config
+from onnxfit.config.job import Config
 
 _FOLDER = Path(__file__).parents[1] / "web"
 # Asking again each time keeps a browser from mixing the modules of two versions.

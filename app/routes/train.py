@@ -7,10 +7,10 @@ from app.routes.datasets import DATASET, staged_dataset
 from app.routes.models import SIDECAR, new_model, staged_model
 from app.service import CurrentService, IdempotencyKey, Service, submission_of
 from app.views import job_view
-from onnxfit.spec import JobSpec
+from onnxfit.config.job import Config, parse_config
+from onnxfit.config.spec import JobSpec
 from onnxfit.store import jobs, uploads
-from onnxfit.store.tables import Job
-from onnxfit.training.config import Config, parse_config
+from onnxfit.store.records import Job
 
 router = APIRouter(prefix="/v1", tags=["jobs"])
 _REQUIRED = {"model": "An .onnx file, or a zip of one with its weights.", "dataset": DATASET}

@@ -20,8 +20,8 @@ from benchmarks.speed.contenders import started
 from benchmarks.speed.onnxfit_step import job_config
 from benchmarks.speed.options import ROOT, Options, parser, positive
 from benchmarks.speed.tables import Target, target_table
-from onnxfit.engines.installed import installed_runtime
-from onnxfit.example import small_cnn
+from onnxfit.jobs.example import small_cnn
+from onnxfit.runtime.installed import installed_runtime
 from scripts.local_service import artifact, local_service, submit, train, wait
 
 TINY_JOBS = 5

@@ -5,10 +5,11 @@ from typing import Any
 
 from benchmarks.speed.cases import LEARNING_RATE, WEIGHT_DECAY, Case, write_dataset
 from benchmarks.speed.trial import Step, Trial
-from onnxfit.engines.factory import open_engine, target_of
-from onnxfit.engines.runtime import Device
-from onnxfit.spec import DatasetFile, JobSpec, ModelFiles
-from onnxfit.training.config import parse_config
+from onnxfit.config.job import parse_config
+from onnxfit.config.spec import JobSpec
+from onnxfit.core.uploads import DatasetFile, ModelFiles
+from onnxfit.engines.factory import backend_of, open_engine
+from onnxfit.runtime.sessions import Device
 from onnxfit.training.run import prepare
 
 
@@ -25,7 +26,7 @@ def make_step(trial: Trial, folder: Path) -> Step:
 
 
 def _open(spec: JobSpec, name: str, device: Device, folder: Path) -> Step:
-    plan, program = prepare(spec, target_of(name, device))
+    plan, program = prepare(spec, backend_of(name, device))
     assert program
     engine = open_engine(name, program, program.initial_state(plan.tensors, plan.config.seed), device, folder)
     inputs = [tensor.name for tensor in program.batch]

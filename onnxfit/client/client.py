@@ -18,7 +18,7 @@ from onnxfit.client.folders import dataset_part
 from onnxfit.client.form import Form, OnBytes, text_part
 from onnxfit.client.results import Artifact, Event, Job, ModelReport, Point, Result
 from onnxfit.client.sidecars import model_parts
-from onnxfit.errors import listing
+from onnxfit.core.errors import listing
 
 T = TypeVar("T")
 FilePath = str | os.PathLike[str]

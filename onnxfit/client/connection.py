@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from onnxfit import __version__
 from onnxfit.client.errors import ClientError
 from onnxfit.client.results import Notice
-from onnxfit.errors import one_line
+from onnxfit.core.errors import one_line
 
 T = TypeVar("T")
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 3.0

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import IO
 
+from onnxfit.core.errors import Refusal
+from onnxfit.core.uploads import DatasetFile
 from onnxfit.data.cache import check_count, check_size, converted
 from onnxfit.data.damage import damage_refused
-from onnxfit.errors import Refusal
-from onnxfit.spec import DatasetFile
 
 _LITTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin")
 _ENCRYPTED, _UTF8 = 0x1, 0x800

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxfit.arrays import Array, Arrays, Shape
-from onnxfit.data.config import AugmentConfig
-from onnxfit.data.table import Table
-from onnxfit.errors import Notice, Refusal
+from onnxfit.config.data import AugmentConfig
+from onnxfit.core.arrays import Array, Arrays, Shape
+from onnxfit.core.errors import Notice, Refusal
+from onnxfit.data.examples import Examples
 
 _CROP_SHARE = 8
 
@@ -38,7 +38,7 @@ class Augmentation:
 
 
 def plan_augmentation(
-    config: AugmentConfig, table: Table, images: dict[str, int], labels: list[str]
+    config: AugmentConfig, table: Examples, images: dict[str, int], labels: list[str]
 ) -> tuple[Augmentation | None, list[Notice]]:
     """`images` gives the height axis of each input that takes images. `labels` are the targets that stay true."""
     if not (config.flip or config.crop):

@@ -14,9 +14,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from onnxfit.arrays import Array, Shape
-from onnxfit.errors import TooLarge
-from onnxfit.spec import DatasetFile
+from onnxfit.core.arrays import Array, Shape
+from onnxfit.core.errors import TooLarge
+from onnxfit.core.uploads import DatasetFile
 
 _VERSION = 2
 """Raise it when a reader's results change, so that what an earlier release converted is not used."""

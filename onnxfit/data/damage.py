@@ -12,8 +12,8 @@ from tokenize import TokenError
 
 import pyarrow as pa
 
-from onnxfit.errors import Refusal, one_line
-from onnxfit.spec import DatasetFile
+from onnxfit.core.errors import Refusal, one_line
+from onnxfit.core.uploads import DatasetFile
 
 _DAMAGE = (
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, struct.error, pa.ArrowException, TokenError),

@@ -3,11 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from onnxfit.arrays import Arrays
-from onnxfit.data.config import DataConfig
-from onnxfit.errors import Notice
-from onnxfit.graph.entries import Entry
-from onnxfit.graph.ports import Port
+from onnxfit.config.data import DataConfig
+from onnxfit.core.arrays import Arrays
+from onnxfit.core.errors import Notice
+from onnxfit.core.ports import InputSpec, Port
 
 
 @dataclass
@@ -34,7 +33,7 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Needs:
-    inputs: list[Entry]
+    inputs: list[InputSpec]
     outputs: list[Port]
     config: DataConfig
     targets: list[str] = field(default_factory=list)
@@ -47,7 +46,7 @@ class Needs:
     """The training data, when its validation data is read."""
 
 
-class Source(Protocol):
+class Reader(Protocol):
     def describe(self, thorough: bool) -> dict[str, Any]:
         """The upload's report. Unless `thorough`, it may leave out checks that `read` makes too."""
 

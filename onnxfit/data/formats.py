@@ -8,20 +8,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
+from onnxfit.config.data import DataConfig
+from onnxfit.core.errors import Refusal, listing
+from onnxfit.core.uploads import DatasetFile
 from onnxfit.data.archive import Archive, is_litter
 from onnxfit.data.arrays.npz import open_npy, open_npz
+from onnxfit.data.arrays.reader import ArrayReader
 from onnxfit.data.arrays.safetensors import is_safetensors, open_safetensors
-from onnxfit.data.arrays.source import ArraySource
 from onnxfit.data.cache import converted, unpack
-from onnxfit.data.config import DataConfig
 from onnxfit.data.damage import damage_refused
-from onnxfit.data.dataset import Dataset, Needs, Source
+from onnxfit.data.dataset import Dataset, Needs, Reader
 from onnxfit.data.images.pictures import has_image_suffix
-from onnxfit.data.images.source import ImageSource
+from onnxfit.data.images.reader import ImageReader
 from onnxfit.data.tables.encoding import is_text
-from onnxfit.data.tables.source import TableSource
-from onnxfit.errors import Refusal, listing
-from onnxfit.spec import DatasetFile
+from onnxfit.data.tables.reader import TableReader
 
 _HEAD_BYTES = 4096
 _COMPRESSIONS: dict[bytes, Callable[[Path], Any]] = {
@@ -60,7 +60,7 @@ def read_dataset(file: DatasetFile, needs: Needs) -> Dataset:
     return source.read(needs)
 
 
-def _open(file: DatasetFile, config: DataConfig, nested: bool = False) -> Source:
+def _open(file: DatasetFile, config: DataConfig, nested: bool = False) -> Reader:
     with file.path.open("rb") as stream:
         head = stream.read(_HEAD_BYTES)
     decompress = next((opener for magic, opener in _COMPRESSIONS.items() if head.startswith(magic)), None)
@@ -75,10 +75,10 @@ def _open(file: DatasetFile, config: DataConfig, nested: bool = False) -> Source
         case "zip" | "tar":
             return _open_archive(Archive(file, kind), config, nested)
         case "npy":
-            return ArraySource(kind, open_npy(file))
+            return ArrayReader(kind, open_npy(file))
         case "safetensors":
-            return ArraySource(kind, open_safetensors(file))
-    return TableSource(file, kind, config)
+            return ArrayReader(kind, open_safetensors(file))
+    return TableReader(file, kind, config)
 
 
 def _kind(file: DatasetFile, head: bytes) -> str:
@@ -103,21 +103,21 @@ def _kind(file: DatasetFile, head: bytes) -> str:
     raise Refusal("invalid_dataset", f"{file.filename!r} is not in a known format. A dataset is {detail}.")
 
 
-def _open_archive(archive: Archive, config: DataConfig, nested: bool) -> Source:
+def _open_archive(archive: Archive, config: DataConfig, nested: bool) -> Reader:
     file, names = archive.file, [name for name in archive.names if not is_litter(name)]
     for name in names:
         if what := _FOREIGN_MEMBERS.get(name.rpartition("/")[2]):
             raise Refusal("invalid_dataset", f"{file.filename!r} is {what}.")
     if not any(map(has_image_suffix, names)):
         if archive.kind == "zip" and any(name.endswith(".npy") for name in names):
-            return ArraySource("npz", open_npz(file), archive.verify)
+            return ArrayReader("npz", open_npz(file), archive.verify)
         inner = [name for name in names if name.lower().endswith(_DATA_SUFFIXES)]
         inner = inner or [name for name in names if name.lower().endswith(_TEXT_SUFFIXES) and not _is_note(name)]
         if len(inner) == 1 and not nested:
             return _open(_unpacked(file, lambda: archive.open(inner[0])), config, nested=True)
         if inner:
             raise Refusal("invalid_dataset", f"{file.filename!r} holds {listing(inner)}. Upload one of them by itself.")
-    return ImageSource(archive)
+    return ImageReader(archive)
 
 
 def _is_note(name: str) -> bool:

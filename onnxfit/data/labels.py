@@ -1,34 +1,15 @@
 """Class labels: their names, their order, and text labels as indices."""
 
-import ast
-import json
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
 import numpy as np
-import onnx_ir as ir
 
-from onnxfit.arrays import Array
-from onnxfit.data.table import chunks, first_offender
+from onnxfit.core.arrays import Array
+from onnxfit.core.errors import Notice, Refusal, listing
+from onnxfit.data.examples import chunks, first_offender
 from onnxfit.data.tables.names import folded
-from onnxfit.errors import Notice, Refusal, listing
-
-CLASS_NAMES_KEY = "class_names"
-
-
-def model_class_names(model: ir.Model) -> list[str] | None:
-    """Ours, or those that Ultralytics writes as a Python dictionary."""
-    metadata = model.metadata_props
-    try:
-        if CLASS_NAMES_KEY in metadata:
-            names = json.loads(metadata[CLASS_NAMES_KEY])
-        else:
-            numbered = ast.literal_eval(metadata.get("names", "{}"))
-            names = [numbered[index] for index in range(len(numbered))]
-    except (ValueError, SyntaxError, LookupError, TypeError, RecursionError):
-        return None
-    return [str(name) for name in names] if isinstance(names, list) and len(names) > 1 else None
 
 
 def are_numbers(texts: Collection[str]) -> bool:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxfit.arrays import Array, Shape
-from onnxfit.errors import Refusal
-from onnxfit.graph.entries import Entry
+from onnxfit.core.arrays import Array, Shape
+from onnxfit.core.errors import Refusal
+from onnxfit.core.ports import InputSpec
 
 Dims = tuple[int | None, ...]
 
@@ -20,7 +20,7 @@ class Arranged:
     change: str | None = None
 
 
-def arrange(entry: Entry, subject: str, array: Array, layout: str | None, any_size: bool) -> Arranged:
+def arrange(entry: InputSpec, subject: str, array: Array, layout: str | None, any_size: bool) -> Arranged:
     """`layout` says where the array's channels are. With `any_size`, its images will be resized."""
     if entry.shape is None:
         return Arranged(array, array.shape[1:])
@@ -38,7 +38,7 @@ def arrange(entry: Entry, subject: str, array: Array, layout: str | None, any_si
     return found
 
 
-def _fits_resized(entry: Entry, array: Array, layout: str | None) -> bool:
+def _fits_resized(entry: InputSpec, array: Array, layout: str | None) -> bool:
     try:
         return bool(arrange(entry, "", array, layout, any_size=True))
     except Refusal:
@@ -49,7 +49,7 @@ def _fits(shape: Shape, dims: Dims) -> bool:
     return len(shape) == len(dims) and all(want in (None, got) for want, got in zip(dims[1:], shape[1:], strict=True))
 
 
-def _by_channels(entry: Entry, dims: Dims, array: Array, layout: str | None) -> Arranged | None:
+def _by_channels(entry: InputSpec, dims: Dims, array: Array, layout: str | None) -> Arranged | None:
     axis, last = entry.channel_axis, len(dims) - 1
     if axis is None:
         return Arranged(array, array.shape[1:]) if _fits(array.shape, dims) else None
@@ -70,7 +70,7 @@ def _by_channels(entry: Entry, dims: Dims, array: Array, layout: str | None) -> 
     return None
 
 
-def _reshaped(entry: Entry, subject: str, dims: Dims, array: Array, layout: str | None) -> Arranged | None:
+def _reshaped(entry: InputSpec, subject: str, dims: Dims, array: Array, layout: str | None) -> Arranged | None:
     long = [size for size in array.shape[1:] if size != 1]
     if dims.count(None) == len(dims) - dims.count(1) == 1 + len(long) and len(long) > 0:  # free axes among single ones
         sizes = iter(long)

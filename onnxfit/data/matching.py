@@ -5,20 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
-from onnxfit.arrays import Array, Arrays
-from onnxfit.data.config import DataConfig
+from onnxfit.config.data import DataConfig
+from onnxfit.core.arrays import Array, Arrays
+from onnxfit.core.errors import Notice, Refusal, listing
+from onnxfit.core.ports import InputSpec
 from onnxfit.data.dataset import Dataset
+from onnxfit.data.examples import Column, first_offender
 from onnxfit.data.layout import arrange
 from onnxfit.data.names import CLASS_LIST_NAMES, INPUT_NAMES, TARGET_NAMES, find_array
 from onnxfit.data.preparation import Preparation, choose_preparation
-from onnxfit.data.table import Column, Table, first_offender
-from onnxfit.errors import Notice, Refusal, listing
-from onnxfit.graph.edit import attribute, name_of, nodes_of, root, stored
-from onnxfit.graph.entries import Entry
 
-_KEEP_VALUES = ("Identity", "Cast", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze")
 _SAMPLE_ROWS, _SCALE_FACTOR = 16, 30
 
 
@@ -37,7 +34,7 @@ class Feed:
 
 
 def match_inputs(
-    entries: Sequence[Entry],
+    entries: Sequence[InputSpec],
     dataset: Dataset,
     targets: Collection[str | None],
     config: DataConfig,
@@ -74,7 +71,7 @@ def _source(name: str, dataset: Dataset, targets: Collection[str | None], config
     return source
 
 
-def _feed(entry: Entry, source: str, dataset: Dataset, config: DataConfig, like: Feed | None) -> Feed:
+def _feed(entry: InputSpec, source: str, dataset: Dataset, config: DataConfig, like: Feed | None) -> Feed:
     port, array, from_pictures = entry.port, dataset.arrays[source], dataset.format == "images"
     subject = f"Array {source!r}" if source == port.name else f"Array {source!r}, for input {port.name!r},"
     subject = "Each pixel" if from_pictures else "The table" if dataset.is_table else subject
@@ -125,7 +122,7 @@ def _check_same_scale(column: Column, training: Column) -> None:
         raise Refusal("ambiguous_scaling", f"{detail} Save both as {training.array.dtype.name}, on the same scale.")
 
 
-def _picture_layout(entry: Entry, array: Array, config: DataConfig) -> tuple[Array, str]:
+def _picture_layout(entry: InputSpec, array: Array, config: DataConfig) -> tuple[Array, str]:
     """Decoded images have their channels last. For a flat input, only the user knows where they belong."""
     if len(entry.shape or ()) == 2 and array.shape[-1] > 1:
         if config.layout is None:
@@ -157,19 +154,3 @@ def count_rows(arrays: Arrays) -> int:
         told = ", ".join(f"{name!r} has {count}" for name, count in counts.items())
         raise Refusal("row_mismatch", f"The arrays must have one row for each example, but {told}.")
     return next(iter(counts.values()))
-
-
-def check_lookups(model: ir.Model, table: Table) -> None:
-    """An id beyond an embedding table would stop the job halfway."""
-    for node in nodes_of(model, "Gather"):
-        entries, ids = stored(root(node.inputs[0])) if node.inputs[0] else None, node.inputs[1]
-        while ids and (via := ids.producer()) and via.op_type in _KEEP_VALUES:
-            ids = via.inputs[0]
-        if entries is not None and ids is not None and ids.name in table.columns:
-            _check_ids(table.columns[name_of(ids)], entries.shape[attribute(node, "axis", 0)], name_of(node))
-
-
-def _check_ids(column: Column, size: int, node: str) -> None:
-    if found := first_offender(column.array, lambda ids: (ids >= np.int64(size)) | (ids < np.int64(-size))):
-        detail = f"Array {column.source!r} holds the id {found[1]} in row {found[0]} (counting from 0)"
-        raise Refusal("invalid_value", f"{detail}, but node {node!r} looks up only {size} ids.")

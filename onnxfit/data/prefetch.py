@@ -15,7 +15,7 @@ from timeit import timeit
 
 import numpy as np
 
-from onnxfit.arrays import Arrays
+from onnxfit.core.arrays import Arrays
 
 QUICK_SECONDS = 0.0005
 """A batch that is made more quickly is not worth waking a second process, which holds up the step's threads."""

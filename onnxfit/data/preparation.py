@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from onnxfit.arrays import Array, Shape
-from onnxfit.data.config import DataConfig
+from onnxfit.config.data import DataConfig
+from onnxfit.core.arrays import Array, Shape
+from onnxfit.core.errors import Notice, Refusal
+from onnxfit.core.ports import InputSpec
 from onnxfit.data.dataset import Dataset
+from onnxfit.data.examples import chunks
 from onnxfit.data.images.pictures import DEEP_STEP, resize_plane
-from onnxfit.data.table import chunks
-from onnxfit.errors import Notice, Refusal
-from onnxfit.graph.entries import Entry
 
 _DARKEST_PIXELS = 32
 """Whole numbers that all stay below this may as well be counts or categories."""
@@ -25,7 +25,7 @@ _PIXEL_MEAN = 2
 class Preparation:
     """In the order of the steps. The axes count the batch's."""
 
-    entry: Entry
+    entry: InputSpec
     size: tuple[int, int] | None = None
     to_bgr: bool = False
     divide_by: float = 1
@@ -70,7 +70,7 @@ class Preparation:
 
 
 def choose_preparation(
-    entry: Entry, subject: str, array: Array, row_shape: Shape, config: DataConfig, dataset: Dataset
+    entry: InputSpec, subject: str, array: Array, row_shape: Shape, config: DataConfig, dataset: Dataset
 ) -> tuple[Preparation, list[Notice]]:
     takes_floats = entry.port.dtype is not None and entry.port.dtype.is_floating_point()
     highest, from_pictures = _highest_pixel(array, row_shape), dataset.format == "images"
@@ -116,7 +116,7 @@ def _highest_pixel(array: Array, row_shape: Shape) -> float:
     return highest
 
 
-def _pixel_divisor(entry: Entry, array: Array, config: DataConfig) -> float:
+def _pixel_divisor(entry: InputSpec, array: Array, config: DataConfig) -> float:
     step = DEEP_STEP if array.dtype == np.uint16 else 1
     in_pixel_units = max(map(abs, [0, *(config.mean or ()), *(config.std or ())])) > _PIXEL_MEAN
     if in_pixel_units:
@@ -124,7 +124,7 @@ def _pixel_divisor(entry: Entry, array: Array, config: DataConfig) -> float:
     return step if entry.takes_raw_pixels else 255 * step
 
 
-def _with_earlier(entry: Entry, config: DataConfig, is_raw: bool, array: Array) -> tuple[DataConfig, bool]:
+def _with_earlier(entry: InputSpec, config: DataConfig, is_raw: bool, array: Array) -> tuple[DataConfig, bool]:
     """Raw data is prepared as the model's metadata says, unless the config has its own scaling."""
     earlier = entry.earlier
     if not is_raw:

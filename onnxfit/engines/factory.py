@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from onnxfit.compiler.backend import Backend
 from onnxfit.engines.ondevice import OnDeviceEngine
 from onnxfit.engines.portable import PortableEngine
+from onnxfit.engines.program import Program
 from onnxfit.engines.protocol import Engine
-from onnxfit.engines.runtime import Device, run_once
-from onnxfit.trace.target import Target
-from onnxfit.training.program import Program
-from onnxfit.training.state import State
+from onnxfit.engines.state import State
+from onnxfit.runtime.sessions import Device, run_once
 
 
 def open_engine(name: str, program: Program, state: State, device: Device, folder: Path) -> Engine:
@@ -20,9 +20,9 @@ def open_engine(name: str, program: Program, state: State, device: Device, folde
     return engine
 
 
-def target_of(engine: str, device: Device) -> Target:
+def backend_of(engine: str, device: Device) -> Backend:
     cuda = device.kind == "cuda"
-    return Target(cuda, training_ops=engine == "ondevice", block=0 if cuda else channel_block())
+    return Backend(cuda, training_ops=engine == "ondevice", block=0 if cuda else channel_block())
 
 
 @cache

@@ -11,14 +11,14 @@ import numpy as np
 import onnx
 from onnxruntime.capi import _pybind_state as native
 
-from onnxfit.arrays import Arrays
-from onnxfit.engines import cuda
+from onnxfit.core.arrays import Arrays
+from onnxfit.core.errors import listing
+from onnxfit.engines.checkpoint import read_checkpoint, write_checkpoint
 from onnxfit.engines.ondevice_graphs import ondevice_graphs
-from onnxfit.engines.runtime import Device, session_options
-from onnxfit.errors import listing
-from onnxfit.training.checkpoint import read_checkpoint, write_checkpoint
-from onnxfit.training.program import Program
-from onnxfit.training.state import State
+from onnxfit.engines.program import Program
+from onnxfit.engines.state import State
+from onnxfit.runtime import cuda
+from onnxfit.runtime.sessions import Device, session_options
 
 
 class OnDeviceEngine:

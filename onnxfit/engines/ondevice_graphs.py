@@ -4,10 +4,11 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from onnxfit.trace.builder import IR_VERSION, OPSET
-from onnxfit.trace.tensor import BOOL, FLOAT, Tensor
-from onnxfit.training.config import OptimizerConfig
-from onnxfit.training.program import Program
+from onnxfit.compiler.builder import OPSET
+from onnxfit.compiler.tensor import BOOL, FLOAT, Tensor
+from onnxfit.config.job import OptimizerConfig
+from onnxfit.engines.program import Program
+from onnxfit.runtime.sessions import IR_VERSION
 
 _DOMAIN = "com.microsoft"
 
@@ -16,7 +17,7 @@ def ondevice_graphs(program: Program) -> dict[str, onnx.ModelProto]:
     return {
         "training_model.onnx": _training_graph(program),
         "eval_model.onnx": program.evaluation,
-        "optimizer_model.onnx": _optimizer_graph(program.optimizer, program.loss.g.target.cuda),
+        "optimizer_model.onnx": _optimizer_graph(program.optimizer, program.loss.g.backend.cuda),
     }
 
 

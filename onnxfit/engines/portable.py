@@ -14,12 +14,12 @@ import onnx
 from onnxruntime import OrtValue, RunOptions
 from onnxruntime.capi import _pybind_state as native
 
-from onnxfit.arrays import Array, Arrays
+from onnxfit.core.arrays import Array, Arrays
+from onnxfit.engines import optimizers
 from onnxfit.engines.portable_graph import FACTORS, LOSS, moment_names, step_graph
-from onnxfit.engines.runtime import Device, Session, open_session
-from onnxfit.training import optimizers
-from onnxfit.training.program import Program
-from onnxfit.training.state import State
+from onnxfit.engines.program import Program
+from onnxfit.engines.state import State
+from onnxfit.runtime.sessions import Device, Session, open_session
 
 
 @dataclass

@@ -2,9 +2,9 @@
 
 import onnx
 
-from onnxfit.trace.tensor import FLOAT, Tensor
-from onnxfit.training import optimizers
-from onnxfit.training.program import Program
+from onnxfit.compiler.tensor import FLOAT, Tensor
+from onnxfit.engines import optimizers
+from onnxfit.engines.program import Program
 
 FACTORS = "onnxfit/factors"
 LOSS = "onnxfit/loss"

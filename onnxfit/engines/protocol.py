@@ -1,7 +1,7 @@
 from typing import Protocol, SupportsFloat
 
-from onnxfit.arrays import Arrays
-from onnxfit.training.state import State
+from onnxfit.core.arrays import Arrays
+from onnxfit.engines.state import State
 
 
 class Engine(Protocol):

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxfit.arrays import Array, Shape
-from onnxfit.trace.tensor import Tensor, concat
+from onnxfit.compiler.tensor import Tensor, concat
+from onnxfit.core.arrays import Array, Shape
 
 _DOMAIN = "com.microsoft.nchwc"
 
@@ -24,7 +24,7 @@ def kernel(op: str, inputs: Sequence[Tensor | None], shape: Iterable[int], **att
 
 def rounded(x: Tensor, channels: int) -> int:
     """Up to whole blocks."""
-    return -(-channels // x.g.target.block) * x.g.target.block
+    return -(-channels // x.g.backend.block) * x.g.backend.block
 
 
 def widened(x: Tensor, axis: int) -> Tensor:
@@ -60,7 +60,7 @@ def with_twin(twin: Tensor, shape: Shape) -> Tensor:
 
 def pixels(twin: Tensor) -> Tensor:
     """As [N·C/B, H·W, B], to pick pixels along axis 1."""
-    return twin.reshape([-1, twin.count([2, 3]), twin.g.target.block])
+    return twin.reshape([-1, twin.count([2, 3]), twin.g.backend.block])
 
 
 def pick(x: Tensor, positions: Array, axis: int) -> Tensor:

@@ -16,7 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from onnxfit.arrays import Array, Shape
+from onnxfit.compiler.lowerings.windows import Window, explicit, windows
+from onnxfit.compiler.tensor import Tensor
+from onnxfit.core.arrays import Array, Shape
 from onnxfit.kernels.blocked import (
     from_blocks,
     kernel,
@@ -29,15 +31,13 @@ from onnxfit.kernels.blocked import (
     widened,
     with_twin,
 )
-from onnxfit.trace.lowerings.windows import Window, explicit, windows
-from onnxfit.trace.tensor import Tensor
 
 _FEW_CHANNELS = 4
 
 
 def suits(weight: Tensor, group: int) -> bool:
     """Dense or depthwise, in one or two dimensions, and wide enough to fill half a block."""
-    block, (outputs, inputs) = weight.g.target.block, weight.shape[:2]
+    block, (outputs, inputs) = weight.g.backend.block, weight.shape[:2]
     is_known = group == 1 or (group == outputs and inputs == 1)
     return bool(block) and weight.rank in (3, 4) and is_known and 2 * max(outputs, inputs) >= block
 
@@ -59,7 +59,7 @@ def _run(
 
 def _rows(x: Tensor, order: Array) -> Tensor:
     """Rearranges runs of one block, which the runtime copies far more quickly than it transposes."""
-    return pick(x.reshape([-1, x.g.target.block]), order, 0)
+    return pick(x.reshape([-1, x.g.backend.block]), order, 0)
 
 
 def _numbered(*shape: int) -> Array:
@@ -67,7 +67,7 @@ def _numbered(*shape: int) -> Array:
 
 
 def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, attrs: Mapping[str, Any], shape: Shape) -> Tensor:
-    axes, block, taps = planar(x.shape, weight, attrs), x.g.target.block, weight.count(range(2, weight.rank))
+    axes, block, taps = planar(x.shape, weight, attrs), x.g.backend.block, weight.count(range(2, weight.rank))
     if attrs["group"] > 1:
         twin = twin_of(x)
         return with_twin(_run(twin, to_blocks(weight.reshape([1, -1, taps])), axes, twin.shape[1], bias), shape)
@@ -105,7 +105,7 @@ def _phases(axis: Window, responses: int) -> list[_Phase]:
 
 def spread(response: Tensor, weight: Tensor, attrs: Mapping[str, Any], shape: Shape) -> Tensor:
     """ConvTranspose, as one convolution for each phase of the stride, so that nothing is multiplied by zero."""
-    axes, block, twin = planar(shape, weight, attrs), weight.g.target.block, twin_of(response)
+    axes, block, twin = planar(shape, weight, attrs), weight.g.backend.block, twin_of(response)
     taps, (height, width) = _numbered(axes[0].kernel, axes[1].kernel), (axis.length for axis in axes)
     depthwise, sizes = attrs["group"] > 1, [1, *response.shape[2:]][-2:]
     by_input = to_blocks(weight.reshape([1, -1, taps.size]) if depthwise else widened(weight, 0))  # [O, I/B, taps, i]
@@ -151,7 +151,7 @@ def _correlate_dense(
     A blocked plane [H, W, B] is read as a plain one of width W·B, with the dilation B. Each output column is then one
     pair of a tap and an input channel, and neither operand is transposed or unfolded.
     """
-    block, rows, (down, across) = weight.g.target.block, image.shape[0], swapped
+    block, rows, (down, across) = weight.g.backend.block, image.shape[0], swapped
     lanes = 1 if image.shape[1] <= _FEW_CHANNELS else block
     planes = (image if lanes == 1 else twin_of(image)).reshape([-1, down.length, across.length * lanes])
     planes = planes.pad([0, down.before, across.before * lanes], [0, down.after, across.after * lanes])

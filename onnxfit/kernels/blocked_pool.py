@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from onnxfit.arrays import Shape
+from onnxfit.compiler.lowerings.windows import explicit, windows
+from onnxfit.compiler.tensor import Tensor
+from onnxfit.core.arrays import Shape
 from onnxfit.kernels.blocked import kernel, pick, pixels, place, twin_of, with_twin
-from onnxfit.trace.lowerings.windows import explicit, windows
-from onnxfit.trace.tensor import Tensor
 
 _MOST_TAPS = 9
 

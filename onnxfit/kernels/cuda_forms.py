@@ -6,7 +6,7 @@ A node without a CUDA kernel still runs, but on the CPU, with a copy each way at
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from onnxfit.trace.tensor import FLOAT, INT64, Tensor, add_all
+from onnxfit.compiler.tensor import FLOAT, INT64, Tensor, add_all
 
 Inputs = Sequence[Tensor | None]
 Attributes = Mapping[str, Any]

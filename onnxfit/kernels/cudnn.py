@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import helper
 
-from onnxfit.trace.builder import Builder, Gradients, Step
-from onnxfit.trace.tensor import Tensor
+from onnxfit.compiler.builder import Builder, Gradients, TapeEntry
+from onnxfit.compiler.tensor import Tensor
 
 _DOMAIN = "com.microsoft"
 _GEOMETRY = ("kernel_shape", "strides", "dilations", "pads", "group")
@@ -25,10 +25,10 @@ class Statistics(NamedTuple):
 
 
 def _has_cudnn(g: Builder) -> bool:
-    return g.target.cuda and g.target.training_ops
+    return g.backend.cuda and g.backend.training_ops
 
 
-def conv_gradients(s: Step, dy: Tensor) -> Gradients | None:
+def conv_gradients(s: TapeEntry, dy: Tensor) -> Gradients | None:
     """For Conv and ConvTranspose."""
     if not _has_cudnn(s.g) or not _fits_cudnn(s):
         return None
@@ -42,7 +42,7 @@ def conv_gradients(s: Step, dy: Tensor) -> Gradients | None:
     return dx, d_weight, dy.sum([0, *range(2, dy.rank)]).reshape([-1])
 
 
-def _fits_cudnn(s: Step) -> bool:
+def _fits_cudnn(s: TapeEntry) -> bool:
     """The kernels pass on only the padding in front, and know nothing of `output_padding`."""
     rank, pads = s.x.rank - 2, list(s.attrs["pads"])
     extra = zip(s.attrs.get("output_padding", ()), s.attrs["strides"], strict=False)
@@ -64,7 +64,7 @@ def batch_norm(x: Tensor, epsilon: float, scale: Tensor, bias: Tensor) -> tuple[
         variance = (1 / (inverse * inverse) - epsilon).apply("Relu")
         statistics = Statistics(mean.reshape(scale.shape), variance.reshape(scale.shape))
 
-    def gradient(step: Step, dy: Tensor) -> list[Tensor]:
+    def gradient(step: TapeEntry, dy: Tensor) -> list[Tensor]:
         inputs = [dy, x, gain, mean, inverse]
         dx, *others = g.special("BatchNormalizationGrad", _DOMAIN, inputs, shapes[:3], epsilon=float(epsilon))
         return [dx, *(tensor.reshape(scale.shape) for tensor in others)]

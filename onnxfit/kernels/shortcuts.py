@@ -4,12 +4,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from onnxfit.arrays import Shape
+from onnxfit.compiler.backend import Backend
+from onnxfit.compiler.builder import Builder, Call
+from onnxfit.compiler.tensor import FLOAT, Tensor, concat
+from onnxfit.core.arrays import Shape
 from onnxfit.kernels import blocked_conv, blocked_pool
 from onnxfit.kernels.blocked import kernel, twin_of, widened, with_twin
-from onnxfit.trace.builder import Builder, Call
-from onnxfit.trace.target import Target
-from onnxfit.trace.tensor import FLOAT, Tensor, concat
 
 # Each keeps finite what the extra channels hold.
 _ELEMENTWISE = frozenset("Abs Add Clip Elu Erf HardSigmoid LeakyRelu Max Min Mul Neg Relu Sigmoid Sub Tanh".split())
@@ -145,7 +145,7 @@ class BlockedForms:
 
     def _sum_planes(self, x: Tensor) -> Tensor:
         """A sum of products is a depthwise convolution of one factor with the other."""
-        (rows, channels, _, size), block = twin_of(x).shape, x.g.target.block
+        (rows, channels, _, size), block = twin_of(x).shape, x.g.backend.block
         run = max(length for length in range(1, min(size, _LONGEST_SUM) + 1) if size % length == 0)
         run = run if run * block >= min(size, _LONGEST_SUM) else size
         count = rows * channels * size // run
@@ -157,14 +157,14 @@ class BlockedForms:
         return sums.reshape([-1, size // run, block]).sum([1]).reshape([rows, channels]).narrow(1, 0, x.shape[1])
 
 
-def builder_for(target: Target) -> Builder:
-    g = Builder(target)
-    g.shortcut = BlockedForms() if target.block else None
+def builder_for(backend: Backend) -> Builder:
+    g = Builder(backend)
+    g.shortcut = BlockedForms() if backend.block else None
     return g
 
 
 def _whole_blocks(tensors: list[Tensor]) -> bool:
-    return all(x.shape[1] % x.g.target.block == 0 for x in tensors)
+    return all(x.shape[1] % x.g.backend.block == 0 for x in tensors)
 
 
 def _per_channel(x: Tensor, shape: Shape) -> Tensor | None:

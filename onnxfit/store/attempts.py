@@ -9,9 +9,9 @@ from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
 from onnxfit.store.jobs import finish, log, queue_name, requeue
+from onnxfit.store.records import Artifact, Job, Json, Point, Worker, now
 from onnxfit.store.staging import Staged
 from onnxfit.store.store import Store, release
-from onnxfit.store.tables import Artifact, Job, Json, Point, Worker, now
 
 T = TypeVar("T")
 MAX_LOST_ATTEMPTS = 3

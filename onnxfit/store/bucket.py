@@ -8,7 +8,7 @@ from pathlib import Path
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from onnxfit.errors import Problem, Unavailable, one_line
+from onnxfit.core.errors import Problem, Unavailable, one_line
 from onnxfit.store.staging import Staging
 
 _BLOCK_BYTES = 1 << 23

@@ -11,8 +11,8 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, func, make_url, select
 from sqlalchemy.orm import Session
 
-from onnxfit.errors import DiskFull, Problem, Unavailable, one_line
-from onnxfit.store.tables import now
+from onnxfit.core.errors import DiskFull, Problem, Unavailable, one_line
+from onnxfit.store.records import now
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 _BUSY_SECONDS = 60

@@ -5,10 +5,10 @@ from datetime import timedelta
 
 from sqlalchemy import exists, select
 
-from onnxfit.errors import Conflict, NotFound
+from onnxfit.core.errors import Conflict, NotFound
 from onnxfit.store.jobs import delete_job
+from onnxfit.store.records import UNFINISHED, Dataset, Job, Model, now
 from onnxfit.store.store import Store, is_named
-from onnxfit.store.tables import UNFINISHED, Dataset, Job, Model, now
 from onnxfit.store.uploads import delete_upload, uses
 
 CACHE_SECONDS = 7 * 24 * 3600

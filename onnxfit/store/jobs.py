@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from onnxfit.errors import Conflict, NotFound, Refusal
+from onnxfit.core.errors import Conflict, NotFound, Refusal
+from onnxfit.store.records import UNFINISHED, Artifact, Dataset, Event, Job, Json, Model, Point, new_id, now
 from onnxfit.store.store import Store, release, require
-from onnxfit.store.tables import UNFINISHED, Artifact, Dataset, Event, Job, Json, Model, Point, new_id, now
 from onnxfit.store.uploads import NewUpload, UploadIds
 
 _POINTS_AT_ONCE = 50_000

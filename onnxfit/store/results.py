@@ -6,10 +6,10 @@ from pathlib import Path
 
 from sqlalchemy import func, select
 
-from onnxfit.errors import NotFound, listing
+from onnxfit.core.errors import NotFound, listing
+from onnxfit.core.progress import RESUME_PREFIX
+from onnxfit.store.records import Artifact, Event, Job, Json, Point
 from onnxfit.store.store import Store, require
-from onnxfit.store.tables import Artifact, Event, Job, Json, Point
-from onnxfit.training.progress import RESUME_PREFIX
 
 
 def list_jobs(store: Store, limit: int, cursor: int | None, status: str | None) -> tuple[Sequence[Job], str | None]:

@@ -13,11 +13,11 @@ from typing import TypeVar
 from sqlalchemy import ColumnElement, delete, exists, or_, select, update
 from sqlalchemy.orm import Session
 
-from onnxfit.errors import NotFound, Unavailable
+from onnxfit.core.errors import NotFound, Unavailable
 from onnxfit.store.database import Database
 from onnxfit.store.files import Files
+from onnxfit.store.records import LONG_AGO, Artifact, Dataset, Hold, Listed, Model, new_id
 from onnxfit.store.staging import Staged
-from onnxfit.store.tables import LONG_AGO, Artifact, Dataset, Hold, Listed, Model, new_id
 
 Record = TypeVar("Record", bound=Listed)
 T = TypeVar("T")

@@ -6,12 +6,13 @@ from pathlib import Path
 from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import InstrumentedAttribute
 
-from onnxfit.errors import Conflict, NotFound, listing
-from onnxfit.spec import DatasetFile, JobSpec, Limits, ModelFiles
+from onnxfit.config.job import Config
+from onnxfit.config.spec import JobSpec
+from onnxfit.core.errors import Conflict, NotFound, listing
+from onnxfit.core.uploads import DatasetFile, Limits, ModelFiles
+from onnxfit.store.records import UNFINISHED, Dataset, Job, Json, Model, new_id
 from onnxfit.store.staging import Staged
 from onnxfit.store.store import Store, release, require
-from onnxfit.store.tables import UNFINISHED, Dataset, Job, Json, Model, new_id
-from onnxfit.training.config import Config
 
 UploadIds = tuple[str, str, str | None]
 """Of a job's model, its dataset and its validation data."""

@@ -6,8 +6,8 @@ from datetime import timedelta
 from sqlalchemy import delete, select
 
 from onnxfit.store.attempts import Attempt, held_job, next_in_line, queues_of
+from onnxfit.store.records import Job, Worker
 from onnxfit.store.store import Store
-from onnxfit.store.tables import Job, Worker
 
 
 def beat(store: Store, worker: Worker, lease: timedelta, attempt: Attempt | None) -> bool:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from onnxfit.arrays import Array, Arrays
+from onnxfit.core.arrays import Array, Arrays
 from onnxfit.training.plan import Plan
 
 

@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from onnxfit.arrays import Arrays
+from onnxfit.compiler.backend import Backend
+from onnxfit.compiler.forward import Trace
+from onnxfit.compiler.rebatch import DRAWS
+from onnxfit.core.arrays import Arrays
+from onnxfit.core.errors import Refusal
 from onnxfit.data.cache import mapped
-from onnxfit.data.table import Column, Table
-from onnxfit.engines.runtime import Device, open_session, run_session
-from onnxfit.errors import Refusal
-from onnxfit.graph.edit import name_of, values_by_name
-from onnxfit.graph.flow import captured_by, data_inputs, downstream, nodes_needed_for
-from onnxfit.graph.forward import Trace
-from onnxfit.graph.probe import relative_error
-from onnxfit.trace.rebatch import DRAWS
-from onnxfit.trace.target import Target
+from onnxfit.data.examples import Column, Examples
+from onnxfit.model.edit import name_of, values_by_name
+from onnxfit.model.flow import captured_by, data_inputs, downstream, nodes_needed_for
+from onnxfit.model.reference import relative_error
+from onnxfit.runtime.sessions import Device, open_session, run_session
 from onnxfit.training.plan import Plan
 
 _LEAST_WORK_A_BYTE = 50
@@ -40,7 +40,7 @@ class Front:
         forward = replace(plan.forward, example=training.first(1, self.trace.outputs))
         return replace(plan, forward=forward, training=training, validation=validation)
 
-    def _table(self, table: Table, folder: Path, on_batch: Callable[[], None]) -> Table:
+    def _table(self, table: Examples, folder: Path, on_batch: Callable[[], None]) -> Examples:
         rows, layouts = self.plan.config.batch_size, {}
         targets = [name for name in table.columns if name not in self.plan.forward.example]
         folder.mkdir()
@@ -56,16 +56,16 @@ class Front:
             name: Column(name, mapped(path, dtype, (len(table), *shape)), dtype, shape)
             for name, (path, dtype, shape) in layouts.items()
         }
-        return Table(columns, np.arange(len(table)))
+        return Examples(columns, np.arange(len(table)))
 
 
-def find_front(plan: Plan, target: Target, device: Device, room: float) -> Front | None:
+def find_front(plan: Plan, backend: Backend, device: Device, room: float) -> Front | None:
     """None if the job has no such part, or none that is worth its space, of which `room` bytes are there."""
     rows, names = plan.config.batch_size, _features(plan)
     if plan.augmentation or not names or set(names) <= set(plan.forward.example):
         return None
     try:
-        trace = replace(plan.forward, outputs=names).trace(plan.network.inference_model, rows, {}, target=target)
+        trace = replace(plan.forward, outputs=names).trace(plan.network.inference_model, rows, {}, backend=backend)
     except Refusal:
         return None
     shapes = [trace.outputs[name].static_shape if name in trace.outputs else None for name in names]

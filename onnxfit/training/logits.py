@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from onnxfit.trace.builder import Step
-from onnxfit.trace.tensor import Tensor
+from onnxfit.compiler.builder import TapeEntry
+from onnxfit.compiler.tensor import Tensor
 
 _SQUASHING = ("Softmax", "LogSoftmax", "Sigmoid")
 _REARRANGING = ("Reshape", "Transpose")
@@ -13,14 +13,14 @@ _REARRANGING = ("Reshape", "Transpose")
 @dataclass(frozen=True)
 class Ending:
     output: Tensor
-    last: Step | None
+    last: TapeEntry | None
     """The last step that does more than rearrange."""
-    rearranging: list[Step]
+    rearranging: list[TapeEntry]
 
     @classmethod
     def of(cls, output: Tensor) -> "Ending":
         producers = {y: step for step in output.g.tape for y in step.outputs}
-        rearranging: list[Step] = []
+        rearranging: list[TapeEntry] = []
         step = producers.get(output)
         while step and step.op in _REARRANGING:
             rearranging.insert(0, step)
@@ -61,7 +61,7 @@ class Ending:
             return floored.apply("Log").apply("LogSoftmax", axis=axis)
         return self.logits().apply("LogSoftmax", axis=axis)
 
-    def _replay(self, instead: Callable[[Step], Tensor]) -> Tensor:
+    def _replay(self, instead: Callable[[TapeEntry], Tensor]) -> Tensor:
         assert self.last is not None
         x = instead(self.last)
         for step in self.rearranging:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, SupportsFloat
 
-from onnxfit.arrays import Arrays
+from onnxfit.core.arrays import Arrays
+from onnxfit.core.errors import Problem
+from onnxfit.core.progress import Cancelled, Listener, Progress
+from onnxfit.engines.optimizers import learning_rate
 from onnxfit.engines.protocol import Engine
-from onnxfit.errors import Problem
 from onnxfit.training.metrics import Evaluation
-from onnxfit.training.optimizers import learning_rate
 from onnxfit.training.plan import Plan
-from onnxfit.training.progress import Cancelled, Listener, Progress
 from onnxfit.training.resume import Snapshot
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxfit.trace.tensor import Tensor
+from onnxfit.compiler.tensor import Tensor
 from onnxfit.training.logits import Ending
 from onnxfit.training.terms import Term
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxfit.arrays import Array, Arrays
-from onnxfit.data.table import Table
+from onnxfit.core.arrays import Array, Arrays
+from onnxfit.data.examples import Examples
 from onnxfit.training.terms import CROSS_ENTROPIES, Term
 
 MAX_CONFUSION_CLASSES = 200
@@ -28,7 +28,7 @@ class Evaluation:
         return {prefix + key: value for key, value in ({"loss": self.loss} | found).items()}
 
 
-def evaluate(run: Callable[[Arrays], Arrays], terms: list[Term], table: Table, batch_size: int) -> Evaluation:
+def evaluate(run: Callable[[Arrays], Arrays], terms: list[Term], table: Examples, batch_size: int) -> Evaluation:
     """The last batch is filled up with other rows, which are then left out."""
     meters = [_Meter(term) for term in terms]
     for start in range(0, len(table), batch_size):

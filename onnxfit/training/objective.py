@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from onnxfit.arrays import Array, Arrays
+from onnxfit.compiler.forward import Trace
+from onnxfit.config.data import DataConfig
+from onnxfit.config.job import LossConfig
+from onnxfit.core.arrays import Array, Arrays
+from onnxfit.core.errors import Notice, Refusal, listing
+from onnxfit.core.ports import InputSpec
 from onnxfit.data import labels
-from onnxfit.data.config import DataConfig
 from onnxfit.data.dataset import Dataset
+from onnxfit.data.examples import Examples, chunks, first_offender
 from onnxfit.data.matching import Feed, check_numbers, count_rows, match_inputs
 from onnxfit.data.names import TARGET_NAMES, find_array
-from onnxfit.data.table import Table, chunks, first_offender
-from onnxfit.errors import Notice, Refusal, listing
-from onnxfit.graph.entries import Entry
-from onnxfit.graph.forward import Trace
-from onnxfit.training.config import LossConfig
 from onnxfit.training.logits import Ending
 from onnxfit.training.terms import (
     CROSS_ENTROPIES,
@@ -33,7 +33,7 @@ _SPARE_CLASSES = 10
 
 @dataclass
 class Objective:
-    entries: list[Entry]
+    entries: list[InputSpec]
     settings: dict[str, LossConfig]
     """By output; empty when there are no labels."""
     data: Dataset
@@ -167,7 +167,7 @@ class Objective:
         count_rows({name: dataset.arrays[name] for name in used})
         return feeds
 
-    def table(self, validation: Dataset | None = None) -> Table:
+    def table(self, validation: Dataset | None = None) -> Examples:
         """The inputs, and the targets of the terms chosen so far."""
         feeds = self._match(validation, self.feeds) if validation else self.feeds
         columns = {name: feed.column for name, feed in feeds.items()}
@@ -176,9 +176,9 @@ class Objective:
             target = self._target_in(validation, term.output) if validation else self.target(term.output)
             if (target := with_channels_moved(target, term.shape)) is not None:
                 columns[term.input_name] = target_column(term, target)
-        return Table(columns, np.arange(rows))
+        return Examples(columns, np.arange(rows))
 
-    def strata(self, table: Table) -> Array | None:
+    def strata(self, table: Examples) -> Array | None:
         """One class for each row, if the job has that."""
         for term in self.terms:
             if (column := table.columns.get(term.input_name)) is None or term.name not in CROSS_ENTROPIES:

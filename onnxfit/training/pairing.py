@@ -1,9 +1,9 @@
 """Pairs a model's outputs with the dataset's target arrays."""
 
+from onnxfit.config.job import Config, LossConfig
+from onnxfit.core.errors import Refusal, listing
 from onnxfit.data.dataset import Dataset, Needs
 from onnxfit.data.names import TARGET_NAMES, find_array
-from onnxfit.errors import Refusal, listing
-from onnxfit.training.config import Config, LossConfig
 
 
 def pair_targets(config: Config, needs: Needs, dataset: Dataset) -> dict[str, LossConfig]:

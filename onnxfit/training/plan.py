@@ -5,15 +5,15 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxfit.arrays import Arrays
-from onnxfit.batchnorm import restore
-from onnxfit.batchnorm.layer import Layer
+from onnxfit.adapters import restored_batchnorm
+from onnxfit.compiler.forward import Forward
+from onnxfit.config.job import Config
+from onnxfit.core.arrays import Arrays
+from onnxfit.core.errors import Notice
 from onnxfit.data.augment import Augmentation
-from onnxfit.data.table import Table
-from onnxfit.errors import Notice
-from onnxfit.graph.forward import Forward
-from onnxfit.graph.network import Network
-from onnxfit.training.config import Config
+from onnxfit.data.examples import Examples
+from onnxfit.model.batchnorm.layer import Layer
+from onnxfit.model.network import Network
 from onnxfit.training.objective import Objective
 from onnxfit.training.provenance import describe_data
 
@@ -27,13 +27,13 @@ class Plan:
     """What the results are written into."""
     forward: Forward
     objective: Objective
-    training: Table
-    validation: Table | None
+    training: Examples
+    validation: Examples | None
     tensors: Arrays
     """The starting values of the parameters and the running statistics."""
     trained: list[str]
     updating: list[Layer]
-    restored: list[restore.Restored] = field(default_factory=list)
+    restored: list[restored_batchnorm.Restored] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     augmentation: Augmentation | None = None
 

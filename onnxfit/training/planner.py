@@ -6,33 +6,33 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onnxfit.arrays import Arrays
-from onnxfit.batchnorm import restore
-from onnxfit.batchnorm.modes import updating_layers
+from onnxfit.adapters import restored_batchnorm
+from onnxfit.adapters.head import head_units, replace_head
+from onnxfit.compiler.forward import Forward, Trace, fit_batch
+from onnxfit.config.job import Config, LossConfig
+from onnxfit.config.spec import JobSpec
+from onnxfit.core.arrays import Arrays
+from onnxfit.core.errors import Notice, Refusal, listing
+from onnxfit.core.ports import Port
 from onnxfit.data.augment import plan_augmentation
 from onnxfit.data.dataset import Dataset, Needs
+from onnxfit.data.examples import Examples
 from onnxfit.data.formats import read_dataset
-from onnxfit.data.labels import CLASS_NAMES_KEY, model_class_names
-from onnxfit.data.matching import check_lookups
-from onnxfit.data.table import Table
-from onnxfit.errors import Notice, Refusal, listing
-from onnxfit.graph.edit import name_of, nodes_of, values_by_name
-from onnxfit.graph.entries import read_entry
-from onnxfit.graph.export import read_tensors
-from onnxfit.graph.flow import inputs_needed_for
-from onnxfit.graph.forward import Forward, Trace, fit_batch
-from onnxfit.graph.head import head_units, replace_head
-from onnxfit.graph.network import Network
-from onnxfit.graph.ports import Port
-from onnxfit.graph.probe import confirm_repairs
-from onnxfit.spec import JobSpec
-from onnxfit.training.config import Config, LossConfig
+from onnxfit.model.batchnorm.modes import updating_layers
+from onnxfit.model.classes import CLASS_NAMES_KEY, model_class_names
+from onnxfit.model.edit import name_of, nodes_of, values_by_name
+from onnxfit.model.export import read_tensors
+from onnxfit.model.flow import inputs_needed_for
+from onnxfit.model.inputs import read_input
+from onnxfit.model.network import Network
+from onnxfit.model.reference import confirm_repairs
+from onnxfit.model.selection import select_trained
+from onnxfit.objectives.lookups import check_lookups
 from onnxfit.training.logits import Ending
 from onnxfit.training.objective import Objective
 from onnxfit.training.pairing import pair_targets
 from onnxfit.training.plan import Plan
 from onnxfit.training.provenance import write_metadata
-from onnxfit.training.selection import select_trained
 from onnxfit.training.terms import CROSS_ENTROPIES, doubts
 
 
@@ -77,7 +77,7 @@ def _needs(config: Config, network: Network) -> Needs:
     names = [loss if isinstance(loss, str) else loss.name for loss in losses]
     classes = [str(name) for name in config.data.classes or ()]
     return Needs(
-        inputs=[read_entry(model, value) for value in inputs_needed_for(model.graph, list(model.graph.outputs))],
+        inputs=[read_input(model, value) for value in inputs_needed_for(model.graph, list(model.graph.outputs))],
         outputs=_output_ports(network),
         config=config.data,
         targets=[loss.target for loss in losses if not isinstance(loss, str) and loss.target],
@@ -165,7 +165,7 @@ class _Planner:
             objective.learn_class_names(self.needs.class_names, [] if new_head else dims, new_head)
         return objective, outputs
 
-    def _replace_head(self, objective: Objective, inputs: Table, notices: list[Notice]) -> list[str]:
+    def _replace_head(self, objective: Objective, inputs: Examples, notices: list[Notice]) -> list[str]:
         config, network = self.spec.config, self.network
         if not config.replace_head:
             return []
@@ -183,7 +183,7 @@ class _Planner:
         return names
 
     def _fit_batch(
-        self, outputs: list[str], tensors: Arrays, inputs: Table, rows: int, new_head: bool
+        self, outputs: list[str], tensors: Arrays, inputs: Examples, rows: int, new_head: bool
     ) -> tuple[Forward, list[Notice]]:
         draws = bool(nodes_of(self.network.model, "RandomUniform", "RandomNormal"))
         try:
@@ -197,7 +197,7 @@ class _Planner:
     def _tensors(self, trained: list[str]) -> Arrays:
         return read_tensors(self.network.model, [*self.network.parameters, *trained, *self.network.statistics])
 
-    def _split(self, objective: Objective, table: Table) -> tuple[Table, Table | None]:
+    def _split(self, objective: Objective, table: Examples) -> tuple[Examples, Examples | None]:
         config = self.spec.config
         if (self.spec.validation or self.dataset.held_out) and objective.terms:
             try:
@@ -212,7 +212,7 @@ class _Planner:
             raise Refusal("invalid_config", detail)
         return training, validation
 
-    def _validation_table(self, objective: Objective, training: Table) -> Table:
+    def _validation_table(self, objective: Objective, training: Examples) -> Examples:
         dataset = self.dataset
         if self.spec.validation:
             needs = replace(self.needs, like=dataset, class_names=objective.class_names)
@@ -236,7 +236,7 @@ class _Planner:
         return notices
 
 
-def _probe_rows(network: Network, inputs: Table, forward: Forward) -> Arrays:
+def _probe_rows(network: Network, inputs: Examples, forward: Forward) -> Arrays:
     fixed = (Port.of(value).fixed_batch for value in network.model.graph.inputs if value.name in forward.example)
     return inputs.first(next(filter(None, fixed), None) or forward.only_rows or forward.baked_rows or 1)
 
@@ -266,13 +266,15 @@ def _restore_folded(plan: Plan, trace: Trace, traced_rows: int) -> None:
         for value, tensor in trace.values.items()
         if tensor.static_shape
     }
-    folded = restore.find_folded(network.model, plan.trained, shapes, everywhere=settings.restore_folded is True)
+    folded = restored_batchnorm.find_folded(
+        network.model, plan.trained, shapes, everywhere=settings.restore_folded is True
+    )
     if not folded:
         return
-    new_biases = restore.add_missing_biases(network.model, folded)
+    new_biases = restored_batchnorm.add_missing_biases(network.model, folded)
     network.refresh()
     plan.deployed = network.inference_model
-    plan.restored = restore.insert_layers(network.model, folded, new_biases)
+    plan.restored = restored_batchnorm.insert_layers(network.model, folded, new_biases)
     network.layers += [item.layer for item in plan.restored]
     network.refresh()
     added = [name for item in plan.restored for name in item.added]

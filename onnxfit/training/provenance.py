@@ -5,8 +5,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxfit.data.labels import CLASS_NAMES_KEY
-from onnxfit.graph.entries import PREPROCESSING_KEY
+from onnxfit.model.classes import CLASS_NAMES_KEY
+from onnxfit.model.inputs import PREPROCESSING_KEY
 from onnxfit.training.objective import Objective
 
 FORMAT_VERSION = 1

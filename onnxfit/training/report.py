@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from onnxfit import __version__
-from onnxfit.arrays import Array, Arrays
-from onnxfit.batchnorm.layer import Layer
+from onnxfit.core.arrays import Array, Arrays
+from onnxfit.engines.state import State
+from onnxfit.model.batchnorm.layer import Layer
 from onnxfit.training.metrics import Evaluation
 from onnxfit.training.plan import Plan
-from onnxfit.training.state import State
 
 FORMAT_VERSION = 1
 

@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from onnxfit.training.checkpoint import read_checkpoint, write_checkpoint
-from onnxfit.training.progress import RESUME_PREFIX
-from onnxfit.training.state import State
+from onnxfit.core.progress import RESUME_PREFIX
+from onnxfit.engines.checkpoint import read_checkpoint, write_checkpoint
+from onnxfit.engines.state import State
 
 FORMAT_VERSION = 1
 LAST, BEST, HISTORY = (RESUME_PREFIX + name for name in ("last", "best", "history"))

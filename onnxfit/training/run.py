@@ -9,42 +9,42 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from onnxfit.arrays import Arrays
+from onnxfit.compiler.backend import PLAIN, Backend
+from onnxfit.config.spec import JobSpec
+from onnxfit.core.arrays import Arrays
+from onnxfit.core.errors import Notice, Refusal, listing
+from onnxfit.core.json_safe import json_safe
+from onnxfit.core.progress import Cancelled, Listener, Progress
 from onnxfit.data.prefetch import prefetched
-from onnxfit.engines.factory import open_engine, target_of
-from onnxfit.engines.memory import out_of_memory_explained
+from onnxfit.engines.bundle import write_bundle
+from onnxfit.engines.checkpoint import write_checkpoint
+from onnxfit.engines.factory import backend_of, open_engine
+from onnxfit.engines.program import Program, compile_evaluation, compile_program
 from onnxfit.engines.protocol import Engine
-from onnxfit.engines.runtime import Device, node_failures_explained, open_session, run_session
-from onnxfit.errors import Notice, Refusal, listing
-from onnxfit.graph.export import write_back
-from onnxfit.json_safe import json_safe
-from onnxfit.spec import JobSpec
-from onnxfit.trace.target import PLAIN, Target
+from onnxfit.engines.state import State
+from onnxfit.model.export import write_back
+from onnxfit.runtime.memory import out_of_memory_explained
+from onnxfit.runtime.sessions import Device, node_failures_explained, open_session, run_session
 from onnxfit.training.batches import batch_maker
-from onnxfit.training.bundle import write_bundle
-from onnxfit.training.checkpoint import write_checkpoint
 from onnxfit.training.frozen_front import find_front
 from onnxfit.training.loop import Loop
 from onnxfit.training.metrics import Evaluation, evaluate
 from onnxfit.training.plan import Plan
 from onnxfit.training.planner import make_plan
-from onnxfit.training.program import Program, compile_evaluation, compile_program
-from onnxfit.training.progress import Cancelled, Listener, Progress
 from onnxfit.training.report import describe_job, describe_metrics
 from onnxfit.training.resume import LAST, History, Snapshot
-from onnxfit.training.state import State
 from onnxfit.training.statistics import Statistics
 
 UNVALIDATED_ROWS = 1024
 """Without validation data, the metrics before and after are taken on this many training rows."""
 
 
-def prepare(spec: JobSpec, target: Target = PLAIN) -> tuple[Plan, Program | None]:
+def prepare(spec: JobSpec, backend: Backend = PLAIN) -> tuple[Plan, Program | None]:
     """Raises every `Refusal` that the job can have. Recalibration needs no program."""
     plan = make_plan(spec)
     if plan.config.task == "recalibrate":
         return plan, None
-    program = compile_program(plan, target)
+    program = compile_program(plan, backend)
     plan.notices += program.notices
     return plan, program
 
@@ -87,8 +87,8 @@ class _Run:
     folder: Path
 
     def __post_init__(self) -> None:
-        self._target = target_of(self.engine, self.device)
-        self._statistics = Statistics(self.plan, self.device, self._target, self.listener)
+        self._backend = backend_of(self.engine, self.device)
+        self._statistics = Statistics(self.plan, self.device, self._backend, self.listener)
         self._stepped = self.plan
         """What the engine runs: the plan, or its part behind a frozen front."""
 
@@ -99,7 +99,7 @@ class _Run:
             room = shutil.disk_usage(self.folder).free / 2
             if earlier:
                 room = math.inf if earlier.history.caches_front else 0
-            if front := find_front(plan, self._target, self.device, room):
+            if front := find_front(plan, self._backend, self.device, room):
                 self.listener.log(f"Computing {listing(front.trace.outputs, 3)} once, as all before it is frozen.")
                 self._stepped = front.cached(self.folder, self.listener.check_cancelled)
             del front  # and its session
@@ -108,7 +108,7 @@ class _Run:
                 untouched = compile_program(plan).initial_state(plan.tensors, config.seed)
                 self.listener.save({"checkpoint": self._checkpoint(untouched)}, 0)
             raise
-        program = compile_program(self._stepped, self._target)
+        program = compile_program(self._stepped, self._backend)
         plan.notices += program.notices
         before = program.initial_state(plan.tensors | restored, config.seed)
         history = History(config.epochs, caches_front=self._stepped is not plan)
@@ -168,7 +168,7 @@ class _Run:
         state = State({}, plan.tensors | self._statistics.recalibrated(plan.tensors))
         baseline = final = None
         if plan.objective.terms:
-            session = open_session(compile_evaluation(plan, target=self._target), self.device)
+            session = open_session(compile_evaluation(plan, backend=self._backend), self.device)
             baseline = self._measure(lambda batch: run_session(session, batch | plan.tensors))
             final = self._measure(lambda batch: run_session(session, batch | state.tensors))
             self.listener.measured(self._headline(baseline), self._headline(final))

@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass
 
-from onnxfit.arrays import Arrays
-from onnxfit.batchnorm import restore
-from onnxfit.batchnorm.recalibrate import Recalibration
-from onnxfit.data.table import Table
-from onnxfit.engines.runtime import Device
-from onnxfit.errors import Refusal
-from onnxfit.graph.probe import TOLERANCE, relative_error
-from onnxfit.trace.target import Target
+from onnxfit.adapters import restored_batchnorm
+from onnxfit.compiler.backend import Backend
+from onnxfit.core.arrays import Arrays
+from onnxfit.core.errors import Refusal
+from onnxfit.core.progress import Listener
+from onnxfit.data.examples import Examples
+from onnxfit.engines.state import State
+from onnxfit.model.reference import TOLERANCE, relative_error
+from onnxfit.runtime.sessions import Device
 from onnxfit.training.plan import Plan
-from onnxfit.training.progress import Listener
-from onnxfit.training.state import State
+from onnxfit.training.recalibration import Recalibration
 
 RESTORE_ROWS = 256
 
@@ -21,13 +21,13 @@ RESTORE_ROWS = 256
 class Statistics:
     plan: Plan
     device: Device
-    target: Target
+    backend: Backend
     listener: Listener
 
-    def _recalibration(self, data: Table) -> Recalibration:
+    def _recalibration(self, data: Examples) -> Recalibration:
         plan, check = self.plan, self.listener.check_cancelled
         return Recalibration(
-            plan.network.inference_model, plan.forward, data, plan.config.batch_size, self.device, self.target, check
+            plan.network.inference_model, plan.forward, data, plan.config.batch_size, self.device, self.backend, check
         )
 
     def start_restored(self) -> Arrays:
@@ -38,7 +38,7 @@ class Statistics:
         layers = [item.layer for item in plan.restored]
         statistics = self._recalibration(sample).measure(plan.tensors, layers, from_batch=False)
         self.listener.log(f"Restored {len(layers)} BatchNormalization layers, measured on {len(sample)} rows.")
-        tensors = restore.start_as_identity(plan.restored, plan.tensors | statistics)
+        tensors = restored_batchnorm.start_as_identity(plan.restored, plan.tensors | statistics)
         self._confirm_equivalent(restored=tensors, folded=plan.tensors)
         return tensors
 
@@ -53,7 +53,7 @@ class Statistics:
 
     def folded(self, tensors: Arrays) -> Arrays:
         """The tensors of the deployed model, which has no restored layers."""
-        folded = restore.fold(self.plan.restored, tensors)
+        folded = restored_batchnorm.fold(self.plan.restored, tensors)
         if self.plan.restored:
             self._confirm_equivalent(tensors, folded)
         return folded

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onnxfit.arrays import Array, Shape
+from onnxfit.config.job import LossConfig, LossName
+from onnxfit.core.arrays import Array, Shape
+from onnxfit.core.errors import Notice, Refusal
+from onnxfit.data.examples import Column, chunks, first_offender
 from onnxfit.data.matching import check_numbers
-from onnxfit.data.table import Column, chunks, first_offender
-from onnxfit.errors import Notice, Refusal
-from onnxfit.training.config import LossConfig, LossName
 from onnxfit.training.logits import Ending
 
 CROSS_ENTROPIES = ("cross_entropy", "binary_cross_entropy")

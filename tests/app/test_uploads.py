@@ -7,8 +7,8 @@ import pytest
 
 from scripts.local_service import submit, wait
 from tests.app.conftest import files_under, problem
-from tests.batchnorm.test_forms import DATA, FORMS, assert_inference_form, plain
 from tests.data.files import png, zipped
+from tests.model.batchnorm.test_forms import DATA, FORMS, assert_inference_form, plain
 from tests.processes import until
 from tests.support import mlp, predict
 

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from onnxfit.engines.installed import installed_runtime
+from onnxfit.runtime.installed import installed_runtime
 from tests.conftest import ENGINES, GPUS
 from workers.doctor import Trial, judge
 

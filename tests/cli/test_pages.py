@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 from app.cli.failures import ExitCode
-from onnxfit.example import small_cnn
+from onnxfit.jobs.example import small_cnn
 from scripts.local_service import COMMAND
 from tests.cli.conftest import environment
 from tests.shared_service import API_KEY

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from app.cli.failures import ExitCode
-from onnxfit.training.checkpoint import read_checkpoint
+from onnxfit.engines.checkpoint import read_checkpoint
 from scripts.local_service import COMMAND
 from tests.cli.conftest import environment
 from tests.processes import all_gone, descendants, until

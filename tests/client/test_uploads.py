@@ -8,7 +8,7 @@ from PIL import Image
 
 from onnxfit import ClientError
 from onnxfit.client.sidecars import find_sidecars
-from onnxfit.example import small_cnn
+from onnxfit.jobs.example import small_cnn
 from tests.support import mlp
 
 

@@ -10,14 +10,13 @@ import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onnxfit.data.config import DataConfig
+from onnxfit.config.data import DataConfig
+from onnxfit.core.errors import Refusal, TooLarge
+from onnxfit.core.ports import InputSpec, Port
+from onnxfit.core.uploads import DatasetFile, Limits
 from onnxfit.data.dataset import Needs
 from onnxfit.data.formats import describe_dataset, read_dataset
 from onnxfit.data.tables.roles import Roles
-from onnxfit.errors import Refusal, TooLarge
-from onnxfit.graph.entries import Entry
-from onnxfit.graph.ports import Port
-from onnxfit.spec import DatasetFile, Limits
 from tests.data import test_images as images
 from tests.data import test_tables as tables
 from tests.data.files import parquet, tarred, written, zipped
@@ -50,7 +49,7 @@ def read(data, shape):
         try:
             describe_dataset(file)
             dataset = read_dataset(
-                file, Needs([Entry(Port("x", None, shape), shape, 1 if len(shape) > 2 else None)], [], DataConfig())
+                file, Needs([InputSpec(Port("x", None, shape), shape, 1 if len(shape) > 2 else None)], [], DataConfig())
             )
         except (Refusal, TooLarge):
             return None

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from onnxfit.data.table import Table
-from onnxfit.errors import Problem
+from onnxfit.core.errors import Problem
+from onnxfit.data.examples import Examples
 from tests.support import fit, labels, linear, make_model, normal, refused
 
 X, Y = normal(9, 4), labels(9, 3)
@@ -64,7 +64,7 @@ def test_validation_data_is_held_to_the_same_rules():
 
 
 def test_the_split_is_seeded_and_keeps_each_classs_share():
-    classes, table = np.repeat([0, 1, 2], [70, 20, 10]), Table({}, np.arange(100))
+    classes, table = np.repeat([0, 1, 2], [70, 20, 10]), Examples({}, np.arange(100))
     training, validation = table.split(0.2, 0, classes)
     assert sorted([*training.rows, *validation.rows]) == list(range(100))
     assert np.bincount(classes[validation.rows]).tolist() == [14, 4, 2]

@@ -61,7 +61,7 @@ SAME = {
     "blank rows": saved([[], *ROWS[:5], [], [""] * 5, *ROWS[5:], [""] * 5]) + b"\x1a",
     "blank columns": saved([["", *row, "", ""] for row in ROWS]),
     "a note beside the table": saved(with_cell(3, 6, "check this", [[*row, "", ""] for row in ROWS])),
-    "totals and a source": saved([*ROWS, [], ["Total", "2", "3", "4", ""], ["Source: us"]]),
+    "totals and a source": saved([*ROWS, [], ["Total", "2", "3", "4", ""], ["Reader: us"]]),
     "two files joined": saved(ROWS[:9], "utf-8-sig") + saved([HEADER, *ROWS[9:]], "utf-8-sig"),
     "no header": saved(BODY),
     "no header, with a counter": saved([[i, *row] for i, row in enumerate(BODY, 1)]),

@@ -9,7 +9,7 @@ import psutil
 import pytest
 import redis
 
-from onnxfit.store.tables import Job
+from onnxfit.store.records import Job
 from scripts.local_service import artifact, submit, train, wait
 from tests.processes import all_gone, client_of, descendants, get_job, running, training_process, until
 from tests.support import mlp, mlp_data, save

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from onnxfit.engines import cuda
+from onnxfit.core.errors import Problem
 from onnxfit.engines.factory import open_engine
-from onnxfit.engines.installed import installed_runtime
-from onnxfit.engines.memory import out_of_memory_explained
 from onnxfit.engines.ondevice import read_through_identity
-from onnxfit.engines.placement import nodes_on_cpu
-from onnxfit.engines.runtime import CPU, check_device, node_failures_explained, run_once
-from onnxfit.errors import Problem
+from onnxfit.runtime import cuda
+from onnxfit.runtime.installed import installed_runtime
+from onnxfit.runtime.memory import out_of_memory_explained
+from onnxfit.runtime.placement import nodes_on_cpu
+from onnxfit.runtime.sessions import CPU, check_device, node_failures_explained, run_once
 from onnxfit.training.run import prepare
 from tests.support import ONE_STEP, make_model, mlp, mlp_data, normal, spec_of
 

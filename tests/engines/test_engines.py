@@ -6,9 +6,9 @@ from io import BytesIO
 import numpy as np
 import pytest
 
+from onnxfit.engines.checkpoint import read_checkpoint, write_checkpoint
 from onnxfit.engines.factory import open_engine
-from onnxfit.engines.runtime import Device
-from onnxfit.training.checkpoint import read_checkpoint, write_checkpoint
+from onnxfit.runtime.sessions import Device
 from onnxfit.training.run import prepare
 from tests.conftest import ENGINES
 from tests.support import fit, mlp, mlp_data, spec_of, tensors_of

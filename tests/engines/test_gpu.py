@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from onnxfit.engines.factory import target_of
-from onnxfit.engines.runtime import Device
-from onnxfit.example import small_cnn
-from onnxfit.trace.target import PLAIN
+from onnxfit.compiler.backend import PLAIN
+from onnxfit.engines.factory import backend_of
+from onnxfit.jobs.example import small_cnn
+from onnxfit.runtime.sessions import Device
 from onnxfit.training.run import run_job
-from tests.autodiff.cases import CASES
+from tests.compiler.gradients.cases import CASES
 from tests.kernels.cuda_graphs import assert_same, case_feeds, case_graph
 from tests.kernels.test_cuda_forms import UNEVEN
 from tests.support import ONE_STEP, Outcome, fit, labels, make_model, mlp, mlp_data, normal, spec_of
@@ -32,7 +32,7 @@ def test_the_doctor_finds_no_fault():
 
 @pytest.mark.parametrize("case", CASES + UNEVEN, ids=str)
 def test_outputs_and_gradients(case, engine):
-    assert_same(case_graph(case, target_of(engine, GPU)), case_graph(case, PLAIN), case_feeds(case), GPU, atol=2e-4)
+    assert_same(case_graph(case, backend_of(engine, GPU)), case_graph(case, PLAIN), case_feeds(case), GPU, atol=2e-4)
 
 
 @pytest.mark.parametrize(("model", "data"), JOBS.values(), ids=JOBS)

@@ -3,19 +3,19 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxfit.autodiff.walk import gradients
-from onnxfit.engines.runtime import CPU, open_session, run_once, run_session
-from onnxfit.trace.builder import Builder
-from onnxfit.trace.target import Target
-from onnxfit.trace.tensor import FLOAT, add_all
-from onnxfit.trace.tracer import Tracer
+from onnxfit.compiler.backend import Backend
+from onnxfit.compiler.builder import Builder
+from onnxfit.compiler.gradients.walk import gradients
+from onnxfit.compiler.tensor import FLOAT, add_all
+from onnxfit.compiler.tracer import Tracer
+from onnxfit.runtime.sessions import CPU, open_session, run_once, run_session
 
-STANDARD, CUDNN = Target(cuda=True), Target(cuda=True, training_ops=True)
+STANDARD, CUDNN = Backend(cuda=True), Backend(cuda=True, training_ops=True)
 
 
-def case_graph(case, target):
+def case_graph(case, backend):
     """Gives the case's outputs, and the gradients of a weighted sum of them."""
-    model, g, rng = ir.from_proto(case.model(np.float32)), Builder(target), np.random.default_rng(0)
+    model, g, rng = ir.from_proto(case.model(np.float32)), Builder(backend), np.random.default_rng(0)
     inputs = {name: g.input(name, FLOAT, value.shape) for name, value in case.variables.items()}
     outputs = Tracer(g, model.opset_imports, inputs).trace(model.graph, list(model.graph.outputs))
     loss = add_all([(y * rng.normal(size=y.shape)).sum().reshape([]) for y in outputs if y.dtype == FLOAT])

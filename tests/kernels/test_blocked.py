@@ -7,25 +7,25 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from onnxfit.autodiff.walk import gradients
+from onnxfit.compiler.backend import PLAIN, Backend
+from onnxfit.compiler.forward import Forward
+from onnxfit.compiler.gradients.walk import gradients
+from onnxfit.core.errors import Refusal
 from onnxfit.engines.factory import channel_block
-from onnxfit.engines.runtime import run_once
-from onnxfit.errors import Refusal
-from onnxfit.graph.forward import Forward
-from onnxfit.graph.normalise import normalise
-from onnxfit.graph.probe import relative_error
-from onnxfit.trace.target import PLAIN, Target
+from onnxfit.model.normalise import normalise
+from onnxfit.model.reference import relative_error
+from onnxfit.runtime.sessions import run_once
 from tests.support import make_model, normal
 
 pytestmark = pytest.mark.skipif(not channel_block(), reason="needs an x86-64 CPU")
 CHANNELS = st.sampled_from([1, 3, 5, 8, 16, 24, 35])
 
 
-def step_graph(nodes, x, tensors, target, baked_rows=None):
+def step_graph(nodes, x, tensors, backend, baked_rows=None):
     constants = {name: value for name, value in tensors.items() if not isinstance(value, tuple)}
     state = {name: normal(*shape, scale=0.3) for name, shape in tensors.items() if name not in constants}
     model = normalise(make_model(f"m (float x) => (float y) {{ {nodes} }}", constants | state, opset=18))
-    trace = Forward({"x": x}, ["y"], baked_rows).trace(model, len(x), state, target=target)
+    trace = Forward({"x": x}, ["y"], baked_rows).trace(model, len(x), state, backend=backend)
     y, variables = trace.outputs["y"], [trace.inputs["x"], *map(trace.state.get, state)]
     found = gradients((y * normal(*y.shape, seed=9)).sum().reshape([]), variables)
     return trace.g.model(variables, {"y": y} | {f"d/{v.name}": d for v, d in found.items()}), state | {"x": x}
@@ -34,7 +34,7 @@ def step_graph(nodes, x, tensors, target, baked_rows=None):
 def assert_same(nodes, x, tensors, baked_rows=None):
     """Returns how often the blocked graph has each operator."""
     expected = run_once(*step_graph(nodes, x, tensors, PLAIN, baked_rows))
-    graph, feeds = step_graph(nodes, x, tensors, Target(block=channel_block()), baked_rows)
+    graph, feeds = step_graph(nodes, x, tensors, Backend(block=channel_block()), baked_rows)
     for name, actual in run_once(graph, feeds).items():
         assert relative_error(actual, expected[name]) < 2e-5, name
     return Counter(("nchwc." if node.domain else "") + node.op_type for node in graph.graph.node)
@@ -117,7 +117,7 @@ def test_a_rebatched_network_stays_blocked_too():
 def test_a_large_mean_with_a_small_spread():
     nodes, x = "c = Conv<group = 16>(x, w) y = InstanceNormalization(c, one, one)", normal(2, 16, 300, 300) / 10 + 1000
     graph, feeds = step_graph(
-        nodes, x, {"w": np.ones((16, 1, 1, 1), "f"), "one": np.ones(16, "f")}, Target(block=channel_block())
+        nodes, x, {"w": np.ones((16, 1, 1, 1), "f"), "one": np.ones(16, "f")}, Backend(block=channel_block())
     )
     exact = x.astype(float)
     expected = (exact - exact.mean((2, 3), keepdims=True)) / np.sqrt(exact.var((2, 3), keepdims=True) + 1e-5) + 1

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from onnxfit.trace.target import PLAIN
-from tests.autodiff.cases import CASES, case, x
+from onnxfit.compiler.backend import PLAIN
+from tests.compiler.gradients.cases import CASES, case, x
 from tests.kernels.cuda_graphs import STANDARD, assert_same, case_feeds, case_graph
 
 FAMILIES = ("Conv", "ConvTranspose", "Col2Im", "Sinh", "Cosh", "GatherND", "ScatterND")

@@ -8,24 +8,24 @@ import numpy as np
 import onnx
 import pytest
 
+from onnxfit.compiler.backend import PLAIN
+from onnxfit.compiler.builder import schema_of
 from onnxfit.engines.ondevice_graphs import ondevice_graphs
 from onnxfit.engines.portable_graph import step_graph
-from onnxfit.example import small_cnn
-from onnxfit.trace.builder import schema_of
-from onnxfit.trace.target import PLAIN
+from onnxfit.jobs.example import small_cnn
 from onnxfit.training.run import prepare
 from scripts.cuda_kernels import type_variables
-from tests.autodiff.cases import CASES
+from tests.compiler.gradients.cases import CASES
 from tests.kernels.cuda_graphs import CUDNN, STANDARD, case_graph
 from tests.support import labels, linear, make_model, mlp, mlp_data, normal, spec_of
 from tests.training.test_losses import LOSSES, X
 
 TRAINING, CURRENT = tomllib.loads(Path(__file__).with_name("cuda_kernels.toml").read_text()).values()
 PACKAGES = {STANDARD: [TRAINING, CURRENT], CUDNN: [TRAINING]}
-each_target = pytest.mark.parametrize("target", PACKAGES, ids=["portable", "ondevice"])
+each_backend = pytest.mark.parametrize("backend", PACKAGES, ids=["portable", "ondevice"])
 
 
-def left_to_cpu(model, target):
+def left_to_cpu(model, backend):
     """Operators, with their types if it is those that a package lacks."""
     special = [name for node in model.graph.node if node.domain for name in node.output if name]
     model.graph.value_info.extend(onnx.helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, None) for n in special)
@@ -33,7 +33,7 @@ def left_to_cpu(model, target):
     types = {item.name: item.type.tensor_type.elem_type for item in (*graph.input, *graph.value_info, *graph.output)}
     types |= {item.name: item.data_type for item in graph.initializer}
     found = set()
-    for node, package in ((node, package) for node in graph.node for package in PACKAGES[target]):
+    for node, package in ((node, package) for node in graph.node for package in PACKAGES[backend]):
         op = node.op_type
         if node.domain or op.startswith("Sequence"):
             names = {"": "sequences", "com.microsoft": "microsoft"}.get(node.domain)
@@ -49,9 +49,9 @@ def left_to_cpu(model, target):
     return found
 
 
-@each_target
-def test_only_the_documented_operators_fall_back_and_only_where_the_model_has_them(target):
-    fallen = {str(case): (case.op, left_to_cpu(case_graph(case, target), target)) for case in CASES}
+@each_backend
+def test_only_the_documented_operators_fall_back_and_only_where_the_model_has_them(backend):
+    fallen = {str(case): (case.op, left_to_cpu(case_graph(case, backend), backend)) for case in CASES}
     assert {name: ops for name, (own, ops) in fallen.items() if ops - {own}} == {}
     (line,) = re.findall(r"^`\w+`(?:, `\w+`)+$", (Path(__file__).parents[2] / "docs/gpu.md").read_text(), re.M)
     assert set(re.findall(r"\w+", line)) == {op for _, ops in fallen.values() for op in ops}
@@ -90,9 +90,9 @@ JOBS = {
 }
 
 
-@each_target
+@each_backend
 @pytest.mark.parametrize(("model", "data", "config"), JOBS.values(), ids=JOBS)
-def test_a_job_stays_on_the_gpu(model, data, config, target, tmp_path):
-    _, program = prepare(spec_of(tmp_path, model, data, {"validation_split": 0} | config), target)
-    graphs = ondevice_graphs(program).values() if target.training_ops else [step_graph(program), program.evaluation]
-    assert {op for graph in graphs for op in left_to_cpu(graph, target)} == set()
+def test_a_job_stays_on_the_gpu(model, data, config, backend, tmp_path):
+    _, program = prepare(spec_of(tmp_path, model, data, {"validation_split": 0} | config), backend)
+    graphs = ondevice_graphs(program).values() if backend.training_ops else [step_graph(program), program.evaluation]
+    assert {op for graph in graphs for op in left_to_cpu(graph, backend)} == set()

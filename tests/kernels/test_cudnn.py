@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from onnx import helper
 
+from onnxfit.compiler.backend import PLAIN
 from onnxfit.engines.factory import open_engine
 from onnxfit.engines.ondevice_graphs import ondevice_graphs
-from onnxfit.engines.runtime import Device
-from onnxfit.example import small_cnn
-from onnxfit.trace.target import PLAIN
+from onnxfit.jobs.example import small_cnn
+from onnxfit.runtime.sessions import Device
 from onnxfit.training.run import prepare
-from tests.autodiff.cases import CASES, case, x
+from tests.compiler.gradients.cases import CASES, case, x
 from tests.kernels.cuda_graphs import CUDNN, STANDARD, assert_same, case_feeds, case_graph, operators
 from tests.kernels.test_cuda_forms import UNEVEN
 from tests.support import ONE_STEP, labels, make_model, mlp, mlp_data, norm_tensors, normal, spec_of
@@ -47,8 +47,8 @@ def test_four_spatial_axes_take_the_plain_form():
     assert "ConvGrad" not in operators(case_graph(case("Conv", x(1, 1, 2, 2, 2, 2), x(1, 1, 2, 2, 2, 2)), CUDNN))
 
 
-def training_graph(folder, model, data, target, **config):
-    _, program = prepare(spec_of(folder, model, data, ONE_STEP | config), target)
+def training_graph(folder, model, data, backend, **config):
+    _, program = prepare(spec_of(folder, model, data, ONE_STEP | config), backend)
     return ondevice_graphs(program)["training_model.onnx"]
 
 
@@ -83,8 +83,8 @@ def norms(body):
     ids=["images", "rows", "called twice", "tiny epsilon"],
 )
 def test_batchnorm_trains_and_keeps_statistics_as_the_plain_form(model, data, config, layers, tmp_path):
-    def trained(target):
-        plan, program = prepare(spec_of(tmp_path, model, data, ONE_STEP | config), target)
+    def trained(backend):
+        plan, program = prepare(spec_of(tmp_path, model, data, ONE_STEP | config), backend)
         engine = open_engine("ondevice", program, program.initial_state(plan.tensors, 0), Device(threads=1), tmp_path)
         for _ in range(3):
             engine.train_step(plan.training.first(plan.config.batch_size), 0.1)

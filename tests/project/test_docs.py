@@ -11,7 +11,7 @@ import pytest
 import typer
 
 from app.cli.commands import cli
-from onnxfit.training.config import Config, LossConfig
+from onnxfit.config.job import Config, LossConfig
 from scripts import demo, operators_page
 from scripts.local_service import COMMAND, local_service
 from tests.conftest import require_program

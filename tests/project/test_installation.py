@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from onnxfit.engines.installed import PACKAGES, installed_runtime
+from onnxfit.runtime.installed import PACKAGES, installed_runtime
 from scripts.local_service import local_service, train
 from tests.conftest import require_program
 

@@ -8,12 +8,12 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text, update
 
-from onnxfit.errors import Problem
+from onnxfit.core.errors import Problem
 from onnxfit.store import housekeeping, jobs, results, uploads, workers
 from onnxfit.store.attempts import MAX_LOST_ATTEMPTS, Attempt, AttemptWriter, Superseded, claim, recover_lost_jobs
+from onnxfit.store.records import LONG_AGO, Base, Dataset, Hold, Job, Model, Worker
 from onnxfit.store.staging import Staged
 from onnxfit.store.store import Store, StoreSettings
-from onnxfit.store.tables import LONG_AGO, Base, Dataset, Hold, Job, Model, Worker
 
 LEASE, EXPIRED = timedelta(hours=1), timedelta(seconds=-1)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from onnxfit.training.config import parse_config
+from onnxfit.config.job import parse_config
 from tests.support import refused
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from onnxfit.errors import Problem
-from onnxfit.training.progress import Cancelled
+from onnxfit.core.errors import Problem
+from onnxfit.core.progress import Cancelled
 from tests.support import Outcome, fit, labels, linear, make_model, mlp, mlp_data, normal, predict, refused
 
 STILL = {"optimizer": {"name": "sgd", "lr": 0}}

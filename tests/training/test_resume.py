@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from onnxfit.training.progress import Cancelled
+from onnxfit.core.progress import Cancelled
 from tests.conftest import ENGINES
 from tests.data import test_images as images
 from tests.support import Outcome, fit, make_model, mlp, mlp_data

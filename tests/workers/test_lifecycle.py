@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from onnxfit.errors import Problem
+from onnxfit.core.errors import Problem
 from scripts.local_service import COMMAND, submit, wait
 from tests.processes import (
     ENDLESS,

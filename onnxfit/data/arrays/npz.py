@@ -8,11 +8,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from onnxfit.arrays import Array, Arrays
+from onnxfit.core.arrays import Array, Arrays
+from onnxfit.core.errors import Refusal
+from onnxfit.core.uploads import DatasetFile
 from onnxfit.data.archive import is_litter
 from onnxfit.data.cache import check_room, converted, mapped, unpack
-from onnxfit.errors import Refusal
-from onnxfit.spec import DatasetFile
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
 

@@ -11,11 +11,11 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from onnxfit.arrays import Array, Arrays
+from onnxfit.core.arrays import Array, Arrays
+from onnxfit.core.errors import Refusal
+from onnxfit.core.uploads import DatasetFile
 from onnxfit.data.cache import check_room, converted, mapped
-from onnxfit.data.table import chunks
-from onnxfit.errors import Refusal
-from onnxfit.spec import DatasetFile
+from onnxfit.data.examples import chunks
 
 _MAX_HEADER_BYTES = 100_000_000  # the format's limit
 _TYPES: dict[str, Any] = {"BOOL": "?", "BF16": ml_dtypes.bfloat16, "F16": "<f2", "F32": "<f4", "F64": "<f8"} | {

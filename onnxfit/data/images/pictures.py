@@ -10,8 +10,8 @@ from typing import IO
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from onnxfit.arrays import Array
-from onnxfit.errors import Problem, Refusal, TooLarge, one_line
+from onnxfit.core.arrays import Array
+from onnxfit.core.errors import Problem, Refusal, TooLarge, one_line
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 _SUFFIXES = frozenset(".jpg .jpeg .jpe .jfif .png .webp .bmp .tif .tiff .gif .pgm .ppm .heic .heif .avif".split())

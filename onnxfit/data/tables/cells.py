@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from onnxfit.arrays import Array
+from onnxfit.core.arrays import Array
 
 MISSING = frozenset(("", "-", "?", "na", "n/a", "#n/a", "nan", "null", "\\n", "#div/0!", "#value!", "#ref!", "#num!"))
 TEXT_SHARE = 0.3

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from onnxfit.config.data import DataConfig
+from onnxfit.core.errors import Refusal
+from onnxfit.core.uploads import DatasetFile
 from onnxfit.data.cache import converted
-from onnxfit.data.config import DataConfig
 from onnxfit.data.tables.cells import are_numbers, parse_numbers, trimmed
 from onnxfit.data.tables.dialect import Dialect, detect_dialect, is_blank
 from onnxfit.data.tables.encoding import detect_encoding
 from onnxfit.data.tables.names import folded
 from onnxfit.data.tables.rows import Row, is_comment, read_lines, split_rows
 from onnxfit.data.tables.sheet import Block, Contents, Field, Sheet, load_sheet
-from onnxfit.errors import Refusal
-from onnxfit.spec import DatasetFile
 
 _BLOCK_CELLS = 1 << 18
 _FOOTER_ROWS = 20

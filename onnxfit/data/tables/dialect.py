@@ -9,13 +9,13 @@ from itertools import chain, islice
 
 import numpy as np
 
-from onnxfit.arrays import Array
-from onnxfit.data.config import DataConfig
+from onnxfit.config.data import DataConfig
+from onnxfit.core.arrays import Array
+from onnxfit.core.errors import Refusal
+from onnxfit.core.uploads import DatasetFile
 from onnxfit.data.tables.cells import MISSING, TEXT_SHARE, are_numbers, detect_decimal, parse_numbers, trimmed
 from onnxfit.data.tables.names import COLUMN_TARGETS, folded
 from onnxfit.data.tables.rows import Row, is_comment, read_lines, split_rows
-from onnxfit.errors import Refusal
-from onnxfit.spec import DatasetFile
 
 _DELIMITERS = "\t;,| "
 _SAMPLE_LINES, _SAMPLE_CHARACTERS, _LEAST_LINES = 2000, 1 << 19, 20

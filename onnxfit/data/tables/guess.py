@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 
-from onnxfit.arrays import Array
-from onnxfit.data.table import first_offender
+from onnxfit.core.arrays import Array
+from onnxfit.core.errors import Refusal
+from onnxfit.data.examples import first_offender
 from onnxfit.data.tables.sheet import Field, Sheet
-from onnxfit.errors import Refusal
 
 _SAMPLE_ROWS = 10_000
 _DATE_OR_TIME = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b|\d\d?:\d\d")

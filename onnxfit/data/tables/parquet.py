@@ -7,13 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from onnxfit.arrays import Array
+from onnxfit.core.arrays import Array
+from onnxfit.core.errors import Refusal
+from onnxfit.core.uploads import DatasetFile
 from onnxfit.data.cache import check_size
 from onnxfit.data.damage import damage_refused
 from onnxfit.data.tables.cells import TEXT_SHARE, parse_numbers, trimmed
 from onnxfit.data.tables.sheet import Block, Contents, Field
-from onnxfit.errors import Refusal
-from onnxfit.spec import DatasetFile
 
 _BLOCK_CELLS = 1 << 20
 

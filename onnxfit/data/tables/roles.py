@@ -7,12 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
+from onnxfit.core.errors import Notice, Refusal, listing
+from onnxfit.core.ports import InputSpec
 from onnxfit.data.dataset import Needs
 from onnxfit.data.tables.guess import guess_target
 from onnxfit.data.tables.names import COLUMN_TARGETS, folded, may_name_an_index, names_an_index
 from onnxfit.data.tables.sheet import Sheet
-from onnxfit.errors import Notice, Refusal, listing
-from onnxfit.graph.entries import Entry
 
 _SAMPLE_ROWS = 1000
 
@@ -173,12 +173,12 @@ class Roles:
         is_whole = bool((values == np.floor(values)).all())
         return is_whole and (len(np.unique(values)) == len(values) or self.sheet.fields[index].name.lower() != "row")
 
-    def _own_columns(self, entry: Entry) -> list[int]:
+    def _own_columns(self, entry: InputSpec) -> list[int]:
         if self.needs.config.features:
             raise Refusal("invalid_config", "`data.features` needs a model with one input. Name a column after each.")
         return self._require([entry.port.name], "the model's inputs")
 
-    def _features(self, entry: Entry) -> list[int]:
+    def _features(self, entry: InputSpec) -> list[int]:
         targets = {index for indices in self.targets.values() for index in indices}
         width, given = _width(entry.shape), self.needs.config.features or self._earlier("features")
         if given:

@@ -4,8 +4,8 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 
-from onnxfit.errors import Refusal
-from onnxfit.spec import DatasetFile
+from onnxfit.core.errors import Refusal
+from onnxfit.core.uploads import DatasetFile
 
 MAX_LINE_CHARACTERS = 1 << 25
 Row = tuple[int, list[str]]

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from onnxfit.arrays import Array
+from onnxfit.core.arrays import Array
+from onnxfit.core.errors import Refusal
+from onnxfit.core.uploads import DatasetFile
 from onnxfit.data.cache import check_size, converted, mapped
 from onnxfit.data.tables.names import spreadsheet_letters
-from onnxfit.errors import Refusal
-from onnxfit.spec import DatasetFile
 
 MAX_LABELS = 100_000
 _QUOTED_CHARACTERS = 60

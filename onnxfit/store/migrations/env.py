@@ -1,6 +1,6 @@
 from alembic import context
 
-from onnxfit.store.tables import Base
+from onnxfit.store.records import Base
 
 context.configure(connection=context.config.attributes["connection"], target_metadata=Base.metadata)
 context.run_migrations()

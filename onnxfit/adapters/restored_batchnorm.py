@@ -1,0 +1,142 @@
+"""Puts BatchNormalization back where an exporter folded it into a convolution, and folds it again afterwards.
+
+A folded network has lost what kept its activations in range, and fine-tunes badly. The restored layer starts as the
+identity: with μ and σ² measured on the user's data, its mean and bias are μ, its variance σ², its scale √(σ² + ε).
+"""
+
+import math
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfit.core.arrays import Arrays, Shape
+from onnxfit.model.batchnorm.layer import DEFAULT_EPSILON, DEFAULT_MOMENTUM, Layer
+from onnxfit.model.edit import Editor, attribute, final_uses, input_of, name_of, nodes_of, root, stored
+from onnxfit.model.names import aliases
+from onnxfit.model.parameters import NORMALIZATIONS
+
+_CONVOLUTIONS = ("Conv", "ConvTranspose")
+_LAYERS = (*_CONVOLUTIONS, "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN")
+# As the legacy PyTorch exporter, tf2onnx, ONNX Runtime's optimiser and onnx-simplifier name a folded weight.
+_FOLDED_WEIGHT = re.compile(r"onnx::Conv(Transpose)?_\d+|.*_fused_bn.*|.*/merged_input:0|ConvBnFusion_W_.*|_v_\d+")
+_BATCHNORM_RESULT = re.compile(r"getitem(_\d+)?")  # the default PyTorch exporter keeps the folded layer's output name
+_MIN_VALUES = 8  # a channel; statistics of fewer do more harm than good
+
+
+@dataclass(frozen=True)
+class Restored:
+    layer: Layer
+    scale: str
+    shift: str
+    weight: str
+    bias: str
+    transposed_groups: int
+    """The groups of a ConvTranspose, whose weight is laid out by input channel; 0 for a Conv."""
+    added: list[str]
+    """The parameters that the upload does not have."""
+
+
+def find_folded(model: ir.Model, trained: Collection[str], shapes: Mapping[str, Shape], everywhere: bool) -> list[str]:
+    """The names of the hidden, trained convolutions that have no normalisation behind them."""
+    hidden: set[ir.Value | None] = set()
+    for node in reversed(model.graph):
+        if node.op_type in _LAYERS or any(value in hidden for value in node.outputs):
+            hidden.update(node.inputs if node.op_type != "Shape" else ())
+
+    def qualifies(node: ir.Node) -> bool:
+        y, tensors = node.outputs[0], [root(value) for value in node.inputs[1:] if value is not None]
+        shape = shapes.get(name_of(y))
+        return (
+            y in hidden
+            and not y.is_graph_output()
+            and shape is not None
+            and math.prod(shape) / shape[1] >= _MIN_VALUES
+            and all(value.name in trained and _readers(value) == [node] for value in tensors)
+            and not _is_normalised(y)
+            and (everywhere or _shows_folding(y, tensors))
+        )
+
+    return [name_of(node) for node in model.graph if node.op_type in _CONVOLUTIONS and qualifies(node)]
+
+
+def _readers(value: ir.Value) -> list[ir.Node]:
+    return [node for node, _ in final_uses(value) if node.op_type != "Shape"]
+
+
+def _is_normalised(value: ir.Value) -> bool:
+    return any(
+        node.op_type in NORMALIZATIONS or (node.op_type in ("Transpose", "Reshape") and _is_normalised(node.outputs[0]))
+        for node in _readers(value)
+    )
+
+
+def _shows_folding(y: ir.Value, tensors: list[ir.Value]) -> bool:
+    weight, *bias = map(name_of, tensors)
+    by_name = _FOLDED_WEIGHT.fullmatch(weight) or _BATCHNORM_RESULT.fullmatch(name_of(y))
+    return bool(bias and (by_name or bias == [f"{weight}_bias"]))
+
+
+def add_missing_biases(model: ir.Model, convolutions: Collection[str]) -> list[str]:
+    """Folding needs a bias to go into. Returns the new names."""
+    editor, names = Editor(model), []
+    for node in nodes_of(model, *_CONVOLUTIONS):
+        if node.name in convolutions and input_of(node, 2) is None and (weight := node.inputs[1]):
+            zeros = np.zeros(_channels(node), np.asarray(stored(root(weight))).dtype)
+            node.resize_inputs(3)
+            node.replace_input_with(2, bias := editor.tensor(f"{root(weight).name}_bias", zeros))
+            names.append(name_of(bias))
+    return names
+
+
+def _channels(node: ir.Node) -> int:
+    shape = np.shape(stored(root(node.inputs[1])))  # type: ignore[arg-type]
+    return int(shape[0] if node.op_type == "Conv" else shape[1] * attribute(node, "group", 1))
+
+
+def insert_layers(model: ir.Model, convolutions: Collection[str], new_biases: Collection[str]) -> list[Restored]:
+    """Each new layer is the identity, with μ = 0 and σ² = 1 until `start_as_identity` has the measured ones."""
+    editor, restored = Editor(model), []
+    for node in (node for node in nodes_of(model, *_CONVOLUTIONS) if node.name in convolutions):
+        name, channels, y = editor.fresh(f"{node.name}/restored"), _channels(node), node.outputs[0]
+        fills = {"weight": np.sqrt(1 + DEFAULT_EPSILON), "bias": 0, "running_mean": 0, "running_var": 1}
+        tensors = [editor.tensor(f"{name}.{slot}", np.full(channels, fill, np.float32)) for slot, fill in fills.items()]
+        readers = list(y.uses())
+        norm = ir.node("BatchNormalization", [y, *tensors], name=name)
+        norm.outputs[0].name = editor.fresh(f"{name}_output_0")
+        node.append(norm)
+        for reader, index in readers:
+            reader.replace_input_with(index, norm.outputs[0])
+        scale, shift, mean, variance = map(name_of, tensors)
+        weight, bias = (name_of(root(value)) for value in node.inputs[1:] if value is not None)
+        layer = Layer(name, "running", channels, DEFAULT_MOMENTUM, DEFAULT_EPSILON, aliases(node), [], mean, variance)
+        layer.restored = True
+        groups = attribute(node, "group", 1) if node.op_type == "ConvTranspose" else 0
+        added = [scale, shift, bias] if bias in new_biases else [scale, shift]
+        restored.append(Restored(layer, scale, shift, weight, bias, groups, added))
+    return restored
+
+
+def start_as_identity(restored: Iterable[Restored], statistics: Arrays) -> Arrays:
+    tensors = dict(statistics)
+    for item in restored:
+        tensors[item.scale] = np.sqrt(statistics[item.layer.variance] + np.float32(item.layer.epsilon))
+        tensors[item.shift] = statistics[item.layer.mean].copy()
+    return tensors
+
+
+def fold(restored: Iterable[Restored], tensors: Arrays) -> Arrays:
+    """The tensors, with each restored layer multiplied into its convolution."""
+    folded = dict(tensors)
+    for item in restored:
+        weight, layer = tensors[item.weight], item.layer
+        gain = tensors[item.scale] / np.sqrt(tensors[layer.variance].astype(np.float64) + layer.epsilon)
+        if groups := item.transposed_groups:
+            scaled = weight.reshape(groups, -1, weight.shape[1], weight[0, 0].size) * gain.reshape(groups, 1, -1, 1)
+        else:
+            scaled = weight.reshape(len(gain), -1) * gain[:, None]
+        folded[item.weight] = scaled.reshape(weight.shape).astype(np.float32)
+        folded[item.bias] = ((tensors[item.bias] - tensors[layer.mean]) * gain + tensors[item.shift]).astype(np.float32)
+    return folded

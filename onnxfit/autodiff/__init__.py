@@ -1,1 +1,0 @@
-"""Reverse-mode differentiation of a traced graph into standard ONNX operators."""

@@ -1,0 +1,58 @@
+"""BatchNormalization in training, in explicit arithmetic, so that every runtime and device agrees:
+
+    y = γ·(x − μ)/√(σ² + ε) + β      with the batch's μ and population σ²
+    running ← running·momentum + batch·(1 − momentum)
+
+The running statistics take no part in y, so they never get a gradient.
+"""
+
+from collections.abc import Iterable
+from functools import partial
+
+from onnxfit.compiler.lowerings import Lowering
+from onnxfit.compiler.lowerings.normalization import per_channel, standardize
+from onnxfit.compiler.tensor import DependsOnData, Tensor
+from onnxfit.compiler.versions import ModelNode
+from onnxfit.config.job import BatchNormConfig
+from onnxfit.core.errors import Refusal
+from onnxfit.kernels import cudnn
+from onnxfit.model.batchnorm.layer import Layer
+
+AXES = [0, 2]
+
+
+class TrainingRewrite:
+    def __init__(self, layers: Iterable[Layer], config: BatchNormConfig) -> None:
+        self.overrides: dict[str, Lowering] = {layer.name: partial(self._lower, layer) for layer in layers}
+        self.updates: dict[str, Tensor] = {}
+        """The next value of each statistic, once the model has been traced."""
+        self._config = config
+
+    def _lower(self, layer: Layer, n: ModelNode) -> Tensor:
+        x, (scale, bias, _, _) = channels_of(layer, n)
+        count = x.count(AXES)
+        if count < 2:
+            detail = (
+                f"BatchNormalization {layer.name!r} would see one value a channel, which has no variance. "
+                'Use a `batch_size` of 2 or more, or set `batchnorm.mode` to "frozen".'
+            )
+            raise Refusal("batch_too_small", detail)
+        y, moments = cudnn.batch_norm(x, layer.epsilon, scale, bias) or standardize(x, AXES, layer.epsilon, scale, bias)
+        momentum = layer.momentum if self._config.momentum is None else self._config.momentum
+        correction = count / (count - 1) if self._config.variance == "sample" else 1
+        batch = {layer.mean: moments.mean, layer.variance: moments.variance * correction}
+        for (name, value), stored in zip(batch.items(), n.given[3:], strict=True):
+            running = self.updates.get(name, stored)  # a layer that is called twice updates twice
+            self.updates[name] = running * momentum + value.reshape(running.shape) * (1 - momentum)
+        return y.reshape(n.x.shape)
+
+
+def channels_of(layer: Layer, n: ModelNode) -> tuple[Tensor, list[Tensor]]:
+    try:
+        return per_channel(n)
+    except DependsOnData as error:
+        detail = (
+            f"The input of BatchNormalization {layer.name!r} has a shape that depends on the data, so its statistics "
+            f'cannot be updated. Set `batchnorm.layers` to {{"{layer.name}": "frozen"}}.'
+        )
+        raise Refusal("unsupported_operator", detail) from error

@@ -1,0 +1,289 @@
+"""Builds an ONNX graph node by node: infers each shape, folds constants, and keeps a tape for the reverse walk."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+from onnxfit.compiler.backend import PLAIN, Backend
+from onnxfit.compiler.tensor import FLOAT, Tensor
+from onnxfit.core.arrays import Array
+from onnxfit.kernels.cuda_forms import restated_for_cuda
+from onnxfit.runtime.sessions import IR_VERSION
+
+# All four runtime packages load this opset, and the training wheel loses CUDA kernels from opset 19 on.
+OPSET = 18
+_SMALL = 64  # elements; such constants are shared, and shown to shape inference
+_NEVER_FOLDED = ("Random", "Multinomial", "Bernoulli", "Sequence", "SplitToSequence", "Optional")
+
+Input = Tensor | Array | list[int] | None
+Gradients = Tensor | Sequence[Tensor | None]
+
+
+class Unsupported(Exception):
+    """An operator is used in a way that cannot be traced or differentiated. The message says why."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The node of the upload that a step came from."""
+
+    name: str
+    op: str
+
+
+@dataclass(eq=False)
+class Call:
+    """An operator with its arguments."""
+
+    g: "Builder"
+    op: str
+    inputs: list[Tensor | None]
+    attrs: dict[str, Any]
+
+    def __getitem__(self, index: int) -> Tensor:
+        tensor = self.optional(index)
+        if tensor is None:
+            raise ValueError(f"input {index} is missing")
+        return tensor
+
+    def optional(self, index: int) -> Tensor | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    @property
+    def x(self) -> Tensor:
+        return self[0]
+
+    @property
+    def given(self) -> list[Tensor]:
+        return [tensor for tensor in self.inputs if tensor is not None]
+
+
+@dataclass(eq=False)
+class TapeEntry(Call):
+    """An entry of the tape. With a `rule` of its own, it stands for several nodes."""
+
+    outputs: list[Tensor]
+    origin: Origin
+    rule: Callable[..., Gradients] | None = None
+
+    @property
+    def y(self) -> Tensor:
+        return self.outputs[0]
+
+
+@cache
+def schema_of(op: str, opset: int = OPSET) -> onnx.defs.OpSchema:
+    """The runtime's optimiser writes some operators into opsets that lack them; they get their first form."""
+    versions = range(opset, onnx.defs.onnx_opset_version() + 1)
+    return onnx.defs.get_schema(op, next((version for version in versions if onnx.defs.has(op, version)), opset))
+
+
+@cache
+def default_attributes(op: str, opset: int = OPSET) -> Mapping[str, Any]:
+    defaults = {name: attribute.default_value for name, attribute in schema_of(op, opset).attributes.items()}
+    values = {name: helper.get_attribute_value(proto) for name, proto in defaults.items() if proto.name}
+    return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
+
+
+class Builder:
+    def __init__(self, backend: Backend = PLAIN) -> None:
+        self.backend = backend
+        self.shortcut: Callable[[Call, list[Tensor]], list[Tensor] | None] | None = None
+        """May give other tensors, with the same values, for those of an operator."""
+        self.tape: list[TapeEntry] = []
+        self.origin = Origin("", "")
+        self.domains = {"": OPSET}
+        self._nodes: list[tuple[onnx.NodeProto, list[Tensor]]] = []
+        self._small_constants: dict[object, Tensor] = {}
+        self._reshaped: dict[Tensor, Tensor] = {}
+        self._taping = True
+        self._count = 0
+
+    def input(self, name: str, dtype: int, shape: Iterable[int]) -> Tensor:
+        return Tensor(self, name, helper.make_tensor_type_proto(dtype, list(shape)))
+
+    def constant(self, value: Array | np.generic) -> Tensor:
+        array = np.asarray(value)
+        key = (array.dtype, array.shape, array.tobytes()) if array.size <= _SMALL else None
+        if key in self._small_constants:
+            return self._small_constants[key]
+        kind = helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+        tensor = Tensor(self, self.fresh_name(), kind, array)
+        if key:
+            self._small_constants[key] = tensor
+        return tensor
+
+    def zeros(self, shape: Iterable[int]) -> Tensor:
+        """Float zeros that are made at run time, so that a large block does not swell the file."""
+        dims = list(shape)
+        node = helper.make_node("ConstantOfShape", [], [])
+        kind = helper.make_tensor_type_proto(FLOAT, dims)
+        inputs = [self.constant(np.array(dims, np.int64))]
+        self.record(node.op_type, inputs, outputs := self.append(node, inputs, [kind]))
+        return outputs[0]
+
+    def op(self, op: str, *inputs: Input, **attrs: Any) -> Tensor:
+        return self.ops(op, inputs, attrs)[0]
+
+    def ops(self, op: str, inputs: Sequence[Input], attrs: Mapping[str, Any], outputs: int = 1) -> list[Tensor]:
+        """Add a standard operator. A list among the inputs is an int64 constant."""
+        tensors = [self._as_tensor(item) for item in inputs]
+        while tensors and tensors[-1] is None:
+            tensors.pop()
+        given = [tensor for tensor in tensors if tensor is not None]
+        node = helper.make_node(op, [t.name if t else "" for t in tensors], [str(i) for i in range(outputs)], **attrs)
+        if all(tensor.value is not None for tensor in given) and not op.startswith(_NEVER_FOLDED):
+            if (folded := _evaluate(node, given)) is not None:
+                return [self.constant(value) for value in folded]
+        if self.backend.cuda and (restated := restated_for_cuda(op, tensors, attrs)):
+            return [restated]
+        results = self._reshape(node, given) if op == "Reshape" else self.append(node, tensors, _infer(node, given))
+        if shortcut := self.shortcut:
+            with self.off_tape(), self.without_shortcuts():
+                results = shortcut(Call(self, op, tensors, dict(attrs)), results) or results
+        self.record(op, tensors, results, {**default_attributes(op), **attrs})
+        return results
+
+    def _reshape(self, node: onnx.NodeProto, inputs: list[Tensor]) -> list[Tensor]:
+        """A chain of reshapes becomes one node, or none."""
+        x, shape = inputs
+        if shape.value is None or x.static_shape is None or not (shape.value > 0).all() or shape.value.prod() != x.size:
+            return self.append(node, inputs, _infer(node, inputs))
+        source, kind = self._reshaped.get(x, x), helper.make_tensor_type_proto(x.dtype, shape.ints())
+        is_same = list(source.shape) == shape.ints()
+        (y,) = [Tensor(self, source.name, kind)] if is_same else self.append(node, [source, shape], [kind])
+        self._reshaped[y] = source
+        return [y]
+
+    def special(
+        self, op: str, domain: str, inputs: Sequence[Tensor | None], shapes: Sequence[Iterable[int]], **attrs: Any
+    ) -> list[Tensor]:
+        """Add one of the runtime's own operators, with float outputs of these shapes, off the tape."""
+        self.domains.setdefault(domain, 1)
+        types = [helper.make_tensor_type_proto(FLOAT, list(shape)) for shape in shapes]
+        return self.append(helper.make_node(op, [], [], domain=domain, **attrs), inputs, types)
+
+    def append(
+        self,
+        node: onnx.NodeProto,
+        inputs: Sequence[Tensor | None],
+        types: Sequence[onnx.TypeProto],
+        captured: Sequence[Tensor] = (),
+    ) -> list[Tensor]:
+        """Add a node whose output types are known, off the tape. Its subgraphs read `captured`."""
+        outputs = [Tensor(self, self.fresh_name(), kind) for kind in types]
+        node.input[:] = [tensor.name if tensor else "" for tensor in inputs]
+        node.output[:] = [tensor.name for tensor in outputs]
+        node.name = f"{self.origin.name}/{node.op_type}{outputs[0].name}"
+        self._nodes.append((node, [tensor for tensor in (*inputs, *captured) if tensor is not None]))
+        return outputs
+
+    def record(
+        self,
+        op: str,
+        inputs: Sequence[Tensor | None],
+        outputs: list[Tensor],
+        attrs: dict[str, Any] | None = None,
+        rule: Callable[..., Gradients] | None = None,
+    ) -> None:
+        if self._taping:
+            self.tape.append(TapeEntry(self, op, list(inputs), attrs or {}, outputs, self.origin, rule))
+
+    @contextmanager
+    def without_shortcuts(self) -> Iterator[None]:
+        shortcut, self.shortcut = self.shortcut, None
+        try:
+            yield
+        finally:
+            self.shortcut = shortcut
+
+    @contextmanager
+    def off_tape(self) -> Iterator[None]:
+        """No gradient flows through what is built here."""
+        was_taping, self._taping = self._taping, False
+        try:
+            yield
+        finally:
+            self._taping = was_taping
+
+    def fresh_name(self) -> str:
+        self._count += 1
+        return f"~{self._count}"
+
+    def needed_for(self, outputs: Iterable[Tensor]) -> tuple[list[onnx.NodeProto], dict[str, Tensor]]:
+        """The nodes that compute the outputs, in order, and every tensor on the way."""
+        tensors = {tensor.name: tensor for tensor in outputs}
+        nodes = []
+        for node, inputs in reversed(self._nodes):
+            if any(name in tensors for name in node.output):
+                nodes.append(node)
+                tensors.update((tensor.name, tensor) for tensor in inputs)
+        return nodes[::-1], tensors
+
+    def model(self, inputs: Sequence[Tensor], outputs: Mapping[str, Tensor]) -> onnx.ModelProto:
+        nodes, tensors = self.needed_for(outputs.values())
+        opsets = [helper.make_opsetid(domain, version) for domain, version in self.domains.items()]
+        model = onnx.ModelProto(ir_version=IR_VERSION, opset_import=opsets, producer_name="onnxfit")
+        graph = model.graph
+        graph.name = "onnxfit"
+        graph.node.extend(nodes)
+        graph.input.extend(helper.make_value_info(tensor.name, tensor.type) for tensor in inputs)
+        graph.output.extend(helper.make_value_info(name, tensor.type) for name, tensor in outputs.items())
+        graph.initializer.extend(
+            numpy_helper.from_array(tensor.value, name) for name, tensor in tensors.items() if tensor.value is not None
+        )
+        _name_outputs(graph, outputs)
+        return model
+
+    def _as_tensor(self, item: Input) -> Tensor | None:
+        if item is None or isinstance(item, Tensor):
+            return item
+        return self.constant(np.array(item, np.int64) if isinstance(item, list) else item)
+
+
+def _name_outputs(graph: onnx.GraphProto, outputs: Mapping[str, Tensor]) -> None:
+    """Rename where possible, since an Identity in front of an output copies the tensor."""
+    has_subgraphs = any(attribute.HasField("g") for node in graph.node for attribute in node.attribute)
+    produced = set() if has_subgraphs else {name for node in graph.node for name in node.output}
+    renamed: dict[str, str] = {}
+    for name, tensor in outputs.items():
+        if tensor.name in produced and tensor.name not in renamed:
+            renamed[tensor.name] = name
+        elif tensor.name != name:
+            graph.node.append(helper.make_node("Identity", [tensor.name], [name]))
+    for node in graph.node:
+        node.input[:] = [renamed.get(name, name) for name in node.input]
+        node.output[:] = [renamed.get(name, name) for name in node.output]
+
+
+def _infer(node: onnx.NodeProto, inputs: Sequence[Tensor]) -> list[onnx.TypeProto]:
+    data = {t.name: numpy_helper.from_array(t.value) for t in inputs if t.value is not None and t.value.ndim <= 1}
+    types = onnx.shape_inference.infer_node_outputs(
+        schema_of(node.op_type),
+        node,
+        {tensor.name: tensor.type for tensor in inputs},
+        data,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+    )
+    return [types.get(name, onnx.TypeProto()) for name in node.output]
+
+
+def _evaluate(node: onnx.NodeProto, inputs: Sequence[Tensor]) -> list[Array] | None:
+    """The node's outputs, or None to leave them to the runtime."""
+    feeds = {tensor.name: tensor.value for tensor in inputs}
+    try:
+        with np.errstate(all="ignore"):
+            results = ReferenceEvaluator(node, opsets={"": OPSET}).run(None, feeds)
+    except Exception:  # the evaluator has gaps; a node that is truly wrong fails shape inference next
+        return None
+    types = _infer(node, inputs)
+    dtypes = [helper.tensor_dtype_to_np_dtype(kind.tensor_type.elem_type) for kind in types]
+    return [np.asarray(result, dtype) for result, dtype in zip(results, dtypes, strict=False)]

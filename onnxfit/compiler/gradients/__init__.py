@@ -1,0 +1,17 @@
+"""One rule for each canonical operator.
+
+A rule takes the step and the gradient of each float output, and returns those of the inputs, in order. A result may
+still have the output's broadcast shape. Gradients that nobody needs cost nothing: their nodes are never written out.
+"""
+
+from onnxfit.compiler.gradients import (  # noqa: F401  (importing registers them)
+    conv,
+    elementwise,
+    indexing,
+    products,
+    reductions,
+    shapes,
+)
+from onnxfit.compiler.gradients.registry import RULES, ZERO_GRADIENT
+
+__all__ = ["RULES", "ZERO_GRADIENT"]

@@ -1,0 +1,123 @@
+import math
+from collections.abc import Callable
+
+from onnxfit.compiler.builder import Gradients, TapeEntry
+from onnxfit.compiler.gradients.registry import rule
+from onnxfit.compiler.tensor import Tensor, add_all
+
+
+def _sqrt(x: Tensor) -> Tensor:
+    return x.apply("Sqrt")
+
+
+def _between(x: Tensor, low: float, high: float) -> Tensor:
+    """1 or 0, for an x that is clipped to these bounds."""
+    above = (x - low if low else x).is_positive() if low > -math.inf else x.like(1)
+    if 2**-20 < high < 2**20:  # one pass: x·scale is exact, and a whole number apart from high·scale
+        scale = 2.0 ** (25 - math.floor(math.log2(high)))
+        return above * x.apply("HardSigmoid", alpha=-scale, beta=high * scale)
+    return above * (high - x).is_positive() if high < math.inf else above
+
+
+# dy/dx of the functions of one tensor.
+_SLOPES: dict[str, Callable[[TapeEntry], Tensor | float]] = {
+    "Cast": lambda s: 1,
+    "Neg": lambda s: -1,
+    "Abs": lambda s: s.x.apply("Sign"),
+    "Exp": lambda s: s.y,
+    "Log": lambda s: 1 / s.x,
+    "Sqrt": lambda s: 0.5 / s.y,
+    "Reciprocal": lambda s: -s.y * s.y,
+    "Erf": lambda s: (-s.x * s.x).apply("Exp") * (2 / math.sqrt(math.pi)),
+    "Sin": lambda s: s.x.apply("Cos"),
+    "Cos": lambda s: -s.x.apply("Sin"),
+    "Tan": lambda s: 1 + s.y * s.y,
+    "Asin": lambda s: 1 / _sqrt(1 - s.x * s.x),
+    "Acos": lambda s: -1 / _sqrt(1 - s.x * s.x),
+    "Atan": lambda s: 1 / (1 + s.x * s.x),
+    "Sinh": lambda s: s.x.apply("Cosh"),
+    "Cosh": lambda s: s.x.apply("Sinh"),
+    "Tanh": lambda s: 1 - s.y * s.y,
+    "Asinh": lambda s: 1 / _sqrt(s.x * s.x + 1),
+    "Acosh": lambda s: 1 / _sqrt(s.x * s.x - 1),
+    "Atanh": lambda s: 1 / (1 - s.x * s.x),
+    "Sigmoid": lambda s: s.y * (1 - s.y),
+    "Relu": lambda s: s.y.is_positive(),
+    "LeakyRelu": lambda s: s.x.is_positive() * (1 - s.attrs["alpha"]) + s.attrs["alpha"],
+    "ThresholdedRelu": lambda s: (s.x > s.attrs["alpha"]).cast(),
+    "Elu": lambda s: (s.x > 0).where(1, s.y + s.attrs["alpha"]),
+    "Selu": lambda s: (s.x > 0).where(s.attrs["gamma"], s.y + s.attrs["alpha"] * s.attrs["gamma"]),
+    "Celu": lambda s: (s.x > 0).where(1, s.y / s.attrs["alpha"] + 1),
+    "Softplus": lambda s: s.x.apply("Sigmoid"),
+    "Softsign": lambda s: (1 + s.x.apply("Abs")) ** -2,
+    "HardSigmoid": lambda s: _between(s.y, 0, 1) * s.attrs["alpha"],
+    "Shrink": lambda s: (s.x.apply("Abs") > s.attrs["lambd"]).cast(),
+}
+
+
+@rule(*_SLOPES)
+def chain(s: TapeEntry, dy: Tensor) -> Gradients:
+    return dy * _SLOPES[s.op](s)
+
+
+@rule("Add")
+def add(s: TapeEntry, dy: Tensor) -> Gradients:
+    return dy, dy
+
+
+@rule("Sub")
+def sub(s: TapeEntry, dy: Tensor) -> Gradients:
+    return dy, -dy
+
+
+@rule("Mul")
+def mul(s: TapeEntry, dy: Tensor) -> Gradients:
+    return dy * s[1], dy * s[0]
+
+
+@rule("Div")
+def div(s: TapeEntry, dy: Tensor) -> Gradients:
+    da = dy / s[1]
+    return da, -da * s.y
+
+
+@rule("Pow")
+def power(s: TapeEntry, dy: Tensor) -> Gradients:
+    base, exponent = s[0], s[1]
+    lowered = exponent.equals(0).where(1, exponent - 1)  # 0·x⁻¹ would be NaN at x = 0
+    return dy * (exponent * base**lowered), dy * s.y * (base > 0).where(base, 1).apply("Log")
+
+
+@rule("Mod")
+def mod(s: TapeEntry, dy: Tensor) -> Gradients:
+    return dy, -dy * ((s[0] - s.y) / s[1]).apply("Round")
+
+
+@rule("Max", "Min")
+def extreme(s: TapeEntry, dy: Tensor) -> Gradients:
+    """Ties share the gradient, as in PyTorch."""
+    chosen = [x.equals(s.y).cast() for x in s.given]
+    share = dy / add_all(chosen)
+    return [share * mask for mask in chosen]
+
+
+@rule("Clip")
+def clip(s: TapeEntry, dy: Tensor) -> Gradients:
+    """At a bound the gradient goes to the bound, as in PyTorch's ReLU6."""
+    if all(bound.value is not None for bound in s.given[1:]):
+        low, high = (s[i].known.item() if s.optional(i) else edge for i, edge in ((1, -math.inf), (2, math.inf)))
+        return dy * _between(s.y, low, high)
+    d_low = dy * (~(s.x > s[1])).cast() if s.optional(1) else None
+    d_high = dy * (~(s.x < s[2])).cast() if s.optional(2) else None
+    inside = s.g.op("And", s.x > (s.optional(1) or -math.inf), s.x < (s.optional(2) or math.inf))
+    return dy * inside.cast(), d_low, d_high
+
+
+@rule("PRelu")
+def prelu(s: TapeEntry, dy: Tensor) -> Gradients:
+    return dy * (s.x.is_positive() * (1 - s[1]) + s[1]), dy * (s.x - s.x.apply("Relu"))
+
+
+@rule("Where")
+def where(s: TapeEntry, dy: Tensor) -> Gradients:
+    return None, s.x.where(dy, 0), s.x.where(0, dy)

@@ -1,0 +1,22 @@
+from collections.abc import Callable
+
+from onnxfit.compiler.builder import Gradients
+
+Rule = Callable[..., Gradients]
+RULES: dict[str, Rule] = {}
+
+# Operators whose outputs are constant almost everywhere, or read only a shape.
+ZERO_GRADIENT = frozenset(
+    """And ArgMax ArgMin Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor BlackmanWindow Ceil Constant
+    ConstantOfShape Equal EyeLike Floor Greater GreaterOrEqual HammingWindow HannWindow Hardmax IsInf IsNaN Less
+    LessOrEqual MelWeightMatrix NonMaxSuppression NonZero Not OneHot Or RandomNormal RandomNormalLike RandomUniform
+    RandomUniformLike Range Round Shape Sign Size Xor""".split()
+)
+
+
+def rule(*ops: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(ops, function))
+        return function
+
+    return register

@@ -1,0 +1,67 @@
+"""Gathers and scatters, reduced to Gather and ScatterElements."""
+
+import math
+
+import numpy as np
+
+from onnxfit.compiler.lowerings.registry import lowers
+from onnxfit.compiler.tensor import INT64, Tensor
+from onnxfit.compiler.versions import ModelNode
+
+
+@lowers("Gather")
+def gather(n: ModelNode) -> Tensor | list[Tensor]:
+    """One known position is a slice, whose gradient is a cheap pad."""
+    x, indices = n.x, n[1]
+    if indices.value is None or indices.size != 1:
+        return n.emit()
+    axis = n.attrs["axis"] % x.rank
+    position = range(x.shape[axis])[indices.ints()[0]]
+    return x.narrow(axis, position, position + 1).reshape([*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]])
+
+
+@lowers("Compress")
+def compress(n: ModelNode) -> Tensor:
+    positions = np.flatnonzero(n[1].known)
+    return n.x.take(positions, n.attrs["axis"]) if "axis" in n.attrs else n.x.reshape([-1]).take(positions, 0)
+
+
+@lowers("GatherND")
+def gather_nd(n: ModelNode) -> Tensor:
+    batch_axes = n.attrs.get("batch_dims", 0)
+    positions, indexed = _flat_positions(n.x, n[1], batch_axes)
+    return n.x.reshape([-1, *n.x.shape[indexed:]]).take(positions, 0)
+
+
+@lowers("ScatterND")
+def scatter_nd(n: ModelNode) -> Tensor:
+    """Also avoids the runtime's ScatterND, whose threads race where an index repeats."""
+    positions, indexed = _flat_positions(n.x, n[1], 0)
+    updates = n[2].reshape([positions.size, math.prod(n.x.shape[indexed:])])
+    rows = positions.reshape([-1, 1]).broadcast_to(updates.shape)
+    table = n.x.reshape([-1, updates.shape[1]])
+    return _scatter(table, rows, updates, 0, n.attrs.get("reduction", "none")).reshape(n.x.shape)
+
+
+@lowers("ScatterElements")
+def scatter_elements(n: ModelNode) -> Tensor:
+    return _scatter(n.x, n[1], n[2], n.attrs["axis"], n.attrs.get("reduction", "none"))
+
+
+def _scatter(x: Tensor, indices: Tensor, updates: Tensor, axis: int, reduction: str) -> Tensor:
+    if reduction == "mean":
+        counts = _scatter(x.like(np.ones(x.shape)), indices, x.like(np.ones(updates.shape)), axis, "add")
+        return _scatter(x, indices, updates, axis, "add") / counts
+    return x.g.op("ScatterElements", x, indices, updates, axis=axis, reduction=reduction)
+
+
+def _flat_positions(x: Tensor, indices: Tensor, batch_axes: int) -> tuple[Tensor, int]:
+    """Index tuples as positions in the leading axes of x taken as one, and how many axes those are."""
+    indexed = batch_axes + indices.shape[-1]
+    sizes = np.array(x.shape[batch_axes:indexed])
+    strides = np.array([math.prod(sizes[i + 1 :]) for i in range(len(sizes))])
+    positions = (indices.cast(INT64) % sizes * strides).sum([-1]).reshape(indices.shape[:-1])
+    if batch_axes:
+        starts = np.arange(math.prod(x.shape[:batch_axes])) * sizes.prod()
+        positions += starts.reshape([*x.shape[:batch_axes], *[1] * (positions.rank - batch_axes)])
+    return positions, indexed

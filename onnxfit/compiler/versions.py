@@ -1,0 +1,82 @@
+"""Brings a node's arguments from its own opset to opset 18, and its types to float32."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnxfit.compiler.builder import OPSET, Call, Unsupported, default_attributes, schema_of
+from onnxfit.compiler.noise import Noise
+from onnxfit.compiler.tensor import FLOAT, Tensor
+
+_T = onnx.TensorProto
+FLOAT_TYPES = frozenset({_T.FLOAT, _T.FLOAT16, _T.BFLOAT16, _T.DOUBLE})
+REDUCTIONS = tuple(f"Reduce{name}" for name in "Sum Mean Max Min Prod L1 L2 LogSum LogSumExp SumSquare".split())
+
+# Operator: the opset from which these attributes are inputs, in order after the first.
+_BECAME_INPUTS: dict[str, tuple[int, tuple[str, ...]]] = {
+    **dict.fromkeys(REDUCTIONS, (18, ("axes",))),
+    "ReduceSum": (13, ("axes",)),
+    "Clip": (11, ("min", "max")),
+    "Dropout": (12, ("ratio",)),
+    "Pad": (11, ("pads", "value")),
+    "Slice": (10, ("starts", "ends", "axes")),
+    "Split": (13, ("split",)),
+    "Squeeze": (13, ("axes",)),
+    "TopK": (10, ("k",)),
+    "Unsqueeze": (13, ("axes",)),
+    "Upsample": (9, ("scales",)),
+}
+RENAMED = {"Scatter": "ScatterElements", "Upsample": "Resize"}
+
+
+@dataclass(eq=False)
+class ModelNode(Call):
+    """A node of the model, with the attributes and defaults of its own opset."""
+
+    opset: int
+    outputs: int
+    noise: Noise | None = None
+
+    def emit(self, *inputs: Tensor | None, **changes: Any) -> list[Tensor]:
+        """The node as it is, or with other inputs or attributes."""
+        if not onnx.defs.has(self.op, OPSET):
+            raise Unsupported(f"it has no form in opset {OPSET}")
+        attrs = {}
+        for name, value in (self.attrs | changes).items():
+            if name in schema_of(self.op).attributes:
+                attrs[name] = value
+            elif value != default_attributes(self.op, self.opset).get(name):
+                raise Unsupported(f"{name}={value!r} has no form in opset {OPSET}")
+        attrs = {name: value for name, value in attrs.items() if value != []}
+        return self.g.ops(self.op, inputs or self.inputs, attrs, self.outputs)
+
+
+def training_type(dtype: int) -> int:
+    return FLOAT if dtype in FLOAT_TYPES else dtype
+
+
+def modernise(node: ModelNode) -> None:
+    since, names = _BECAME_INPUTS.get(node.op, (0, ()))
+    if node.opset < since:
+        for name in names:
+            value = node.attrs.pop(name, None)
+            dtype = np.float32 if name in ("min", "max", "ratio", "value", "scales") else np.int64
+            node.inputs.append(
+                None if value is None else node.g.constant(np.array([value] if name == "k" else value, dtype))
+            )
+    if node.op in ("Resize", "Upsample") and node.opset < 11:
+        node.inputs.insert(1, None)
+        shrinks = node[2].value is not None and (node[2].known < 1).any()
+        old_meaning = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "ceil" if shrinks else "floor"}
+        node.attrs = {**default_attributes("Resize"), **node.attrs, **old_meaning}
+    if node.op == "RoiAlign" and node.opset < 16:
+        node.attrs["coordinate_transformation_mode"] = "output_half_pixel"
+    if node.op == "DFT" and node.opset >= 20:
+        axis = node.optional(2)
+        node.inputs, node.attrs["axis"] = node.inputs[:2], axis.ints()[0] if axis else -2
+    node.op = RENAMED.get(node.op, node.op)
+    for name in ("to", "dtype"):
+        if name in node.attrs:
+            node.attrs[name] = training_type(node.attrs[name])

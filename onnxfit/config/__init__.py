@@ -1,0 +1,1 @@
+"""A job's settings, as the user writes them."""

@@ -1,0 +1,37 @@
+"""The base of every part of a job's config. An unknown key is refused with the nearest known one."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any, get_args
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from onnxfit.core.errors import listing
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _explain_unknown_keys(cls, given: Any) -> Any:
+        if isinstance(given, str) and "name" in cls.model_fields:
+            return {"name": given}
+        if not isinstance(given, Mapping | cls):
+            raise ValueError(f"expected an object with the keys {listing(cls.model_fields, 30)}, not {given!r:.60}.")
+        for key in given if isinstance(given, Mapping) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {cls._suggestion(str(key))}")
+        return given
+
+    @classmethod
+    def _suggestion(cls, key: str) -> str:
+        known = {name: name for name in cls.model_fields}
+        for name, field in cls.model_fields.items():
+            kinds = (field.annotation, *get_args(field.annotation))
+            nested = [inner for kind in kinds for inner in getattr(kind, "model_fields", ())]
+            known |= {inner: f"{name}.{inner}" for inner in nested if inner not in known}
+        if "lr" in known:
+            known["learning_rate"] = known["lr"]
+        nearest = difflib.get_close_matches(key.lower(), known, n=1)
+        return f"Did you mean {known[nearest[0]]!r}?" if nearest else f"The keys are {listing(cls.model_fields, 30)}."

@@ -1,0 +1,14 @@
+"""What a job is made from."""
+
+from dataclasses import dataclass
+
+from onnxfit.config.job import Config
+from onnxfit.core.uploads import DatasetFile, ModelFiles
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    model: ModelFiles
+    dataset: DatasetFile
+    validation: DatasetFile | None
+    config: Config

@@ -1,0 +1,33 @@
+"""The files that a user uploaded, as they lie on this machine."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    model: Path
+    sidecar: Path | None = None
+    filename: str = "model.onnx"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """On one dataset. By default there are none, as for a job that has been accepted."""
+
+    unpacked_bytes: int = sys.maxsize
+    members: int = sys.maxsize
+    pixels: int = sys.maxsize
+    """Of one image."""
+
+
+@dataclass(frozen=True)
+class DatasetFile:
+    path: Path
+    filename: str
+    cache: Path
+    """This file's own folder for what is converted from it."""
+    scratch: Path
+    """A folder on the cache's disk."""
+    limits: Limits = Limits()

@@ -1,0 +1,76 @@
+"""A dataset as the graph takes it: one column for each input and target, converted a batch at a time."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from onnxfit.core.arrays import Array, Arrays, Shape
+
+_CHUNK_VALUES = 1 << 22
+
+
+@dataclass(frozen=True)
+class Column:
+    source: str
+    """The array's name in the dataset."""
+    array: Array
+    dtype: np.dtype
+    row_shape: Shape
+    prepare: Callable[[Array], Array] = np.asarray
+
+    def take(self, rows: Array) -> Array:
+        return np.ascontiguousarray(self.prepare(self.array[rows]), self.dtype).reshape(len(rows), *self.row_shape)
+
+
+@dataclass(frozen=True)
+class Examples:
+    columns: dict[str, Column]
+    rows: Array
+    """The positions in the columns that belong to this table."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def batch(self, indices: Array, names: Collection[str] | None = None) -> Arrays:
+        rows = self.rows[indices]
+        return {name: self.columns[name].take(rows) for name in (self.columns if names is None else names)}
+
+    def first(self, count: int, names: Collection[str] | None = None) -> Arrays:
+        """The first rows, repeated if there are too few."""
+        return self.batch(np.arange(count) % len(self), names)
+
+    def subset(self, indices: Array) -> "Examples":
+        return replace(self, rows=self.rows[indices])
+
+    def sample(self, count: int, seed: int) -> "Examples":
+        return self.subset(np.sort(np.random.default_rng(seed).permutation(len(self))[:count]))
+
+    def split(self, share: float, seed: int, labels: Array | None = None) -> tuple["Examples", "Examples | None"]:
+        """Training and validation rows, each in their order. With labels, every class is split in that share."""
+        held_out = min(round(len(self) * share), len(self) - 1)
+        if held_out == 0:
+            return self, None
+        order = np.random.default_rng(seed).permutation(len(self))
+        if labels is not None:
+            order = order[np.argsort(labels[order], kind="stable")]
+        chosen = np.zeros(len(self), bool)
+        chosen[order[((np.arange(held_out) + 0.5) * len(self) / held_out).astype(int)]] = True
+        return self.subset(np.flatnonzero(~chosen)), self.subset(np.flatnonzero(chosen))
+
+
+def chunks(array: Array) -> Iterator[tuple[int, Array]]:
+    """Runs of rows with their first position, so that a scan's memory does not grow with the dataset."""
+    step = max(1, _CHUNK_VALUES // max(1, array[:1].size))
+    return ((start, np.asarray(array[start : start + step])) for start in range(0, len(array), step))
+
+
+def first_offender(array: Array, is_bad: Callable[[Array], Array]) -> tuple[int, float] | None:
+    """The first row where `is_bad` holds, and the value there."""
+    for start, chunk in chunks(array):
+        with np.errstate(all="ignore"):
+            bad = is_bad(chunk)
+        if bad.any():
+            position = np.unravel_index(bad.argmax(), bad.shape)
+            return start + int(position[0]), chunk[position].flat[0].item()
+    return None

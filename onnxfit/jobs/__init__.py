@@ -1,0 +1,1 @@
+"""The kinds of job. Each is planned when it is submitted, and run from that plan by a worker."""

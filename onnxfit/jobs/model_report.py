@@ -1,0 +1,64 @@
+"""What an upload is: its ports, parameters and BatchNormalization layers, and what stands in the way of training."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from onnxfit.compiler.support import find_blockers
+from onnxfit.core.errors import Notice, one_line
+from onnxfit.core.ports import Port
+from onnxfit.model.edit import stored, values_by_name
+from onnxfit.model.flow import data_inputs
+from onnxfit.model.network import Network
+from onnxfit.model.parameters import is_float
+from onnxfit.model.reference import confirm_repairs_without_data
+
+
+def describe_model(network: Network) -> dict[str, Any]:
+    graph, parameters = network.model.graph, network.parameters
+    blockers = find_blockers(network.model, parameters)
+    notices = [*network.notices, *confirm_repairs_without_data(network), *_checker_notices(network)]
+    if not parameters:
+        notices.append(Notice("no_parameters", "The model has no float weights, so there is nothing to train."))
+    return {
+        "inputs": [_port(value) for value in data_inputs(graph)],
+        "outputs": [_port(value) for value in graph.outputs],
+        "opset": network.model.opset_imports[""],
+        "parameters": [
+            {"name": p.name, "shape": list(p.shape), "node": p.node, "op": p.op} for p in parameters.values()
+        ],
+        "constants": _constants(network),
+        "parameter_count": sum(math.prod(parameter.shape) for parameter in parameters.values()),
+        "trainable": bool(parameters) and not blockers,
+        "unsupported": [asdict(blocker) for blocker in blockers],
+        "batchnorm": [layer.describe() for layer in network.layers],
+        "warnings": [asdict(notice) for notice in notices],
+    }
+
+
+def _constants(network: Network) -> list[dict[str, Any]]:
+    """The float tensors, scalars aside, that are neither parameters nor statistics."""
+    known = {*network.parameters, *network.statistics}
+    arrays = {name: stored(value) for name, value in values_by_name(network.model).items() if name not in known}
+    return [
+        {"name": name, "dtype": array.dtype.name, "shape": list(array.shape)}
+        for name, array in arrays.items()
+        if array is not None and is_float(array) and array.size > 1
+    ]
+
+
+def _port(value: ir.Value) -> dict[str, Any]:
+    port = Port.of(value)
+    dtype = port.dtype.numpy().name if port.dtype else None
+    return {"name": port.name, "dtype": dtype, "shape": None if port.shape is None else list(port.shape)}
+
+
+def _checker_notices(network: Network) -> list[Notice]:
+    try:
+        onnx.checker.check_model(ir.to_proto(network.inference_model))
+    except onnx.checker.ValidationError as error:
+        return [Notice("checker_failed", f"onnx.checker rejects the model, and will the result: {one_line(error)}")]
+    return []

@@ -1,0 +1,139 @@
+"""Brings every BatchNormalization to the one-output inference form, which every runtime loads on every device.
+
+A running layer keeps its stored statistics. A stateless one is fed the batch's, computed by ordinary operators.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfit.core.errors import Notice, listing
+from onnxfit.model.batchnorm.classify import (
+    check_globs,
+    declared_mode,
+    in_training_mode,
+    layer_aliases,
+    role_of,
+    tensors_of,
+)
+from onnxfit.model.batchnorm.layer import DEFAULT_EPSILON, DEFAULT_MOMENTUM, Layer, Role
+from onnxfit.model.batchnorm.validate import input_shapes, validate
+from onnxfit.model.edit import Editor, attribute, name_of, nodes_of, remove_unused, root, set_attribute, stored
+from onnxfit.model.flow import data_inputs, downstream
+from onnxfit.model.merged import split_merged
+from onnxfit.model.normalise import TRAINING_FLAG
+
+
+@dataclass
+class Repairs:
+    layers: list[Layer]
+    changed: list[ir.Node]
+    """Nodes that no longer compute what they did in the upload."""
+    notices: list[Notice]
+
+
+def repair_batchnorm(model: ir.Model, declared: Mapping[str, str]) -> Repairs:
+    nodes = nodes_of(model, "BatchNormalization")
+    check_globs(declared, nodes)
+    varying = downstream(model.graph, data_inputs(model.graph))
+    shapes, editor = input_shapes(model) if nodes else {}, Editor(model)
+    layers, changed, stuck = {}, [], []
+    for node in nodes:
+        training, said = in_training_mode(node), declared_mode(declared, layer_aliases(node))
+        role = role_of(node, node.inputs[0] in varying, said)
+        from_batch = role == "stateless" and (training or said == "stateless")
+        validate(node, shapes.get(name_of(node.inputs[0]) if node.inputs[0] else "", []), not from_batch)
+        layers[node] = layer = _describe(node, role)
+        if training != from_batch or (training and TRAINING_FLAG in node.meta):
+            changed.append(node)
+        if from_batch:
+            _feed_batch_statistics(editor, node)
+            layer.repairs.append("It normalises with the batch's statistics, which ordinary operators now compute.")
+        elif training:
+            layer.repairs.append("It was exported in training mode, and is now in inference form.")
+        _keep_first_output(model, node)
+        if attribute(node, "spatial") == 0 and all(a is None or a.ndim == 1 for a in map(stored, tensors_of(node))):
+            node.attributes.pop("spatial")
+            layer.repairs.append("It had spatial=0 with one value a channel, which means spatial=1.")
+            changed.append(node)  # the runtime refuses that form
+        if role == "running" and layer.momentum == 1:
+            layer.momentum = DEFAULT_MOMENTUM
+            set_attribute(node, "momentum", DEFAULT_MOMENTUM)
+            layer.repairs.append(f"Its momentum of 1 would never update the statistics, and is now {DEFAULT_MOMENTUM}.")
+            stuck.append(layer.name)
+
+    splits = split_merged(model, [node for node, layer in layers.items() if layer.role == "running"])
+    for node, layer in layers.items():
+        layer.repairs += splits.get(layer.name, [])
+        layer.aliases = list(dict.fromkeys(layer.aliases + layer_aliases(node)))
+        if layer.role == "running":
+            layer.mean, layer.variance = map(name_of, tensors_of(node)[2:])
+    return Repairs(list(layers.values()), changed, _notices(stuck, list(splits)))
+
+
+def _notices(stuck: list[str], split: list[str]) -> list[Notice]:
+    notices = []
+    if stuck:
+        detail = f"A momentum of 1 never updates the statistics; {listing(stuck)} now have {DEFAULT_MOMENTUM}."
+        notices.append(Notice("momentum_repaired", f"{detail} `batchnorm.momentum` sets another."))
+    if split:
+        detail = f"The exporter had merged equal tensors; {listing(split)} now have their own."
+        notices.append(Notice("tensors_split", detail))
+    return notices
+
+
+def _describe(node: ir.Node, role: Role) -> Layer:
+    def number(name: str, default: float) -> float:
+        return float(str(np.float32(attribute(node, name, default))))  # 0.9, not 0.899999976
+
+    sizes = [array.shape[0] for array in map(stored, tensors_of(node)) if array is not None and array.ndim]
+    return Layer(
+        name=name_of(node),
+        role=role,
+        channels=sizes[0] if sizes else None,
+        momentum=number("momentum", DEFAULT_MOMENTUM),
+        epsilon=number("epsilon", DEFAULT_EPSILON),
+        aliases=layer_aliases(node),
+    )
+
+
+def _keep_first_output(model: ir.Model, node: ir.Node) -> None:
+    """Outputs of the graph that only expose statistics go. A node that reads them gets the inputs instead."""
+    extras = list(node.outputs[1:])
+    exposed = [value for value in model.graph.outputs if root(value) in extras]
+    for value in exposed:
+        model.graph.outputs.remove(value)
+    remove_unused(model, [value for value in exposed if value not in extras])
+    for i, extra in enumerate(extras):
+        if statistic := node.inputs[3 + i % 2]:
+            extra.replace_all_uses_with(statistic, replace_graph_outputs=True)
+    node.resize_outputs(1)
+    if attribute(node, "training_mode"):
+        node.attributes.pop("training_mode")
+
+
+def _feed_batch_statistics(editor: Editor, node: ir.Node) -> None:
+    """The moments are taken in float32, as a sum of float16 squares overflows."""
+    x, scale, _, old_mean, old_variance = node.inputs
+    assert x is not None and scale is not None and old_mean is not None
+
+    def average(value: ir.Value, keepdims: int) -> ir.Value:
+        if editor.opset >= 18:
+            return editor.before(node, "ReduceMean", [value, np.array([0, 2], np.int64)], keepdims=keepdims)
+        return editor.before(node, "ReduceMean", [value], axes=[0, 2], keepdims=keepdims)
+
+    dtype = next((v.dtype for v in (old_mean, scale, x) if v.dtype), None) or _model_type(editor.model)
+    flat = editor.before(node, "Reshape", [x, np.array([0, 0, -1], np.int64)])
+    flat = editor.before(node, "Cast", [flat], to=int(ir.DataType.FLOAT))
+    centered = editor.before(node, "Sub", [flat, average(flat, 1)])
+    moments = average(flat, 0), average(editor.before(node, "Mul", [centered, centered]), 0)
+    for index, moment in enumerate(moments, start=3):
+        node.replace_input_with(index, editor.before(node, "Cast", [moment], to=int(dtype)))
+    remove_unused(editor.model, [old_mean, old_variance])
+
+
+def _model_type(model: ir.Model) -> ir.DataType:
+    types = (value.dtype for value in model.graph.initializers.values())
+    return next((dtype for dtype in types if dtype and dtype.is_floating_point()), ir.DataType.FLOAT)

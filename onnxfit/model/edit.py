@@ -1,0 +1,168 @@
+"""Reading and changing an onnx_ir graph in its own opset."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnxfit.core.arrays import Array
+
+_PASS_THROUGH = ("Identity", "Cast")
+
+
+def is_standard(node: ir.Node) -> bool:
+    return node.domain == "" and onnx.defs.has(node.op_type)
+
+
+def name_of(item: ir.Node | ir.Value) -> str:
+    return item.name or ""
+
+
+def nodes_of(model: ir.Model, *ops: str) -> list[ir.Node]:
+    """Standard nodes of the given types, those in subgraphs included."""
+    return [node for node in model.graph.all_nodes() if node.op_type in ops and node.domain == ""]
+
+
+def subgraphs_of(node: ir.Node) -> list[ir.Graph]:
+    return [a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+
+
+def input_of(node: ir.Node, index: int) -> ir.Value | None:
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    return node.attributes[name].value if name in node.attributes else default
+
+
+def set_attribute(node: ir.Node, name: str, value: Any) -> None:
+    node.attributes[name] = ir.convenience.convert_attribute(name, value)
+
+
+def all_values(model: ir.Model) -> Iterator[ir.Value]:
+    for graph in model.graphs():
+        yield from dict.fromkeys([*graph.inputs, *graph.initializers.values()])
+        yield from (value for node in graph for value in node.outputs)
+
+
+def values_by_name(model: ir.Model) -> dict[str, ir.Value]:
+    return {value.name: value for value in all_values(model) if value.name}
+
+
+def constant_value(attrs: Mapping[str, Any]) -> Array:
+    """What a Constant node with these attributes holds."""
+    ((name, value),) = attrs.items()
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    if name == "value":
+        return np.asarray(value.numpy())
+    return np.array(value, np.float32 if "float" in name else np.int64 if "int" in name else object)
+
+
+def stored(value: ir.Value | None) -> Array | None:
+    """The contents of an initializer or of a Constant node's output."""
+    if value is None:
+        return None
+    if (node := value.producer()) is None:
+        return None if value.const_value is None else value.const_value.numpy()
+    if node.op_type != "Constant" or node.domain:
+        return None
+    return constant_value({name: item.value for name, item in node.attributes.items()})
+
+
+def store(value: ir.Value, array: Array) -> None:
+    """Replace what `stored` returns, in the same place in the file."""
+    tensor = ir.tensor(array, name=value.name)
+    if node := value.producer():
+        node.attributes.clear()
+        node.attributes["value"] = ir.AttrTensor("value", tensor)
+    else:
+        value.const_value = tensor
+    value.shape, value.dtype = ir.Shape(array.shape), tensor.dtype
+
+
+def root(value: ir.Value) -> ir.Value:
+    """The value behind any Identity and Cast nodes."""
+    while (node := value.producer()) and node.op_type in _PASS_THROUGH and (source := node.inputs[0]):
+        value = source
+    return value
+
+
+def final_uses(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
+    """The nodes that read the value, past any Identity and Cast nodes, with the input's position."""
+    for node, index in value.uses():
+        if node.op_type in _PASS_THROUGH:
+            yield from final_uses(node.outputs[0])
+        else:
+            yield node, index
+
+
+def is_fill(array: Array) -> bool:
+    """One number repeated, as in a layer that was never trained."""
+    return bool(array.size and (array == array.flat[0]).all() and (array.size > 1 or array.flat[0] in (0, 1)))
+
+
+def remove_unused(model: ir.Model, candidates: Iterable[ir.Value | None]) -> None:
+    """Remove those of the values that nothing reads any more, and whatever only they needed."""
+    pending = list(candidates)
+    while pending:
+        value = pending.pop()
+        if value is None or value.uses() or value.is_graph_output() or (graph := value.graph) is None:
+            continue
+        if node := value.producer():
+            if not any(output.uses() or output.is_graph_output() for output in node.outputs):
+                pending += node.inputs
+                graph.remove(node, safe=True)
+        elif value.is_initializer():
+            if value.is_graph_input():
+                graph.inputs.remove(value)
+            graph.initializers.pop(name_of(value))
+
+
+class Editor:
+    """Adds tensors and nodes under names that the model does not use yet."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self.opset = model.opset_imports.get("", 0)
+        self._names = {*map(name_of, all_values(model)), *map(name_of, model.graph.all_nodes())}
+
+    def fresh(self, wanted: str) -> str:
+        name, count = wanted, 1
+        while name in self._names:
+            count += 1
+            name = f"{wanted}_{count}"
+        self._names.add(name)
+        return name
+
+    def tensor(self, name: str, array: Array) -> ir.Value:
+        value = ir.val(self.fresh(name))
+        store(value, array)
+        self.model.graph.register_initializer(value)
+        if self.model.ir_version < 4:  # where every initializer must be an input too
+            self.model.graph.inputs.append(value)
+        return value
+
+    def before(self, anchor: ir.Node, op: str, inputs: Sequence[ir.Value | Array], **attrs: Any) -> ir.Value:
+        values = [x if isinstance(x, ir.Value) else self.tensor(f"{anchor.name}/Constant_output_0", x) for x in inputs]
+        node = ir.node(op, values, attrs, name=self.fresh(f"{anchor.name}/{op}"))
+        node.outputs[0].name = self.fresh(f"{node.name}_output_0")
+        anchor.prepend(node)
+        return node.outputs[0]
+
+    def replace(self, old: ir.Value, new: ir.Value) -> None:
+        """Let every reader of a node's output read `new`. An output of the graph keeps its name."""
+        if old.is_graph_output():
+            self._replace_output(old, new)
+        else:
+            old.replace_all_uses_with(new)
+        remove_unused(self.model, [old])
+
+    def _replace_output(self, old: ir.Value, new: ir.Value) -> None:
+        node, name = old.producer(), name_of(old)
+        assert node is not None
+        alias = self.before(node, "Identity", [new])
+        old.name, alias.name, alias.type, alias.shape = self.fresh(name), name, old.type, old.shape
+        old.replace_all_uses_with(alias, replace_graph_outputs=True)

@@ -1,0 +1,106 @@
+"""Makes a loaded model uniform without changing what it computes.
+
+Local functions are inlined, nodes are sorted, every node and value has a name of its own, and opset 6 becomes 7,
+the oldest that ONNX Runtime loads.
+"""
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass, RemoveUnusedFunctionsPass, ShapeInferencePass
+
+from onnxfit.core.errors import Refusal
+from onnxfit.model.edit import Editor, all_values, attribute, name_of, stored
+
+TRAINING_FLAG = "onnxfit.training"
+"""In a node's `meta`: opset 6 had marked it as training, which opset 7 cannot say for a single output."""
+_CALLER = "onnxfit.caller"
+
+
+def normalise(proto: onnx.ModelProto) -> ir.Model:
+    model = ir.from_proto(proto)
+    model.graph.name = model.graph.name or "main"
+    _check_references(model)
+    model.graph.sort()
+    if model.functions:
+        _inline_functions(model)
+    _make_names_unique(model)
+    if model.opset_imports[""] < 7:
+        _upgrade_opset_6(model)
+    return model
+
+
+def _check_references(model: ir.Model) -> None:
+    defined = set(all_values(model))
+    for node in model.graph.all_nodes():
+        for value in node.inputs:
+            if value is not None and value not in defined:
+                reader = node.name or node.op_type
+                raise Refusal(
+                    "invalid_model", f"Node {reader!r} reads {value.name!r}, which the model does not define."
+                )
+    for value in model.graph.outputs:
+        if value not in defined:
+            raise Refusal("invalid_model", f"No node computes the model's output {value.name!r}.")
+    for value in defined:
+        try:
+            stored(value)
+        except (ValueError, TypeError) as error:
+            raise Refusal("invalid_model", f"Tensor {value.name!r} does not hold the data that it declares.") from error
+
+
+def _inline_functions(model: ir.Model) -> None:
+    """An inlined node is named after its call, so that two calls of one function can be told apart."""
+    for node in model.graph.all_nodes():
+        if node.name and node.op_identifier() in model.functions:
+            node.metadata_props[_CALLER] = node.name
+    for function in model.functions.values():
+        function.opset_imports.update({k: v for k, v in model.opset_imports.items() if k in function.opset_imports})
+        for node in function:
+            node.metadata_props["onnxfit.name"] = node.name or node.op_type
+    InlinePass()(model)
+    RemoveUnusedFunctionsPass()(model)
+    for node in model.graph.all_nodes():
+        caller, own = node.metadata_props.pop(_CALLER, None), node.metadata_props.pop("onnxfit.name", None)
+        if caller and own:
+            node.name = f"{caller}/{own}"
+
+
+def _make_names_unique(model: ir.Model) -> None:
+    editor = Editor(model)
+    seen: set[str] = set()
+    for node in model.graph.all_nodes():
+        if not node.name or node.name in seen:
+            node.name = editor.fresh(node.name or node.op_type)
+        seen.add(node.name)
+    seen.clear()
+    for value in list(all_values(model)):  # sibling subgraphs may repeat each other's names
+        if value.name in seen:
+            value.name = editor.fresh(name_of(value))
+        if value.name:
+            seen.add(value.name)
+
+
+def _upgrade_opset_6(model: ir.Model) -> None:
+    """Opset 7 dropped `is_test`, and replaced `broadcast` and `axis` by NumPy's rules."""
+    ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    editor = Editor(model)
+    for node in list(model.graph.all_nodes()):
+        if node.op_type in ("BatchNormalization", "Dropout"):
+            node.meta[TRAINING_FLAG] = not attribute(node, "is_test", 0)
+        axis = 1 if node.op_type == "PRelu" else None
+        if "broadcast" in node.attributes and "axis" in node.attributes:
+            axis = node.attributes.pop("axis").value
+        if axis is not None:
+            _align(editor, node, axis)
+        for name in ("is_test", "broadcast", "consumed_inputs"):
+            node.attributes.pop(name, None)
+    model.opset_imports[""] = 7
+
+
+def _align(editor: Editor, node: ir.Node, axis: int) -> None:
+    first, second = node.inputs[:2]
+    if first is None or second is None or first.shape is None or second.shape is None:
+        raise Refusal("unsupported_opset", f"Node {node.name!r} broadcasts in opset 6's way over unknown ranks.")
+    rank = len(second.shape)
+    if (trailing := len(first.shape) - axis % len(first.shape) - rank) > 0:
+        node.replace_input_with(1, editor.before(node, "Unsqueeze", [second], axes=list(range(rank, rank + trailing))))

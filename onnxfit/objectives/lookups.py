@@ -1,0 +1,26 @@
+"""Checks the ids in a dataset against the tables that the model looks them up in."""
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfit.core.errors import Refusal
+from onnxfit.data.examples import Column, Examples, first_offender
+from onnxfit.model.edit import attribute, name_of, nodes_of, root, stored
+
+_KEEP_VALUES = ("Identity", "Cast", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze")
+
+
+def check_lookups(model: ir.Model, table: Examples) -> None:
+    """An id beyond an embedding table would stop the job halfway."""
+    for node in nodes_of(model, "Gather"):
+        entries, ids = stored(root(node.inputs[0])) if node.inputs[0] else None, node.inputs[1]
+        while ids and (via := ids.producer()) and via.op_type in _KEEP_VALUES:
+            ids = via.inputs[0]
+        if entries is not None and ids is not None and ids.name in table.columns:
+            _check_ids(table.columns[name_of(ids)], entries.shape[attribute(node, "axis", 0)], name_of(node))
+
+
+def _check_ids(column: Column, size: int, node: str) -> None:
+    if found := first_offender(column.array, lambda ids: (ids >= np.int64(size)) | (ids < np.int64(-size))):
+        detail = f"Array {column.source!r} holds the id {found[1]} in row {found[0]} (counting from 0)"
+        raise Refusal("invalid_value", f"{detail}, but node {node!r} looks up only {size} ids.")

@@ -1,0 +1,1 @@
+"""The installed ONNX Runtime: its sessions and its devices."""

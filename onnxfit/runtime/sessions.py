@@ -1,0 +1,130 @@
+"""Sessions on the installed ONNX Runtime."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnxruntime.capi._pybind_state import OrtDevice
+
+from onnxfit.core.arrays import Arrays
+from onnxfit.core.errors import Problem, one_line
+from onnxfit.runtime import cuda
+
+IR_VERSION = 10
+"""The newest that all four runtime packages load."""
+
+Session: TypeAlias = onnxruntime.InferenceSession
+_NODE_FAILURE = re.compile(r"while running (\w+) node\. Name:'(.*?)/\w+~\d+' Status Message: (.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: str = "cpu"
+    index: int = 0
+    tf32: bool = False
+    threads: int = 0
+    """0 leaves the number to the runtime."""
+
+    @classmethod
+    def parse(cls, name: str, tf32: bool = False, threads: int = 0) -> "Device":
+        kind, _, index = name.partition(":")
+        return cls(kind, int(index or 0), tf32, threads)
+
+    @property
+    def name(self) -> str:
+        return "cpu" if self.kind == "cpu" else f"cuda:{self.index}"
+
+    @property
+    def native(self) -> Any:
+        kind = OrtDevice.cuda() if self.kind == "cuda" else OrtDevice.cpu()
+        return OrtDevice(kind, OrtDevice.default_memory(), self.index)
+
+
+CPU = Device()
+
+
+def session_options(threads: int = 0) -> Any:
+    options = onnxruntime.SessionOptions()
+    # The tracer has folded the constants. The runtime's fusions differ by version, and need the weights as constants.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # In the order of the graph, which frees each tensor early and finds it still in the cache.
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # its errors come as exceptions
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    # An idle session's threads would otherwise spin, and take the cores from the one that runs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
+def open_session(
+    model: onnx.ModelProto, device: Device = CPU, fold_constants: bool = False, options: Any = None
+) -> Session:
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if device.kind == "cuda":
+        cuda.prepare(device.index, device.tf32)
+        providers.insert(0, (cuda.PROVIDER, {"device_id": device.index, "use_tf32": int(device.tf32)}))
+    options = options or session_options(device.threads)
+    if fold_constants:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    session = Session(model.SerializeToString(), options, providers, enable_fallback=False)
+    if device.kind == "cuda" and cuda.PROVIDER not in session.get_providers():  # the runtime falls back without raising
+        raise cuda.unusable(device.index, "Its CUDA provider does not load, for the reason that it logged.")
+    return session
+
+
+@contextmanager
+def node_failures_explained() -> Iterator[None]:
+    """Some values stop a node, such as an id beyond its table, and show only when their batch comes."""
+    try:
+        yield
+    except Exception as error:  # the runtime's errors share no base class
+        found = _NODE_FAILURE.search(str(error))
+        if not found or "alloc" in found[3]:
+            raise
+        detail = f"Node {found[2]!r} ({found[1]}) failed on a batch of the data: {' '.join(found[3].split())[:300]}"
+        raise Problem("model_does_not_run", detail) from error
+
+
+def run_session(session: Session, feeds: Arrays) -> Arrays:
+    return dict(zip((output.name for output in session.get_outputs()), session.run(None, feeds), strict=True))
+
+
+def run_once(model: onnx.ModelProto, feeds: Arrays) -> Arrays:
+    return run_session(open_session(model), feeds)
+
+
+def _identity(opset: int) -> onnx.ModelProto:
+    return onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": {opset}]> identity (float[1] x) => (float[1] y) {{ y = Identity(x) }}'
+    )
+
+
+def check_device(name: str) -> None:
+    """Runs a kernel of cuDNN's and one of the runtime's own, since a GPU can be too old or too new for either."""
+    device = Device.parse(name)
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]>
+        check (float[1, 1, 2, 2] x) => (float[1, 1, 1, 1] y) { c = Conv(x, x) y = Neg(c) }""")
+    try:
+        run_session(open_session(model, device), {"x": np.ones((1, 1, 2, 2), np.float32)})
+    except Exception as error:  # the runtime's errors share no base class
+        if device.kind != "cuda" or isinstance(error, Problem):
+            raise
+        raise cuda.unusable(device.index, f"A first convolution failed: {one_line(error, 1000)}") from error
+
+
+@cache
+def newest_opset() -> int:
+    for opset in range(onnx.defs.onnx_opset_version(), 21, -1):
+        try:
+            open_session(_identity(opset), Device(threads=1))
+        except Exception:  # the runtime's errors share no base class
+            continue
+        return opset
+    return 21
