@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from onnxfit.config.job import config_refusal
-from onnxfit.core.errors import Conflict, DiskFull, NotFound, Problem, TooLarge, Unavailable
+from onnxfit.core.errors import Conflict, DiskFull, Fault, NotFound, Problem, TooLarge, Unavailable
 from workers.isolation import Crash, Interrupted
 
 MEDIA_TYPE = "application/problem+json"
@@ -21,20 +21,25 @@ _STATUS: dict[type[Problem], int] = {
     Conflict: 409,
     TooLarge: 413,
     Crash: 500,
+    Fault: 500,
     Unavailable: 503,
     DiskFull: 507,
 }
 
 
 def problem_response(status: int, code: str, detail: str) -> Response:
-    body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "code": code, "detail": detail}
+    return _render(status, Problem(code, detail))
+
+
+def _render(status: int, problem: Problem) -> Response:
+    body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, **problem.describe()}
     return Response(json.dumps(body), status, media_type=MEDIA_TYPE)
 
 
 def render_error(request: Request, error: Exception) -> Response:
     match error:
         case Problem():
-            return problem_response(_STATUS.get(type(error), 422), error.code, error.detail)
+            return _render(_STATUS.get(type(error), 422), error)
         case RequestValidationError():
             return _render_invalid(error)
         case HTTPException():
@@ -54,8 +59,7 @@ def render_error(request: Request, error: Exception) -> Response:
 def _render_invalid(error: RequestValidationError) -> Response:
     errors = error.errors()
     if in_config := [item | {"loc": item["loc"][2:]} for item in errors if item["loc"][:2] == ("body", "config")]:
-        refusal = config_refusal(in_config)
-        return problem_response(422, refusal.code, refusal.detail)
+        return _render(422, config_refusal(in_config))
     sentences = map(_sentence, errors[:5])
     hint = " Send JSON, as `application/json`." if any(isinstance(item.get("input"), bytes) for item in errors) else ""
     return problem_response(422, "invalid_request", " ".join(sentences) + hint)

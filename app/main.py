@@ -13,9 +13,11 @@ from app.routes.page import install_page
 from app.service import Service
 from onnxfit import __version__
 
+_PROBLEM_SCHEMA = schemas.ProblemBody.model_json_schema(ref_template="#/components/schemas/{model}")
+del _PROBLEM_SCHEMA["$defs"]  # a job's error has put them among the components
 _PROBLEM: dict[str, Any] = {
     "description": "An RFC 9457 problem, with a stable `code`.",
-    "content": {MEDIA_TYPE: {"schema": schemas.ProblemBody.model_json_schema()}},
+    "content": {MEDIA_TYPE: {"schema": _PROBLEM_SCHEMA}},
 }
 
 

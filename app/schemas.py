@@ -38,7 +38,23 @@ class Notice(Body):
     """The cause and the remedy, for people."""
 
 
-class ProblemBody(Notice):
+class Remedy(Body):
+    label: str
+    """For a button."""
+    config: dict[str, Any]
+    """Merge it into the job's config: objects key by key, while any other value replaces the old one."""
+
+
+class Failure(Notice):
+    remedies: list[Remedy] = []
+    """Changes to the config, each of which cures it."""
+    setting: str | None = None
+    """The config key to look at, with dots, if there is one."""
+    upload: Literal["model", "dataset", "validation"] | None = None
+    """The file to look at, if there is one."""
+
+
+class ProblemBody(Failure):
     type: str
     """Always `about:blank`; see `code`."""
     title: str
@@ -231,7 +247,7 @@ class Job(Body):
     """`cpu` or `cuda:N`; null until a worker has taken the job."""
     warnings: list[Notice]
     """The choices that were made for you, and what a queued job waits for."""
-    error: Notice | None
+    error: Failure | None
     """Why it failed."""
     created_at: datetime
     """When it was accepted."""

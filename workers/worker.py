@@ -165,7 +165,7 @@ class JobWorker:
             writer.crashed(death.code, death.detail)
             status = f"lost: {death.detail}"
         except Problem as problem:
-            writer.finish("failed", {"code": problem.code, "detail": problem.detail})
+            writer.finish("failed", problem.describe())
             status = f"failed: {problem.code}"
         except OSError as error:
             writer.crashed("worker_error", f"The worker could not start the job: {error}.")

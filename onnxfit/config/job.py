@@ -160,13 +160,20 @@ def parse_config(given: object) -> Config:
 
 
 def config_refusal(errors: Sequence[Mapping[str, Any]]) -> Refusal:
-    return Refusal("invalid_config", " ".join(map(_sentence, errors[:5])))
+    keys = [key for key in _path(errors[0]) if not key.isdigit()]
+    detail = " ".join(map(_sentence, errors[:5]))
+    return Refusal("invalid_config", detail, setting=".".join(keys) or None)
+
+
+def _path(error: Mapping[str, Any]) -> list[str]:
+    path = [str(part) for part in error["loc"] if "[" not in str(part)]
+    if path[:1] == ["loss"]:
+        del path[1:2]  # the tag of the loss's form
+    return path
 
 
 def _sentence(error: Mapping[str, Any]) -> str:
-    path = [str(part) for part in error["loc"] if "[" not in str(part)]
-    path = [path[0], *path[2:]] if path[:1] == ["loss"] else path  # drop the form's tag
-    where = ".".join(["config", *path])
+    where = ".".join(["config", *_path(error)])
     if error["type"] == "value_error":
         return f"In {where}: {error['ctx']['error']}"
     return f"In {where}: {error['msg']}, not {error['input']!r:.60}."

@@ -1,19 +1,75 @@
 """What the user is told: problems that stop a request or a job, and notices that do not."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import copy
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, Self
+
+Upload = Literal["model", "dataset", "validation"]
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """A change to a job's config that cures a problem."""
+
+    label: str
+    config: dict[str, Any]
+    """Merged into the config: objects key by key, while any other value replaces the old one."""
+
+    @classmethod
+    def setting(cls, label: str, path: str, value: object) -> "Remedy":
+        """Return the remedy that sets one key, such as `data.size`."""
+        *parents, key = path.split(".")
+        config: dict[str, Any] = {key: value}
+        for parent in reversed(parents):
+            config = {parent: config}
+        return cls(label, config)
 
 
 class Problem(Exception):
-    """A fault with a stable `code`, and a `detail` that names the cause and the remedy."""
+    """What stops a request or a job. `code` is stable, and `detail` names the cause and the cure for people.
 
-    def __init__(self, code: str, detail: str) -> None:
+    The other fields are for programs: `setting` is the dotted config key to look at, and `upload` the file.
+    """
+
+    def __init__(
+        self,
+        code: str,
+        detail: str,
+        *,
+        remedies: Sequence[Remedy] = (),
+        setting: str | None = None,
+        upload: Upload | None = None,
+    ) -> None:
         super().__init__(code, detail)
         self.code = code
         self.detail = detail
+        self.remedies = list(remedies)
+        self.setting = setting
+        self.upload = upload
 
     def __str__(self) -> str:
         return self.detail
+
+    def reworded(self, detail: str, upload: Upload | None = None) -> Self:
+        """Return the same problem in other words, with its remedies."""
+        other = copy.copy(self)
+        other.detail = detail
+        other.upload = upload or self.upload
+        return other
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "code": self.code,
+            "detail": self.detail,
+            "remedies": [asdict(remedy) for remedy in self.remedies],
+            "setting": self.setting,
+            "upload": self.upload,
+        }
+
+
+class Fault(Problem):
+    """The service itself went wrong. No change to the request is to blame."""
 
 
 class Refusal(Problem):
