@@ -10,12 +10,11 @@ from collections.abc import Iterable
 from functools import partial
 
 from onnxfit.compiler.lowerings import Lowering
-from onnxfit.compiler.lowerings.normalization import per_channel, standardize
+from onnxfit.compiler.lowerings.normalization import batch_standardize, per_channel
 from onnxfit.compiler.tensor import DependsOnData, Tensor
 from onnxfit.compiler.versions import ModelNode
 from onnxfit.config.job import BatchNormConfig
 from onnxfit.core.errors import Refusal
-from onnxfit.kernels import cudnn
 from onnxfit.model.batchnorm.layer import Layer
 
 AXES = [0, 2]
@@ -37,7 +36,7 @@ class TrainingRewrite:
                 'Use a `batch_size` of 2 or more, or set `batchnorm.mode` to "frozen".'
             )
             raise Refusal("batch_too_small", detail)
-        y, moments = cudnn.batch_norm(x, layer.epsilon, scale, bias) or standardize(x, AXES, layer.epsilon, scale, bias)
+        y, moments = batch_standardize(x, layer.epsilon, scale, bias)
         momentum = layer.momentum if self._config.momentum is None else self._config.momentum
         correction = count / (count - 1) if self._config.variance == "sample" else 1
         batch = {layer.mean: moments.mean, layer.variance: moments.variance * correction}

@@ -1,20 +1,19 @@
 """Builds an ONNX graph node by node: infers each shape, folds constants, and keeps a tape for the reverse walk."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from onnxfit.compiler.backend import PLAIN, Backend
-from onnxfit.compiler.tensor import FLOAT, Tensor
+from onnxfit.compiler.backend import PLAIN, Backend, ForwardKernel, GradientKernel, Rewrite
+from onnxfit.compiler.tape import Call, Origin, Rule, TapeEntry
+from onnxfit.compiler.tensor import FLOAT, Tensor, as_list
 from onnxfit.core.arrays import Array
-from onnxfit.kernels.cuda_forms import restated_for_cuda
 from onnxfit.runtime.sessions import IR_VERSION
 
 # All four runtime packages load this opset, and the training wheel loses CUDA kernels from opset 19 on.
@@ -23,59 +22,11 @@ _SMALL = 64  # elements; such constants are shared, and shown to shape inference
 _NEVER_FOLDED = ("Random", "Multinomial", "Bernoulli", "Sequence", "SplitToSequence", "Optional")
 
 Input = Tensor | Array | list[int] | None
-Gradients = Tensor | Sequence[Tensor | None]
+_T = TypeVar("_T")
 
 
 class Unsupported(Exception):
     """An operator is used in a way that cannot be traced or differentiated. The message says why."""
-
-
-@dataclass(frozen=True)
-class Origin:
-    """The node of the upload that a step came from."""
-
-    name: str
-    op: str
-
-
-@dataclass(eq=False)
-class Call:
-    """An operator with its arguments."""
-
-    g: "Builder"
-    op: str
-    inputs: list[Tensor | None]
-    attrs: dict[str, Any]
-
-    def __getitem__(self, index: int) -> Tensor:
-        tensor = self.optional(index)
-        if tensor is None:
-            raise ValueError(f"input {index} is missing")
-        return tensor
-
-    def optional(self, index: int) -> Tensor | None:
-        return self.inputs[index] if index < len(self.inputs) else None
-
-    @property
-    def x(self) -> Tensor:
-        return self[0]
-
-    @property
-    def given(self) -> list[Tensor]:
-        return [tensor for tensor in self.inputs if tensor is not None]
-
-
-@dataclass(eq=False)
-class TapeEntry(Call):
-    """An entry of the tape. With a `rule` of its own, it stands for several nodes."""
-
-    outputs: list[Tensor]
-    origin: Origin
-    rule: Callable[..., Gradients] | None = None
-
-    @property
-    def y(self) -> Tensor:
-        return self.outputs[0]
 
 
 @cache
@@ -95,15 +46,15 @@ def default_attributes(op: str, opset: int = OPSET) -> Mapping[str, Any]:
 class Builder:
     def __init__(self, backend: Backend = PLAIN) -> None:
         self.backend = backend
-        self.shortcut: Callable[[Call, list[Tensor]], list[Tensor] | None] | None = None
-        """May give other tensors, with the same values, for those of an operator."""
         self.tape: list[TapeEntry] = []
         self.origin = Origin("", "")
         self.domains = {"": OPSET}
         self._nodes: list[tuple[onnx.NodeProto, list[Tensor]]] = []
         self._small_constants: dict[object, Tensor] = {}
         self._reshaped: dict[Tensor, Tensor] = {}
+        self._notes: dict[type, Any] = {}
         self._taping = True
+        self._using_kernels = True
         self._count = 0
 
     def input(self, name: str, dtype: int, shape: Iterable[int]) -> Tensor:
@@ -142,14 +93,37 @@ class Builder:
         if all(tensor.value is not None for tensor in given) and not op.startswith(_NEVER_FOLDED):
             if (folded := _evaluate(node, given)) is not None:
                 return [self.constant(value) for value in folded]
-        if self.backend.cuda and (restated := restated_for_cuda(op, tensors, attrs)):
-            return [restated]
-        results = self._reshape(node, given) if op == "Reshape" else self.append(node, tensors, _infer(node, given))
-        if shortcut := self.shortcut:
-            with self.off_tape(), self.without_shortcuts():
-                results = shortcut(Call(self, op, tensors, dict(attrs)), results) or results
+        call = Call(self, op, tensors, dict(attrs))
+        if rewritten := self.rewrite(call):
+            return rewritten
+        plain = self._reshape(node, given) if op == "Reshape" else self.append(node, tensors, _infer(node, given))
+        results = self._through_kernel(TapeEntry(self, op, tensors, call.attrs, plain, self.origin))
         self.record(op, tensors, results, {**default_attributes(op), **attrs})
         return results
+
+    def rewrite(self, call: Call) -> list[Tensor] | None:
+        """Add the backend's rewrite of the call and return its outputs, or return None if it has none."""
+        kernel = self.backend.find(Rewrite, call) if self._using_kernels else None
+        return None if kernel is None else as_list(kernel.build(call))
+
+    def _through_kernel(self, plain: TapeEntry) -> list[Tensor]:
+        """Return the outputs of the backend's kernel, or else the plain ones. Unread nodes are never written out."""
+        kernel = self.backend.find(ForwardKernel, plain) if self._using_kernels else None
+        if kernel is None:
+            return plain.outputs
+        with self.off_tape(), self.without_kernels():
+            return as_list(kernel.build(plain))
+
+    def gradient_kernel(self, entry: TapeEntry) -> Rule | None:
+        """Return the backend's replacement for the entry's gradient rule, if it has one."""
+        kernel = self.backend.find(GradientKernel, entry) if self._using_kernels else None
+        return None if kernel is None else kernel.build
+
+    def notes(self, kind: type[_T]) -> _T:
+        """Return this graph's one instance of a class, in which a kernel remembers what it has built."""
+        if kind not in self._notes:
+            self._notes[kind] = kind()
+        return cast(_T, self._notes[kind])
 
     def _reshape(self, node: onnx.NodeProto, inputs: list[Tensor]) -> list[Tensor]:
         """A chain of reshapes becomes one node, or none."""
@@ -191,18 +165,20 @@ class Builder:
         inputs: Sequence[Tensor | None],
         outputs: list[Tensor],
         attrs: dict[str, Any] | None = None,
-        rule: Callable[..., Gradients] | None = None,
+        rule: Rule | None = None,
     ) -> None:
         if self._taping:
             self.tape.append(TapeEntry(self, op, list(inputs), attrs or {}, outputs, self.origin, rule))
 
     @contextmanager
-    def without_shortcuts(self) -> Iterator[None]:
-        shortcut, self.shortcut = self.shortcut, None
+    def without_kernels(self) -> Iterator[None]:
+        """Build only plain forms here."""
+        was_using = self._using_kernels
+        self._using_kernels = False
         try:
             yield
         finally:
-            self.shortcut = shortcut
+            self._using_kernels = was_using
 
     @contextmanager
     def off_tape(self) -> Iterator[None]:

@@ -11,15 +11,14 @@ from onnxfit.compiler.backend import PLAIN, Backend
 from onnxfit.compiler.builder import Builder, Unsupported
 from onnxfit.compiler.lowerings import Lowering
 from onnxfit.compiler.noise import STATE_NAME, Noise
-from onnxfit.compiler.rebatch import DEFERRED, Rebatcher, defer
 from onnxfit.compiler.sequences import as_tensor
 from onnxfit.compiler.tensor import FLOAT, DependsOnData, Tensor
 from onnxfit.compiler.tracer import Tracer
+from onnxfit.compiler.vmap import DEFERRED, Vmap, defer
 from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.errors import Notice, Refusal, one_line
 from onnxfit.core.ports import Port
 from onnxfit.data.examples import Examples
-from onnxfit.kernels.shortcuts import builder_for
 from onnxfit.model.edit import name_of, nodes_of, values_by_name
 from onnxfit.model.flow import data_inputs
 from onnxfit.model.reference import confirm, relative_error
@@ -69,7 +68,7 @@ class Forward:
         backend: Backend = PLAIN,
     ) -> Trace:
         """`state` holds the stored tensors that become inputs; only their shapes are read."""
-        g, values = builder_for(backend), values_by_name(model)
+        g, values = Builder(backend), values_by_name(model)
         inputs = {
             name: g.input(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), [rows, *array.shape[1:]])
             for name, array in self.example.items()
@@ -77,7 +76,7 @@ class Forward:
         variables = {name: g.input(name, FLOAT, array.shape) for name, array in state.items()}
         noise = Noise(variables.setdefault(STATE_NAME, g.input(STATE_NAME, FLOAT, [2])))
         if self.baked_rows and self.baked_rows != rows:
-            rebatcher = Rebatcher(g, rows, self.baked_rows, overrides or {}, noise)
+            rebatcher = Vmap(g, rows, self.baked_rows, overrides or {}, noise)
             return self._rebatched(model, Trace(g, inputs, variables, {}, {}, noise), rebatcher, state)
         tracer = Tracer(g, model.opset_imports, inputs | variables, overrides or {}, noise)
         tracer.values.update({values[name]: tensor for name, tensor in inputs.items()})
@@ -87,7 +86,7 @@ class Forward:
         tensors = {value: tensor for value, tensor in tracer.values.items() if isinstance(tensor, Tensor)}
         return Trace(g, inputs, variables, outputs, tensors, noise)
 
-    def _rebatched(self, model: ir.Model, new: Trace, rebatcher: Rebatcher, state: Arrays) -> Trace:
+    def _rebatched(self, model: ir.Model, new: Trace, rebatcher: Vmap, state: Arrays) -> Trace:
         deferred = {name_of(node): defer for node in nodes_of(model, *DEFERRED)}
         old = replace(self, baked_rows=None).trace(model, rebatcher.baked_rows, state, deferred)
         for name, tensor in old.inputs.items():

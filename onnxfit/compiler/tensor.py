@@ -31,7 +31,7 @@ class Tensor:
     type: onnx.TypeProto
     value: Array | None = None
     twin: Tensor | None = None
-    """The same values in the blocked layout of `onnxfit.kernels.blocked`."""
+    """The same values in the layout of the backend's kernels, such as NCHWc."""
 
     def __post_init__(self) -> None:
         tensor_type = self.type.tensor_type
@@ -59,6 +59,10 @@ class Tensor:
         if self.value is None:
             raise DependsOnData("one of its settings is computed from the data")
         return self.value
+
+    def shape_at_rank(self, rank: int) -> Shape:
+        """Return the shape with the leading ones that broadcasting to this rank would add."""
+        return (1,) * (rank - self.rank) + self.shape
 
     def ints(self) -> list[int]:
         return [int(item) for item in self.known.flat]
@@ -228,6 +232,10 @@ class Tensor:
 
 
 Operand = Tensor | Array | float
+
+
+def as_list(result: Tensor | Sequence[Tensor]) -> list[Tensor]:
+    return [result] if isinstance(result, Tensor) else list(result)
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:

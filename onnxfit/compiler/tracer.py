@@ -11,10 +11,11 @@ import onnx
 import onnx_ir as ir
 
 from onnxfit.compiler import control_flow, opaque
-from onnxfit.compiler.builder import Builder, Origin, Unsupported, default_attributes, schema_of
+from onnxfit.compiler.builder import Builder, Unsupported, default_attributes, schema_of
 from onnxfit.compiler.lowerings import LOWERINGS, KeepAsIs, Lowering
 from onnxfit.compiler.noise import Noise
 from onnxfit.compiler.sequences import SEQUENCE_OPS, Traced, as_tensor
+from onnxfit.compiler.tape import Origin
 from onnxfit.compiler.tensor import DependsOnData, Tensor
 from onnxfit.compiler.versions import ModelNode, modernise
 from onnxfit.core.arrays import as_training_array

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnxfit.compiler.builder import OPSET, Call, Unsupported, default_attributes, schema_of
+from onnxfit.compiler.builder import OPSET, Unsupported, default_attributes, schema_of
 from onnxfit.compiler.noise import Noise
+from onnxfit.compiler.tape import Call
 from onnxfit.compiler.tensor import FLOAT, Tensor
 
 _T = onnx.TensorProto

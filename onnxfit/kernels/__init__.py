@@ -1,1 +1,1 @@
-"""Faster forms of a few operators, each for the targets that have what it needs."""
+"""Other forms of a few operators, each for the backends that have what it needs. `registry` lists them."""

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnxfit.compiler.backend import Backend
 from onnxfit.compiler.forward import Trace
-from onnxfit.compiler.rebatch import DRAWS
+from onnxfit.compiler.vmap import DRAWS
 from onnxfit.core.arrays import Arrays
 from onnxfit.core.errors import Refusal
 from onnxfit.data.cache import mapped

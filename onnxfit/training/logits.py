@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from onnxfit.compiler.builder import TapeEntry
+from onnxfit.compiler.tape import TapeEntry
 from onnxfit.compiler.tensor import Tensor
 
 _SQUASHING = ("Softmax", "LogSoftmax", "Sigmoid")

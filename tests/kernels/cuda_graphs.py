@@ -3,14 +3,15 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxfit.compiler.backend import Backend
 from onnxfit.compiler.builder import Builder
 from onnxfit.compiler.gradients.walk import gradients
 from onnxfit.compiler.tensor import FLOAT, add_all
 from onnxfit.compiler.tracer import Tracer
-from onnxfit.runtime.sessions import CPU, open_session, run_once, run_session
+from onnxfit.kernels.registry import backend_for
+from onnxfit.runtime.sessions import CPU, Device, open_session, run_once, run_session
 
-STANDARD, CUDNN = Backend(cuda=True), Backend(cuda=True, training_ops=True)
+STANDARD = backend_for(Device("cuda"), training_ops=False)
+CUDNN = backend_for(Device("cuda"), training_ops=True)
 
 
 def case_graph(case, backend):

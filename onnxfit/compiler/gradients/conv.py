@@ -1,61 +1,66 @@
-"""Convolutions and MaxPool, in one to three dimensions. Lowering has spelled their padding out."""
+"""Convolutions and MaxPool, in one to three dimensions. Their lowerings have spelled the padding out.
 
+For response = Conv(image, weight):
+
+    d_image = ConvTranspose(d_response, weight)
+    d_weight = Conv(image, d_response), summed over the batch
+
+ConvTranspose is the same with the image and the response exchanged.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
-from onnxfit.compiler.builder import Gradients, TapeEntry
 from onnxfit.compiler.gradients.indexing import scatter_add
 from onnxfit.compiler.gradients.registry import rule
+from onnxfit.compiler.lowerings.windows import windows
+from onnxfit.compiler.tape import Gradients, TapeEntry
 from onnxfit.compiler.tensor import Tensor
-from onnxfit.kernels import blocked_conv, blocked_pool, cudnn
-
-_GEOMETRY = ("kernel_shape", "strides", "dilations", "pads", "group")
+from onnxfit.core.arrays import Shape
 
 
-def _geometry(s: TapeEntry) -> dict[str, Any]:
-    return {name: s.attrs[name] for name in _GEOMETRY}
+def geometry(s: TapeEntry) -> dict[str, Any]:
+    return {name: s.attrs[name] for name in ("kernel_shape", "strides", "dilations", "pads", "group")}
 
 
-def _bias_gradient(dy: Tensor) -> Tensor:
+def bias_gradient(dy: Tensor) -> Tensor:
     return dy.sum([0, *range(2, dy.rank)]).reshape([-1])
 
 
-def _crop(x: Tensor, sizes: tuple[int, ...]) -> Tensor:
+def _crop(x: Tensor, sizes: Shape) -> Tensor:
     for axis, size in enumerate(sizes, start=2):
         x = x.narrow(axis, 0, size)
     return x
 
 
-@rule("Conv")
-def conv(s: TapeEntry, dy: Tensor) -> Gradients:
-    if fused := cudnn.conv_gradients(s, dy):
-        return fused
-    x, weight, pads, rank = s[0], s[1], s.attrs["pads"], s.x.rank - 2
-    unread = [
-        (x.shape[2 + i] + pads[i] + pads[rank + i] - (weight.shape[2 + i] - 1) * s.attrs["dilations"][i] - 1) % stride
-        for i, stride in enumerate(s.attrs["strides"])
-    ]
-    dx = s.g.op("ConvTranspose", dy, weight, output_padding=unread, **_geometry(s))
-    return dx, _weight_gradient(s, x, dy), _bias_gradient(dy)
+def _input_gradient(s: TapeEntry, dy: Tensor) -> Tensor:
+    weight = s[1]
+    if s.op == "ConvTranspose":
+        return _crop(s.g.op("Conv", dy, weight, **geometry(s)), s.x.shape[2:])
+    axes = windows(s.x.shape[2:], weight.shape[2:], geometry(s))
+    unread = [(axis.before + axis.length + axis.after - axis.span) % axis.stride for axis in axes]
+    return s.g.op("ConvTranspose", dy, weight, output_padding=unread, **geometry(s))
 
 
-@rule("ConvTranspose")
-def conv_transpose(s: TapeEntry, dy: Tensor) -> Gradients:
-    if fused := cudnn.conv_gradients(s, dy):
-        return fused
-    dx = _crop(s.g.op("Conv", dy, s[1], **_geometry(s)), s.x.shape[2:])
-    return dx, _weight_gradient(s, dy, s.x), _bias_gradient(dy)
+def _is_pointwise(s: TapeEntry, image: Tensor, response: Tensor) -> bool:
+    return (
+        s.attrs["group"] == 1
+        and set(s[1].shape[2:]) == {1}
+        and set(s.attrs["strides"]) == {1}
+        and not any(s.attrs["pads"])
+        and response.shape[2:] == image.shape[2:]
+    )
 
 
 def _weight_gradient(s: TapeEntry, image: Tensor, response: Tensor) -> Tensor:
-    """For response = Conv(image, weight): the image convolved with the response, summing over the batch."""
-    (rows, channels, *sizes), weight, group = image.shape, s[1], s.attrs["group"]
-    if blocked_conv.suits(weight, group):
-        with s.g.without_shortcuts():
-            return blocked_conv.correlate(image, response, weight, s.attrs)
-    if group == 1 and weight.count(range(2, weight.rank)) == 1 and list(response.shape[2:]) == sizes:
-        if not any(s.attrs["pads"]) and set(s.attrs["strides"]) == {1}:
-            left = response.swap(0, 1).reshape([weight.shape[0], -1])
-            return s.g.op("Gemm", left, image.swap(0, 1).reshape([channels, -1]), transB=1).reshape(weight.shape)
+    """The rows of the batch become the channels that a convolution sums over."""
+    rows, channels, *sizes = image.shape
+    weight = s[1]
+    group = s.attrs["group"]
+    if _is_pointwise(s, image, response):
+        left = response.swap(0, 1).reshape([weight.shape[0], -1])
+        right = image.swap(0, 1).reshape([channels, -1])
+        return s.g.op("Gemm", left, right, transB=1).reshape(weight.shape)
     by_channel = image.reshape([rows, group, channels // group, -1]).transpose([2, 1, 0, 3])
     swapped = s.g.op(
         "Conv",
@@ -69,11 +74,18 @@ def _weight_gradient(s: TapeEntry, image: Tensor, response: Tensor) -> Tensor:
     return _crop(swapped, weight.shape[2:]).swap(0, 1)
 
 
+@rule("Conv", "ConvTranspose")
+def conv(
+    s: TapeEntry, dy: Tensor, weight_gradient: Callable[[TapeEntry, Tensor, Tensor], Tensor] = _weight_gradient
+) -> Gradients:
+    image, response = (s.x, dy) if s.op == "Conv" else (dy, s.x)
+    return _input_gradient(s, dy), weight_gradient(s, image, response), bias_gradient(dy)
+
+
 @rule("MaxPool")
 def max_pool(s: TapeEntry, dy: Tensor) -> Gradients:
-    if blocked_pool.suits(s.x, s.attrs):
-        with s.g.without_shortcuts():
-            return blocked_pool.max_pool_gradient(s.x, s.y, dy, s.attrs)
-    row_major = s.attrs | {"storage_order": 0}
-    indices = s.g.ops("MaxPool", [s.x], row_major, outputs=2)[1] if s.attrs["storage_order"] else s.outputs[1]
+    if s.attrs["storage_order"]:
+        _, indices = s.g.ops("MaxPool", [s.x], s.attrs | {"storage_order": 0}, outputs=2)
+    else:
+        indices = s.outputs[1]
     return scatter_add(s.g.zeros([s.x.size]), indices.reshape([-1]), dy.reshape([-1]), 0).reshape(s.x.shape)

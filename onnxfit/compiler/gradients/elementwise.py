@@ -1,8 +1,8 @@
 import math
 from collections.abc import Callable
 
-from onnxfit.compiler.builder import Gradients, TapeEntry
 from onnxfit.compiler.gradients.registry import rule
+from onnxfit.compiler.tape import Gradients, TapeEntry
 from onnxfit.compiler.tensor import Tensor, add_all
 
 

@@ -1,5 +1,5 @@
-from onnxfit.compiler.builder import Gradients, TapeEntry
 from onnxfit.compiler.gradients.registry import rule
+from onnxfit.compiler.tape import Gradients, TapeEntry
 from onnxfit.compiler.tensor import Tensor
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 
-from onnxfit.compiler.builder import Gradients, TapeEntry
 from onnxfit.compiler.gradients.registry import rule
+from onnxfit.compiler.tape import Gradients, TapeEntry
 from onnxfit.compiler.tensor import Tensor
 
 

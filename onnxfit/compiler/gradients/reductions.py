@@ -1,7 +1,7 @@
 """Lowering leaves every reduction with explicit axes, which it keeps."""
 
-from onnxfit.compiler.builder import Gradients, TapeEntry
 from onnxfit.compiler.gradients.registry import rule
+from onnxfit.compiler.tape import Gradients, TapeEntry
 from onnxfit.compiler.tensor import Tensor
 
 

@@ -1,8 +1,7 @@
 from collections.abc import Callable
 
-from onnxfit.compiler.builder import Gradients
+from onnxfit.compiler.tape import Rule
 
-Rule = Callable[..., Gradients]
 RULES: dict[str, Rule] = {}
 
 # Operators whose outputs are constant almost everywhere, or read only a shape.

@@ -1,8 +1,8 @@
 import numpy as np
 
-from onnxfit.compiler.builder import Gradients, TapeEntry
 from onnxfit.compiler.gradients.indexing import scatter_rows
 from onnxfit.compiler.gradients.registry import rule
+from onnxfit.compiler.tape import Gradients, TapeEntry
 from onnxfit.compiler.tensor import Tensor, concat
 
 

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from onnxfit.compiler.builder import Origin, TapeEntry, Unsupported
+from onnxfit.compiler.builder import Unsupported
 from onnxfit.compiler.gradients import RULES, ZERO_GRADIENT
+from onnxfit.compiler.tape import Origin, TapeEntry
 from onnxfit.compiler.tensor import FLOAT, DependsOnData, Tensor, add_all
 
 NO_RULE = "it has no gradient"
@@ -67,7 +68,7 @@ def _active_steps(tape: Iterable[TapeEntry], variables: Iterable[Tensor]) -> tup
 
 
 def _apply_rule(step: TapeEntry, pending: dict[Tensor, list[Tensor]]) -> list[tuple[Tensor, Tensor]]:
-    rule = step.rule or RULES.get(step.op)
+    rule = step.rule or step.g.gradient_kernel(step) or RULES.get(step.op)
     if rule is None:
         raise Unsupported(NO_RULE)
     floats = [y for y in step.outputs if y.dtype == FLOAT]

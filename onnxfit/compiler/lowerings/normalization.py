@@ -8,12 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxfit.compiler.builder import TapeEntry
 from onnxfit.compiler.lowerings.arithmetic import reduce
 from onnxfit.compiler.lowerings.axis_map import map_axis
 from onnxfit.compiler.lowerings.registry import lowers
+from onnxfit.compiler.tape import Call, TapeEntry
 from onnxfit.compiler.tensor import Tensor
 from onnxfit.compiler.versions import ModelNode
+
+BATCH_STANDARDIZE = "BatchStandardize"
+"""The operator under which a kernel takes over `batch_standardize`. It gives y, the mean and the variance."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,23 @@ def standardize(
 
     g.record("Standardize", [x, scale, bias], [y], {"axes": axes, "epsilon": epsilon}, gradient)
     return y, moments
+
+
+@dataclass(frozen=True)
+class BatchMoments:
+    """The mean and the population variance of each channel, as [1, C, 1]."""
+
+    mean: Tensor
+    variance: Tensor
+
+
+def batch_standardize(x: Tensor, epsilon: float, scale: Tensor, bias: Tensor) -> tuple[Tensor, BatchMoments]:
+    """Normalise x, which is [N, C, rest], by the batch's statistics. `scale` and `bias` are [1, C, 1]."""
+    if rewritten := x.g.rewrite(Call(x.g, BATCH_STANDARDIZE, [x, scale, bias], {"epsilon": epsilon})):
+        y, mean, variance = rewritten
+        return y, BatchMoments(mean, variance)
+    y, moments = standardize(x, [0, 2], epsilon, scale, bias)
+    return y, BatchMoments(moments.mean, moments.variance)
 
 
 def per_channel(n: ModelNode) -> tuple[Tensor, list[Tensor]]:

@@ -16,30 +16,39 @@ from typing import Any
 
 import numpy as np
 
+from onnxfit.compiler.backend import AnyKernel, GradientKernel
+from onnxfit.compiler.gradients.conv import conv as conv_rule
 from onnxfit.compiler.lowerings.windows import Window, explicit, windows
+from onnxfit.compiler.tape import Gradients, TapeEntry
 from onnxfit.compiler.tensor import Tensor
 from onnxfit.core.arrays import Array, Shape
-from onnxfit.kernels.blocked import (
+from onnxfit.kernels.nchwc.elementwise import Affine
+from onnxfit.kernels.nchwc.layout import (
+    forward_kernel,
     from_blocks,
-    kernel,
+    has_nchwc,
+    nchwc_op,
+    pad_to_blocks,
     pick,
     pixels,
     place,
-    rounded,
+    round_up,
     to_blocks,
     twin_of,
-    widened,
     with_twin,
 )
 
 _FEW_CHANNELS = 4
 
 
-def suits(weight: Tensor, group: int) -> bool:
+def _suits(s: TapeEntry) -> bool:
     """Dense or depthwise, in one or two dimensions, and wide enough to fill half a block."""
-    block, (outputs, inputs) = weight.g.backend.block, weight.shape[:2]
-    is_known = group == 1 or (group == outputs and inputs == 1)
-    return bool(block) and weight.rank in (3, 4) and is_known and 2 * max(outputs, inputs) >= block
+    if "group" not in s.attrs or s[1].rank not in (3, 4):
+        return False
+    outputs, inputs = s[1].shape[:2]
+    is_dense = s.attrs["group"] == 1
+    is_depthwise = s.attrs["group"] == outputs and inputs == 1
+    return (is_dense or is_depthwise) and 2 * max(outputs, inputs) >= s.g.backend.block
 
 
 def planar(image: Shape, weight: Tensor, attrs: Mapping[str, Any]) -> list[Window]:
@@ -54,7 +63,7 @@ def _run(
     x = x.reshape([*x.shape[:2], *(axis.length for axis in axes)])
     filters = filters.reshape([-1, x.shape[1] // group, *(axis.kernel for axis in axes)])
     shape = [x.shape[0], filters.shape[0], *(axis.count for axis in axes)]
-    return kernel("Conv", [x, filters, bias and widened(bias, 0), plus], shape, group=group, **explicit(axes))
+    return nchwc_op("Conv", [x, filters, bias and pad_to_blocks(bias, 0), plus], shape, group=group, **explicit(axes))
 
 
 def _rows(x: Tensor, order: Array) -> Tensor:
@@ -73,7 +82,7 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, attrs: Mapping[str,
         return with_twin(_run(twin, to_blocks(weight.reshape([1, -1, taps])), axes, twin.shape[1], bias), shape)
     if x.shape[1] <= _FEW_CHANNELS:
         return with_twin(_run(x, to_blocks(weight.reshape([1, weight.shape[0], -1])), axes, 1, bias), shape)
-    by_output = to_blocks(widened(weight, 1).reshape([1, weight.shape[0], -1]))  # [O/B, I, taps, o]
+    by_output = to_blocks(pad_to_blocks(weight, 1).reshape([1, weight.shape[0], -1]))  # [O/B, I, taps, o]
     filters = pick(by_output.reshape([-1, block * taps, block]), _numbered(block, taps).T, 1)
     return with_twin(_run(twin_of(x), filters, axes, 1, bias), shape)
 
@@ -108,7 +117,9 @@ def spread(response: Tensor, weight: Tensor, attrs: Mapping[str, Any], shape: Sh
     axes, block, twin = planar(shape, weight, attrs), weight.g.backend.block, twin_of(response)
     taps, (height, width) = _numbered(axes[0].kernel, axes[1].kernel), (axis.length for axis in axes)
     depthwise, sizes = attrs["group"] > 1, [1, *response.shape[2:]][-2:]
-    by_input = to_blocks(weight.reshape([1, -1, taps.size]) if depthwise else widened(weight, 0))  # [O, I/B, taps, i]
+    by_input = to_blocks(
+        weight.reshape([1, -1, taps.size]) if depthwise else pad_to_blocks(weight, 0)
+    )  # [O, I/B, taps, i]
     parts: list[Tensor] = []
     sources = np.full((height, width), -1)
     for rows, columns in product(*map(_phases, axes, sizes)):
@@ -123,7 +134,7 @@ def spread(response: Tensor, weight: Tensor, attrs: Mapping[str, Any], shape: Sh
         inside = np.ix_((ys >= 0) & (ys < height), (xs >= 0) & (xs < width))
         sources[ys[inside[0]], xs[inside[1]]] = _numbered(len(ys), len(xs))[inside] + sum(p.shape[1] for p in parts)
         parts.append(pixels(part))
-    parts = parts or [weight.g.zeros([shape[0] * rounded(weight, shape[1]) // block, 1, block])]
+    parts = parts or [weight.g.zeros([shape[0] * round_up(shape[1], block) // block, 1, block])]
     return with_twin(place(parts, sources.ravel()).reshape([shape[0], -1, 1, height * width]), shape)
 
 
@@ -136,7 +147,7 @@ def correlate(image: Tensor, response: Tensor, weight: Tensor, attrs: Mapping[st
     ]
     if attrs["group"] == 1:
         return _correlate_dense(image, response, weight, axes, swapped)
-    rows, channels = image.shape[0], rounded(image, image.shape[1])
+    rows, channels = image.shape[0], round_up(image.shape[1], image.g.backend.block)
     each = _run(twin_of(image).reshape([1, rows * channels, 1, -1]), twin_of(response), swapped, rows * channels)
     wanted = _numbered(*each.shape[2:])[: axes[0].kernel, : axes[1].kernel]
     total = pick(pixels(each.reshape([rows, channels, 1, -1]).sum([0])), wanted, 1)
@@ -171,3 +182,30 @@ def _correlate_dense(
     order = found.transpose(1, 0, 4, 2, 3).reshape(outputs, groups * lanes, -1)[:, : weight.shape[1]]
     by_output = _rows(total, order).reshape([1, outputs * block, 1, -1])
     return from_blocks(by_output, (1, weight.shape[0], by_output.shape[3])).reshape(weight.shape)
+
+
+def _conv(s: TapeEntry) -> Tensor:
+    return convolve(s.x, s[1], s.optional(2), s.attrs, s.y.shape)
+
+
+def _conv_transpose(s: TapeEntry) -> Tensor:
+    image = spread(s.x, s[1], s.attrs, s.y.shape)
+    if bias := s.optional(2):
+        return Affine(image, shift=bias.reshape([1, -1])).build()
+    return image
+
+
+def _weight_gradient(s: TapeEntry, image: Tensor, response: Tensor) -> Tensor:
+    with s.g.without_kernels():
+        return correlate(image, response, s[1], s.attrs)
+
+
+def _gradients(s: TapeEntry, dy: Tensor) -> Gradients:
+    return conv_rule(s, dy, _weight_gradient)
+
+
+KERNELS: list[AnyKernel] = [
+    forward_kernel(["Conv"], _suits, _conv),
+    forward_kernel(["ConvTranspose"], _suits, _conv_transpose),
+    GradientKernel(ops=["Conv", "ConvTranspose"], runs_on=has_nchwc, matches=_suits, build=_gradients),
+]

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from onnxfit.compiler.builder import Builder
-from onnxfit.compiler.rebatch import Rebatcher
 from onnxfit.compiler.tensor import FLOAT
+from onnxfit.compiler.vmap import Vmap
 from onnxfit.runtime.sessions import run_once
 from tests.compiler.gradients.cases import CASES
 from tests.compiler.gradients.finite_differences import trace
@@ -112,7 +112,7 @@ def test_every_operator_can_be_replayed_on_groups_of_rows(case):
     old, inputs, outputs = trace(case)
     for batched in dict.fromkeys([tuple(inputs)[:1], tuple(inputs)[-1:], tuple(inputs)]):
         g = Builder()
-        rebatcher, new = Rebatcher(g, 2, 1, {}, None), {}
+        rebatcher, new = Vmap(g, 2, 1, {}, None), {}
         groups = [
             {k: np.float32(v * (1 + i * (k in batched) / 64)) for k, v in case.variables.items()} for i in range(2)
         ]

@@ -7,17 +7,18 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from onnxfit.compiler.backend import PLAIN, Backend
+from onnxfit.compiler.backend import PLAIN
 from onnxfit.compiler.forward import Forward
 from onnxfit.compiler.gradients.walk import gradients
 from onnxfit.core.errors import Refusal
-from onnxfit.engines.factory import channel_block
+from onnxfit.kernels.registry import backend_for
 from onnxfit.model.normalise import normalise
 from onnxfit.model.reference import relative_error
-from onnxfit.runtime.sessions import run_once
+from onnxfit.runtime.sessions import CPU, run_once
 from tests.support import make_model, normal
 
-pytestmark = pytest.mark.skipif(not channel_block(), reason="needs an x86-64 CPU")
+NCHWC = backend_for(CPU, training_ops=False)
+pytestmark = pytest.mark.skipif(not NCHWC.block, reason="needs an x86-64 CPU")
 CHANNELS = st.sampled_from([1, 3, 5, 8, 16, 24, 35])
 
 
@@ -34,7 +35,7 @@ def step_graph(nodes, x, tensors, backend, baked_rows=None):
 def assert_same(nodes, x, tensors, baked_rows=None):
     """Returns how often the blocked graph has each operator."""
     expected = run_once(*step_graph(nodes, x, tensors, PLAIN, baked_rows))
-    graph, feeds = step_graph(nodes, x, tensors, Backend(block=channel_block()), baked_rows)
+    graph, feeds = step_graph(nodes, x, tensors, NCHWC, baked_rows)
     for name, actual in run_once(graph, feeds).items():
         assert relative_error(actual, expected[name]) < 2e-5, name
     return Counter(("nchwc." if node.domain else "") + node.op_type for node in graph.graph.node)
@@ -116,9 +117,7 @@ def test_a_rebatched_network_stays_blocked_too():
 
 def test_a_large_mean_with_a_small_spread():
     nodes, x = "c = Conv<group = 16>(x, w) y = InstanceNormalization(c, one, one)", normal(2, 16, 300, 300) / 10 + 1000
-    graph, feeds = step_graph(
-        nodes, x, {"w": np.ones((16, 1, 1, 1), "f"), "one": np.ones(16, "f")}, Backend(block=channel_block())
-    )
+    graph, feeds = step_graph(nodes, x, {"w": np.ones((16, 1, 1, 1), "f"), "one": np.ones(16, "f")}, NCHWC)
     exact = x.astype(float)
     expected = (exact - exact.mean((2, 3), keepdims=True)) / np.sqrt(exact.var((2, 3), keepdims=True) + 1e-5) + 1
     assert relative_error(run_once(graph, feeds)["y"], expected) < 1e-5

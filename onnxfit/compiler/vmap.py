@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnxfit.compiler.builder import Builder, TapeEntry, Unsupported
+from onnxfit.compiler.builder import Builder, Unsupported
 from onnxfit.compiler.lowerings import LOWERINGS, Lowering
 from onnxfit.compiler.lowerings.normalization import standardize
 from onnxfit.compiler.noise import Noise
+from onnxfit.compiler.tape import TapeEntry
 from onnxfit.compiler.tensor import Tensor, stack
 from onnxfit.compiler.versions import REDUCTIONS, ModelNode
 
@@ -46,7 +47,7 @@ def defer(n: ModelNode) -> Result:
 
 
 @dataclass
-class Rebatcher:
+class Vmap:
     g: Builder
     rows: int
     baked_rows: int
