@@ -3,14 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-import onnx_ir as ir
-
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.errors import Refusal
 from onnxfit.core.uploads import ModelFiles
 from onnxfit.data.formats import describe_dataset
 from onnxfit.jobs.example import write_example
 from onnxfit.jobs.model_report import describe_model
+from onnxfit.model.export import write_model
 from onnxfit.model.network import Network
 from onnxfit.model.reference import confirm_repairs_without_data
 from onnxfit.runtime.sessions import check_device
@@ -44,4 +43,4 @@ def inspect_all(spec: JobSpec) -> dict[str, Any]:
 def write_repaired(files: ModelFiles, path: Path) -> None:
     network = Network.load(files)
     confirm_repairs_without_data(network)
-    path.write_bytes(ir.to_proto(network.inference_model).SerializeToString())
+    write_model(network.inference_model, {}, path)

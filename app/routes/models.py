@@ -20,7 +20,7 @@ _FORM = form_schema({"file": "An .onnx file, or a zip of one with its weights."}
 
 def staged_model(parts: dict[str, Part], field: str) -> ModelFiles:
     sidecar = parts["model_data"].file.path if "model_data" in parts else None
-    return ModelFiles(parts[field].file.path, sidecar, parts[field].filename)
+    return ModelFiles(parts[field].file.path, sidecar, parts[field].filename, parts[field].file.path.parent)
 
 
 def new_model(parts: dict[str, Part], field: str, report: Json) -> uploads.NewUpload:
@@ -55,7 +55,7 @@ def get_model(model_id: schemas.PathId, service: CurrentService) -> Any:
 @router.get("/{model_id}/repaired", response_class=FileResponse, responses=DOWNLOAD)
 async def get_repaired_model(model_id: schemas.PathId, service: CurrentService, folder: Scratch) -> FileResponse:
     """The model in one file, with the report's repairs and no training-mode node. Needs no dataset."""
-    files = await run_in_threadpool(uploads.model_files, service.store, model_id)
+    files = await run_in_threadpool(uploads.model_files, service.store, model_id, folder)
     await service.check("write_repaired", files, folder / "repaired.onnx")
     return FileResponse(folder / "repaired.onnx", media_type="application/octet-stream", filename="repaired.onnx")
 

@@ -10,6 +10,8 @@ class ModelFiles:
     model: Path
     sidecar: Path | None = None
     filename: str = "model.onnx"
+    scratch: Path | None = None
+    """A folder for the mapped weights. The default is the system's temporary folder."""
 
 
 @dataclass(frozen=True)

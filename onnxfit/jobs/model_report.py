@@ -4,21 +4,28 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-import onnx
 import onnx_ir as ir
 
 from onnxfit.compiler.support import find_blockers
-from onnxfit.core.errors import Notice, one_line
+from onnxfit.core.errors import Notice
 from onnxfit.core.ports import Port
 from onnxfit.model.edit import stored, values_by_name
 from onnxfit.model.flow import data_inputs
 from onnxfit.model.network import Network
+from onnxfit.model.outline import to_outline
 from onnxfit.model.parameters import is_float
 from onnxfit.model.reference import confirm_repairs_without_data
+from onnxfit.model.validity import complaint_about, refused_if_invalid
 
 
 def describe_model(network: Network) -> dict[str, Any]:
-    graph, parameters = network.model.graph, network.parameters
+    with refused_if_invalid(lambda: to_outline(network.upload).proto):
+        return _describe(network)
+
+
+def _describe(network: Network) -> dict[str, Any]:
+    graph = network.model.graph
+    parameters = network.parameters
     blockers = find_blockers(network.model, parameters)
     notices = [*network.notices, *confirm_repairs_without_data(network), *_checker_notices(network)]
     if not parameters:
@@ -57,8 +64,7 @@ def _port(value: ir.Value) -> dict[str, Any]:
 
 
 def _checker_notices(network: Network) -> list[Notice]:
-    try:
-        onnx.checker.check_model(ir.to_proto(network.inference_model))
-    except onnx.checker.ValidationError as error:
-        return [Notice("checker_failed", f"onnx.checker rejects the model, and will the result: {one_line(error)}")]
-    return []
+    complaint = complaint_about(to_outline(network.inference_model).proto)
+    if complaint is None:
+        return []
+    return [Notice("checker_failed", f"onnx.checker rejects the model, and will the result: {complaint}")]

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnxfit.core.arrays import Array
 
 _PASS_THROUGH = ("Identity", "Cast")
+_BLOCK_ELEMENTS = 2**18
 
 
 def is_standard(node: ir.Node) -> bool:
@@ -74,13 +75,17 @@ def stored(value: ir.Value | None) -> Array | None:
 
 def store(value: ir.Value, array: Array) -> None:
     """Replace what `stored` returns, in the same place in the file."""
-    tensor = ir.tensor(array, name=value.name)
+    store_tensor(value, ir.tensor(array, name=value.name))
+
+
+def store_tensor(value: ir.Value, tensor: ir.TensorProtocol) -> None:
     if node := value.producer():
         node.attributes.clear()
         node.attributes["value"] = ir.AttrTensor("value", tensor)
     else:
         value.const_value = tensor
-    value.shape, value.dtype = ir.Shape(array.shape), tensor.dtype
+    value.shape = ir.Shape(tensor.shape.numpy())
+    value.dtype = tensor.dtype
 
 
 def root(value: ir.Value) -> ir.Value:
@@ -99,9 +104,18 @@ def final_uses(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
             yield node, index
 
 
+def blocks(array: Array) -> Iterator[Array]:
+    """Yield the elements in flat pieces, so that a test on a large tensor needs no large temporary."""
+    flat = array.reshape(-1)
+    for start in range(0, flat.size, _BLOCK_ELEMENTS):
+        yield flat[start : start + _BLOCK_ELEMENTS]
+
+
 def is_fill(array: Array) -> bool:
-    """One number repeated, as in a layer that was never trained."""
-    return bool(array.size and (array == array.flat[0]).all() and (array.size > 1 or array.flat[0] in (0, 1)))
+    """Return whether the array is one number repeated, as in a layer that was never trained."""
+    if array.size <= 1:
+        return array.size == 1 and array.flat[0] in (0, 1)
+    return all((block == array.flat[0]).all() for block in blocks(array))
 
 
 def remove_unused(model: ir.Model, candidates: Iterable[ir.Value | None]) -> None:

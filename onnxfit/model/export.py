@@ -1,39 +1,74 @@
-"""Writes trained tensors back into the uploaded graph, in its own types."""
+"""Reads a model's stored tensors, and writes trained ones back into it in its own types."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from onnxfit.core.arrays import Array, Arrays, as_training_array
 from onnxfit.core.errors import Notice, listing
-from onnxfit.model.edit import store, stored, values_by_name
+from onnxfit.model.edit import blocks, store_tensor, stored, values_by_name
+from onnxfit.model.outline import to_outline
+from onnxfit.model.single_file import write_single_file
 
 
-def read_tensors(model: ir.Model, names: list[str]) -> Arrays:
-    """Stored tensors, in float32."""
+def stored_tensors(model: ir.Model, names: Iterable[str]) -> Arrays:
+    """Return stored tensors in their own types. Large ones are read-only views of the mapped weights."""
     values = values_by_name(model)
-    return {name: as_training_array(np.asarray(stored(values[name]))) for name in names}
+    return {name: np.asarray(stored(values[name])) for name in names}
 
 
-def write_back(model: ir.Model, tensors: Mapping[str, Array]) -> tuple[onnx.ModelProto, list[Notice]]:
-    """Tensors that did not change keep their exact bytes, and names that the model lacks are ignored."""
+def read_tensors(model: ir.Model, names: Iterable[str]) -> Arrays:
+    """Return stored tensors with their floats in float32. Only those of another float type are copied."""
+    return {name: as_training_array(array) for name, array in stored_tensors(model, names).items()}
+
+
+def write_model(model: ir.Model, tensors: Mapping[str, Array], path: Path) -> list[Notice]:
+    """Write the model as one self-contained file, with `tensors` in place of the stored ones.
+
+    A tensor that did not change keeps its exact bytes, and a name that the model lacks is ignored.
+    """
     model = model.clone()
-    values, clipped = values_by_name(model), []
+    values = values_by_name(model)
+    clipped = []
     for name, new in tensors.items():
         old = stored(values.get(name))
-        if old is None or np.array_equal(as_training_array(old), new):
+        if old is None or _is_unchanged(old, new):
             continue
-        if old.dtype.itemsize < new.dtype.itemsize:
-            largest = float(ml_dtypes.finfo(old.dtype).max)
-            if np.abs(new).max() > largest:
-                clipped.append(name)
-                new = np.clip(new, -largest, largest)
-        store(values[name], new.astype(old.dtype))
-    notices = []
-    if clipped:
-        detail = f"{listing(clipped)} outgrew the model's 16-bit type and were clipped. Export the model in float32."
-        notices.append(Notice("values_clipped", detail))
-    return ir.to_proto(model), notices
+        limit = _exceeded_limit(new, old.dtype)
+        if limit is not None:
+            clipped.append(name)
+        store_tensor(values[name], _converted(new, old.dtype, limit, name))
+    write_single_file(to_outline(model), path)
+    if not clipped:
+        return []
+    detail = f"{listing(clipped)} outgrew the model's 16-bit type and were clipped. Export the model in float32."
+    return [Notice("values_clipped", detail)]
+
+
+def _is_unchanged(old: Array, new: Array) -> bool:
+    if old.shape != new.shape:
+        return False
+    pairs = zip(blocks(old), blocks(new), strict=True)
+    return all(np.array_equal(as_training_array(before), after) for before, after in pairs)
+
+
+def _exceeded_limit(array: Array, dtype: np.dtype) -> float | None:
+    """Return the largest number of a narrower type, if the array goes beyond it."""
+    if dtype.itemsize >= array.dtype.itemsize:
+        return None
+    limit = float(ml_dtypes.finfo(dtype).max)
+    return limit if array.max() > limit or array.min() < -limit else None
+
+
+def _converted(array: Array, dtype: np.dtype, limit: float | None, name: str) -> ir.TensorProtocol:
+    """Return a tensor that is converted only while it is written, so that one copy exists at a time."""
+
+    def convert() -> ir.TensorProtocol:
+        if limit is None:
+            return ir.Tensor(np.asarray(array, dtype, order="C"))
+        return ir.Tensor(np.clip(array, -limit, limit, out=np.empty(array.shape, dtype), casting="unsafe"))
+
+    return ir.LazyTensor(convert, ir.DataType.from_numpy(dtype), ir.Shape(array.shape), name=name)

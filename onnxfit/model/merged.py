@@ -73,7 +73,7 @@ def _give_copy(editor: Editor, value: ir.Value, uses: list[Use]) -> str:
     read, array = node.inputs[index], stored(value)
     assert read is not None and array is not None
     slot = _BATCHNORM_SLOTS[index] if node.op_type == "BatchNormalization" and index else f"input{index}"
-    copy = editor.tensor(f"{node.name}.{slot}", array.copy())
+    copy = editor.tensor(f"{node.name}.{slot}", array)
     via = read.producer()
     for user, position in uses:
         old, new = user.inputs[position], copy

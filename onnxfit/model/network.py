@@ -1,64 +1,85 @@
 """An upload after its repairs: the graph that is trained, and that the results are written back into."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxfit.core.errors import Notice, Problem, Refusal, listing, one_line
+from onnxfit.core.errors import Notice, Refusal, listing
 from onnxfit.core.uploads import ModelFiles
 from onnxfit.model import randomness
-from onnxfit.model.batchnorm.layer import Layer
+from onnxfit.model.batchnorm.layer import Layer, Role
 from onnxfit.model.batchnorm.repair import repair_batchnorm
 from onnxfit.model.edit import name_of
 from onnxfit.model.flow import downstream
 from onnxfit.model.load import load
 from onnxfit.model.normalise import normalise
+from onnxfit.model.outline import from_outline
 from onnxfit.model.parameters import Parameter, find_parameters
+from onnxfit.model.validity import refused_if_invalid
 
 
-@dataclass
+@dataclass(frozen=True)
 class Network:
+    """Its models are never edited. To change one, edit a clone, which shares the weights, and call `with_model`."""
+
     upload: ir.Model
-    """As it came, but for `normalise`."""
+    """The model as it came, apart from `normalise`."""
     model: ir.Model
-    """Repaired, with every BatchNormalization in inference form and the random nodes still in place."""
-    layers: list[Layer]
-    defined_outputs: list[str]
+    """The repaired model, with every BatchNormalization in inference form and the random nodes still in place."""
+    layers: tuple[Layer, ...]
+    defined_outputs: tuple[str, ...]
     """The outputs for which the upload says what inference gives: no training-mode node feeds them."""
     rewritten: bool
-    notices: list[Notice] = field(default_factory=list)
+    """Whether the repairs changed any node, so that they need a check."""
+    notices: tuple[Notice, ...] = ()
 
     @classmethod
-    def load(cls, files: ModelFiles, declared: Mapping[str, str] | None = None) -> "Network":
-        """`declared` is the config's `batchnorm.layers`, which can change a layer's role."""
+    def load(
+        cls, files: ModelFiles, declared: Mapping[str, str] | None = None, roles: Mapping[str, Role] | None = None
+    ) -> "Network":
+        """Load and repair an upload.
+
+        `declared` is the config's `batchnorm.layers`, which can change a layer's role. `roles` holds the roles that an
+        earlier load found, by node name, and replaces the guess.
+        """
         try:
-            return cls.from_proto(load(files), declared)
-        except (Problem, MemoryError):
+            loaded = load(files)
+            with refused_if_invalid(loaded.proto, repr(files.filename)):
+                return cls._repaired(loaded.model(), declared or {}, roles or {})
+        except Refusal as refusal:
+            if refusal.setting is None:
+                refusal.upload = "model"
             raise
-        except Exception as error:  # a graph that breaks the format's rules trips the library in many ways
-            cause = error.__cause__ or error
-            raise Refusal(
-                "invalid_model", f"{files.filename!r} is not a valid ONNX model: {one_line(cause)}"
-            ) from error
 
     @classmethod
     def from_proto(cls, proto: onnx.ModelProto, declared: Mapping[str, str] | None = None) -> "Network":
-        model = normalise(proto)
+        """Repair a model that is in memory with all of its weights. It takes `proto` over."""
+        return cls._repaired(from_outline(proto, np.empty(0, np.uint8)), declared or {}, {})
+
+    @classmethod
+    def _repaired(cls, model: ir.Model, declared: Mapping[str, str], roles: Mapping[str, Role]) -> "Network":
+        model = normalise(model)
         upload = model.clone()
         random_nodes = randomness.random_at_inference(model)
-        repairs = repair_batchnorm(model, declared or {})
+        repairs = repair_batchnorm(model, declared, roles)
         changed = [value for node in (*random_nodes, *repairs.changed) for value in node.outputs]
         undefined = downstream(model.graph, changed)
         defined = [name_of(value) for value in model.graph.outputs if value not in undefined]
         notices = [*repairs.notices, *randomness.detach_switches(model), *randomness.describe(model)]
-        if dropped := [v.name for v in upload.graph.outputs if name_of(v) not in map(name_of, model.graph.outputs)]:
+        kept = {value.name for value in model.graph.outputs}
+        if dropped := [value.name for value in upload.graph.outputs if value.name not in kept]:
             detail = f"The outputs {listing(dropped)} are training-mode statistics; the returned model lacks them."
             notices.append(Notice("outputs_removed", detail))
-        rewritten = _outline(upload) != _outline(randomness.without_randomness(model))
-        return cls(upload, model, repairs.layers, defined, rewritten, notices)
+        rewritten = _wiring(upload) != _wiring(randomness.without_randomness(model))
+        return cls(upload, model, tuple(repairs.layers), tuple(defined), rewritten, tuple(notices))
+
+    def with_model(self, model: ir.Model, added_layers: Iterable[Layer] = ()) -> "Network":
+        """Return the network with an edited clone of `model` in its place."""
+        return replace(self, model=model, layers=(*self.layers, *added_layers))
 
     @cached_property
     def inference_model(self) -> ir.Model:
@@ -76,14 +97,11 @@ class Network:
     def statistics(self) -> list[str]:
         return [name for layer in self.running_layers for name in (layer.mean, layer.variance)]
 
-    def refresh(self) -> None:
-        """Call after changing `model`."""
-        for name in ("inference_model", "parameters"):
-            vars(self).pop(name, None)
 
-
-def _outline(model: ir.Model) -> list[object]:
-    return [
-        (node.op_type, [value and value.name for value in node.inputs], len(node.outputs), sorted(node.attributes))
-        for node in model.graph.all_nodes()
-    ]
+def _wiring(model: ir.Model) -> list[object]:
+    """Return each node's operator, inputs, number of outputs and attribute names, for a comparison."""
+    wiring: list[object] = []
+    for node in model.graph.all_nodes():
+        inputs = [None if value is None else value.name for value in node.inputs]
+        wiring.append((node.op_type, inputs, len(node.outputs), sorted(node.attributes)))
+    return wiring

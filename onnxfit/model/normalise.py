@@ -4,20 +4,21 @@ Local functions are inlined, nodes are sorted, every node and value has a name o
 the oldest that ONNX Runtime loads.
 """
 
-import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass, RemoveUnusedFunctionsPass, ShapeInferencePass
+from onnx_ir.passes.common import InlinePass, RemoveUnusedFunctionsPass
 
 from onnxfit.core.errors import Refusal
 from onnxfit.model.edit import Editor, all_values, attribute, name_of, stored
+from onnxfit.model.shapes import Shapes, inferred_shapes
+from onnxfit.model.weights import damaged_tensor
 
 TRAINING_FLAG = "onnxfit.training"
 """In a node's `meta`: opset 6 had marked it as training, which opset 7 cannot say for a single output."""
 _CALLER = "onnxfit.caller"
 
 
-def normalise(proto: onnx.ModelProto) -> ir.Model:
-    model = ir.from_proto(proto)
+def normalise(model: ir.Model) -> ir.Model:
+    """Change the model in place, and return it."""
     model.graph.name = model.graph.name or "main"
     _check_references(model)
     model.graph.sort()
@@ -45,7 +46,7 @@ def _check_references(model: ir.Model) -> None:
         try:
             stored(value)
         except (ValueError, TypeError) as error:
-            raise Refusal("invalid_model", f"Tensor {value.name!r} does not hold the data that it declares.") from error
+            raise damaged_tensor(value.name) from error
 
 
 def _inline_functions(model: ir.Model) -> None:
@@ -82,7 +83,7 @@ def _make_names_unique(model: ir.Model) -> None:
 
 def _upgrade_opset_6(model: ir.Model) -> None:
     """Opset 7 dropped `is_test`, and replaced `broadcast` and `axis` by NumPy's rules."""
-    ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    shapes = inferred_shapes(model)
     editor = Editor(model)
     for node in list(model.graph.all_nodes()):
         if node.op_type in ("BatchNormalization", "Dropout"):
@@ -91,16 +92,20 @@ def _upgrade_opset_6(model: ir.Model) -> None:
         if "broadcast" in node.attributes and "axis" in node.attributes:
             axis = node.attributes.pop("axis").value
         if axis is not None:
-            _align(editor, node, axis)
+            _align(editor, node, axis, shapes)
         for name in ("is_test", "broadcast", "consumed_inputs"):
             node.attributes.pop(name, None)
     model.opset_imports[""] = 7
 
 
-def _align(editor: Editor, node: ir.Node, axis: int) -> None:
+def _align(editor: Editor, node: ir.Node, axis: int, shapes: Shapes) -> None:
+    """Give the second operand the trailing axes that make NumPy's broadcasting start at `axis`."""
     first, second = node.inputs[:2]
-    if first is None or second is None or first.shape is None or second.shape is None:
+    if first is None or second is None or first.name not in shapes or second.name not in shapes:
         raise Refusal("unsupported_opset", f"Node {node.name!r} broadcasts in opset 6's way over unknown ranks.")
-    rank = len(second.shape)
-    if (trailing := len(first.shape) - axis % len(first.shape) - rank) > 0:
-        node.replace_input_with(1, editor.before(node, "Unsqueeze", [second], axes=list(range(rank, rank + trailing))))
+    first_rank = len(shapes[first.name])
+    second_rank = len(shapes[second.name])
+    trailing = first_rank - axis % max(first_rank, 1) - second_rank
+    if trailing > 0:
+        axes = list(range(second_rank, second_rank + trailing))
+        node.replace_input_with(1, editor.before(node, "Unsqueeze", [second], axes=axes))

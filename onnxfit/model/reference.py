@@ -8,12 +8,15 @@ import onnx_ir as ir
 from onnx.reference import ReferenceEvaluator
 
 from onnxfit.core.arrays import Array, Arrays
-from onnxfit.core.errors import Notice, Refusal
+from onnxfit.core.errors import Fault, Notice
 from onnxfit.core.ports import Port
-from onnxfit.model.edit import all_values, attribute, name_of, nodes_of, remove_unused, values_by_name
+from onnxfit.model.edit import all_values, attribute, name_of, nodes_of, remove_unused
 from onnxfit.model.flow import data_inputs
+from onnxfit.model.inference import in_declared_types, label_for_runtime, part_for
 from onnxfit.model.network import Network
-from onnxfit.runtime.sessions import IR_VERSION, newest_opset, run_once
+from onnxfit.model.outline import is_large, to_proto
+from onnxfit.runtime.errors import RUNTIME_ERRORS
+from onnxfit.runtime.sessions import run_once
 
 # Relative error in L2. The runtime's own BatchNormalization loses 1e-3 on a large mean, and 16-bit types far more.
 TOLERANCE = 1e-2
@@ -42,7 +45,7 @@ def confirm(model: ir.Model, feeds: Arrays, actual: Arrays, subject: str) -> lis
         disagreements[oracle] = f"{subject} differs from the model's own {name!r} by {error:.2g} on a probe batch"
     if "runtime" in disagreements and not _has_disputed_pool(model):
         detail = f"{disagreements['runtime']}, so it would train wrongly. This is a fault in onnxfit; please report it."
-        raise Refusal("probe_mismatch", detail)
+        raise Fault("probe_mismatch", detail)
     return [Notice("unchecked", f"{subject} could not be checked: this ONNX Runtime does not run the model reliably.")]
 
 
@@ -54,9 +57,7 @@ def confirm_repairs(network: Network, feeds: Arrays) -> list[Notice]:
     for _, repaired in _opinions(network.inference_model, feeds, names):
         return confirm(network.upload, feeds, repaired, "The repaired model")
     for _ in _opinions(network.upload, feeds, names):
-        raise Refusal(
-            "probe_mismatch", "The repaired model does not run. This is a fault in onnxfit; please report it."
-        )
+        raise Fault("probe_mismatch", "The repaired model does not run. This is a fault in onnxfit; please report it.")
     return [Notice("unchecked", "The repairs could not be checked, as the model does not run on a probe batch.")]
 
 
@@ -78,49 +79,54 @@ def _guess(port: Port, length: int) -> Array:
 
 
 def _opinions(model: ir.Model, feeds: Arrays, outputs: Sequence[str]) -> Iterator[tuple[str, Arrays]]:
-    """What the model gives in ONNX Runtime and then, as old runtimes have their faults, in ONNX's own evaluator."""
+    """Yield what the model gives in ONNX Runtime and then, as old runtimes have faults, in ONNX's own evaluator."""
     if not outputs:
         return
-    proto, feeds = _cut(model, feeds, outputs)
+    part = part_for(model, outputs)
+    ports = [Port.of(value) for value in data_inputs(part.graph)]
+    unfed = {port.name: np.zeros_like(_guess(port, 1)) for port in ports if port.name not in feeds}
+    feeds = in_declared_types(feeds | unfed, ports) | _weights_as_inputs(part)
+    proto = to_proto(part)
     for oracle, run in (("runtime", _run_in_runtime), ("reference", _run_in_reference)):
-        try:
-            results = run(proto, feeds)
-        except Exception:  # neither has a base class for its errors
+        results = run(proto, feeds)
+        if results is not None:
+            yield oracle, results
+
+
+def _weights_as_inputs(model: ir.Model) -> Arrays:
+    """Turn the large tensors into inputs, and return their feeds. The runtime copies initializers, but not feeds."""
+    feeds = {}
+    for value in list(all_values(model)):
+        tensor = ir.convenience.get_const_tensor(value)
+        if tensor is None or not is_large(tensor.dtype, tensor.size) or value.is_graph_output():
             continue
-        yield oracle, results
+        if tensor.dtype.numpy().isbuiltin != 1:  # The runtime takes no arrays of bfloat16, float8 or int4.
+            continue
+        fed = ir.val(value.name, tensor.dtype, ir.Shape(tensor.shape.numpy()))
+        value.replace_all_uses_with(fed)
+        remove_unused(model, [value])
+        model.graph.inputs.append(fed)
+        feeds[name_of(fed)] = tensor.numpy()
+    return feeds
 
 
-def _run_in_runtime(proto: onnx.ModelProto, feeds: Arrays) -> Arrays:
-    """Most newer opsets only add types, so a model that is too new for the runtime is tried under an older label."""
+def _run_in_runtime(proto: onnx.ModelProto, feeds: Arrays) -> Arrays | None:
     relabelled = onnx.ModelProto()
     relabelled.CopyFrom(proto)
-    relabelled.ir_version = min(proto.ir_version, IR_VERSION)
-    for entry in relabelled.opset_import:
-        entry.version = entry.version if entry.domain else min(entry.version, newest_opset())
-    return run_once(relabelled, feeds)
+    label_for_runtime(relabelled)
+    try:
+        return run_once(relabelled, feeds)
+    except RUNTIME_ERRORS:
+        return None
 
 
-def _run_in_reference(proto: onnx.ModelProto, feeds: Arrays) -> Arrays:
-    with np.errstate(all="ignore"):
-        results = ReferenceEvaluator(proto).run(None, feeds)
-    return {output.name: np.asarray(result) for output, result in zip(proto.graph.output, results, strict=True)}
-
-
-def _cut(model: ir.Model, feeds: Arrays, outputs: Sequence[str]) -> tuple[onnx.ModelProto, Arrays]:
-    """The part of the model that computes the outputs, and the feeds in its types."""
-    model = model.clone()
-    values, former = values_by_name(model), list(model.graph.outputs)
-    model.graph.outputs.clear()
-    model.graph.outputs.extend(values[name] for name in outputs)
-    remove_unused(model, former)
-    for node in model.graph.all_nodes():  # shapes noted at export may be for another batch
-        for value in node.outputs:
-            value.shape = None
-    typed = {}
-    for port in map(Port.of, data_inputs(model.graph)):
-        array = feeds[port.name] if port.name in feeds else np.zeros_like(_guess(port, 1))
-        typed[port.name] = array.astype(port.dtype.numpy()) if port.dtype else array
-    return ir.to_proto(model), typed
+def _run_in_reference(proto: onnx.ModelProto, feeds: Arrays) -> Arrays | None:
+    try:
+        with np.errstate(all="ignore"):
+            results = [np.asarray(result) for result in ReferenceEvaluator(proto).run(None, feeds)]
+    except Exception:  # The evaluator is plain NumPy code, and fails with any exception on a model that it cannot run.
+        return None
+    return {output.name: result for output, result in zip(proto.graph.output, results, strict=True)}
 
 
 def _has_disputed_pool(model: ir.Model) -> bool:

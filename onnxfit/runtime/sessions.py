@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ from onnxruntime.capi._pybind_state import OrtDevice
 from onnxfit.core.arrays import Arrays
 from onnxfit.core.errors import Problem, one_line
 from onnxfit.runtime import cuda
+from onnxfit.runtime.errors import RUNTIME_ERRORS
 
 IR_VERSION = 10
 """The newest that all four runtime packages load."""
@@ -63,8 +65,17 @@ def session_options(threads: int = 0) -> Any:
     return options
 
 
+def deployment_options(threads: int = 0) -> Any:
+    """Return options with the runtime's default optimisations, for a model that holds its own weights."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
 def open_session(
-    model: onnx.ModelProto, device: Device = CPU, fold_constants: bool = False, options: Any = None
+    model: onnx.ModelProto | Path, device: Device = CPU, fold_constants: bool = False, options: Any = None
 ) -> Session:
     providers: list[Any] = ["CPUExecutionProvider"]
     if device.kind == "cuda":
@@ -73,7 +84,8 @@ def open_session(
     options = options or session_options(device.threads)
     if fold_constants:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    session = Session(model.SerializeToString(), options, providers, enable_fallback=False)
+    source = model if isinstance(model, Path) else model.SerializeToString()
+    session = Session(source, options, providers, enable_fallback=False)
     if device.kind == "cuda" and cuda.PROVIDER not in session.get_providers():  # the runtime falls back without raising
         raise cuda.unusable(device.index, "Its CUDA provider does not load, for the reason that it logged.")
     return session
@@ -84,7 +96,7 @@ def node_failures_explained() -> Iterator[None]:
     """Some values stop a node, such as an id beyond its table, and show only when their batch comes."""
     try:
         yield
-    except Exception as error:  # the runtime's errors share no base class
+    except RUNTIME_ERRORS as error:
         found = _NODE_FAILURE.search(str(error))
         if not found or "alloc" in found[3]:
             raise
@@ -113,8 +125,8 @@ def check_device(name: str) -> None:
         check (float[1, 1, 2, 2] x) => (float[1, 1, 1, 1] y) { c = Conv(x, x) y = Neg(c) }""")
     try:
         run_session(open_session(model, device), {"x": np.ones((1, 1, 2, 2), np.float32)})
-    except Exception as error:  # the runtime's errors share no base class
-        if device.kind != "cuda" or isinstance(error, Problem):
+    except RUNTIME_ERRORS as error:
+        if device.kind != "cuda":
             raise
         raise cuda.unusable(device.index, f"A first convolution failed: {one_line(error, 1000)}") from error
 
@@ -124,7 +136,7 @@ def newest_opset() -> int:
     for opset in range(onnx.defs.onnx_opset_version(), 21, -1):
         try:
             open_session(_identity(opset), Device(threads=1))
-        except Exception:  # the runtime's errors share no base class
+        except RUNTIME_ERRORS:
             continue
         return opset
     return 21

@@ -64,10 +64,10 @@ def _local(store: Store, record: Model | Dataset, sha256: str) -> Path:
         raise NotFound("file_missing", detail) from None
 
 
-def model_files(store: Store, model_id: str) -> ModelFiles:
+def model_files(store: Store, model_id: str, scratch: Path | None = None) -> ModelFiles:
     model = store.get(Model, model_id)
     sidecar = _local(store, model, model.sidecar_sha256) if model.sidecar_sha256 else None
-    return ModelFiles(_local(store, model, model.sha256), sidecar, model.filename)
+    return ModelFiles(_local(store, model, model.sha256), sidecar, model.filename, scratch)
 
 
 def job_spec(store: Store, ids: UploadIds, config: Config, scratch: Path, limits: Limits) -> JobSpec:
@@ -78,4 +78,4 @@ def job_spec(store: Store, ids: UploadIds, config: Config, scratch: Path, limits
 
     model_id, dataset_id, validation_id = ids
     validation = None if validation_id is None else file(validation_id)
-    return JobSpec(model_files(store, model_id), file(dataset_id), validation, config)
+    return JobSpec(model_files(store, model_id, scratch), file(dataset_id), validation, config)

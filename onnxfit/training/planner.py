@@ -115,6 +115,7 @@ class _Planner:
         notices = [*network.notices, *self.dataset.notices, *objective.notices]
         inputs = objective.table()
         new_head = self._replace_head(objective, inputs, notices)
+        network = self.network
         trained = select_trained(network, config, always=new_head)
         tensors = self._tensors(trained)
 
@@ -137,7 +138,7 @@ class _Planner:
         if config.task == "train":
             _restore_folded(plan, trace, rows)
             _augment(plan)
-        plan.updating = updating_layers(network, config.batchnorm, plan.trained)
+        plan.updating = updating_layers(plan.network, config.batchnorm, plan.trained)
         if not plan.updating and (config.task == "recalibrate" or config.batchnorm.recalibrate_after):
             detail = "There are no statistics to recalibrate: the model has none, or all of its layers are frozen."
             raise Refusal("no_running_statistics", detail)
@@ -176,9 +177,10 @@ class _Planner:
         notices += confirm_repairs(network, _probe_rows(network, inputs, example))
         old = example.trace(network.inference_model, example.only_rows or 2, self._tensors([])).outputs[output]
         classes = objective.count_units(output, Ending.of(old), head_units(network.model, output))
-        names = replace_head(network.model, output, classes, config.seed)
-        network.model.metadata_props.pop(CLASS_NAMES_KEY, None)
-        network.refresh()
+        model = network.model.clone()
+        names = replace_head(model, output, classes, config.seed)
+        model.metadata_props.pop(CLASS_NAMES_KEY, None)
+        self.network = network.with_model(model)
         notices.append(Notice("head_replaced", f"Output {output!r} has a new last layer of {classes} units."))
         return names
 
@@ -271,16 +273,15 @@ def _restore_folded(plan: Plan, trace: Trace, traced_rows: int) -> None:
     )
     if not folded:
         return
-    new_biases = restored_batchnorm.add_missing_biases(network.model, folded)
-    network.refresh()
-    plan.deployed = network.inference_model
-    plan.restored = restored_batchnorm.insert_layers(network.model, folded, new_biases)
-    network.layers += [item.layer for item in plan.restored]
-    network.refresh()
+    model = network.model.clone()
+    new_biases = restored_batchnorm.add_missing_biases(model, folded)
+    plan.deployed = network.with_model(model.clone()).inference_model
+    plan.restored = restored_batchnorm.insert_layers(model, folded, new_biases)
+    plan.network = network.with_model(model, [item.layer for item in plan.restored])
     added = [name for item in plan.restored for name in item.added]
     statistics = [name for item in plan.restored for name in (item.layer.mean, item.layer.variance)]
     plan.trained += added
-    plan.tensors |= read_tensors(network.model, added + statistics)
+    plan.tensors |= read_tensors(model, added + statistics)
     detail = (
         f"BatchNormalization is restored behind {len(folded)} convolutions ({listing(folded, 3)}) for training, and "
         "folded into them again in model.onnx. Set `batchnorm.restore_folded` to false to train without it."

@@ -22,7 +22,7 @@ from onnxfit.engines.factory import backend_of, open_engine
 from onnxfit.engines.program import Program, compile_evaluation, compile_program
 from onnxfit.engines.protocol import Engine
 from onnxfit.engines.state import State
-from onnxfit.model.export import write_back
+from onnxfit.model.export import write_model
 from onnxfit.runtime.memory import out_of_memory_explained
 from onnxfit.runtime.sessions import Device, node_failures_explained, open_session, run_session
 from onnxfit.training.batches import batch_maker
@@ -195,10 +195,10 @@ class _Run:
         history: dict[str, Any],
     ) -> dict[str, Path]:
         plan = self.plan
-        model, notices = write_back(plan.deployed, self._statistics.folded(state.tensors))
+        files = {"model.onnx": self.folder / "model.onnx"}
+        notices = write_model(plan.deployed, self._statistics.folded(state.tensors), files["model.onnx"])
         for notice in notices:
             self._warn(notice)
-        files = self._write("model.onnx", model.SerializeToString())
         metrics = dict(zip(("before", "after"), map(describe_metrics, evaluations), strict=True))
         metrics_data = "validation" if plan.validation else "training"
         summary = {"engine": self.engine, "device": self.device.name, "metrics": metrics | {"data": metrics_data}}

@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -25,7 +26,7 @@ CHANNELS = st.sampled_from([1, 3, 5, 8, 16, 24, 35])
 def step_graph(nodes, x, tensors, backend, baked_rows=None):
     constants = {name: value for name, value in tensors.items() if not isinstance(value, tuple)}
     state = {name: normal(*shape, scale=0.3) for name, shape in tensors.items() if name not in constants}
-    model = normalise(make_model(f"m (float x) => (float y) {{ {nodes} }}", constants | state, opset=18))
+    model = normalise(ir.from_proto(make_model(f"m (float x) => (float y) {{ {nodes} }}", constants | state, opset=18)))
     trace = Forward({"x": x}, ["y"], baked_rows).trace(model, len(x), state, backend=backend)
     y, variables = trace.outputs["y"], [trace.inputs["x"], *map(trace.state.get, state)]
     found = gradients((y * normal(*y.shape, seed=9)).sum().reshape([]), variables)

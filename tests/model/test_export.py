@@ -3,8 +3,9 @@ import onnx
 import onnx_ir as ir
 import pytest
 
+from onnxfit.core.errors import Fault
 from onnxfit.model.reference import confirm
-from tests.support import fit, labels, linear, make_model, mlp, mlp_data, normal, predict, refused
+from tests.support import fit, labels, linear, make_model, mlp, mlp_data, normal, predict
 
 
 def test_the_result_keeps_the_uploads_ports_and_metadata():
@@ -41,8 +42,9 @@ def test_the_probe_refuses_outputs_that_differ_from_the_models():
     x, model = normal(2, 4), linear()
     right = predict(model, x=x)
     assert confirm(ir.from_proto(model), {"x": x}, {"y": right}, "It") == []
-    with refused("probe_mismatch", "'y'"):
+    with pytest.raises(Fault, match="'y'") as caught:
         confirm(ir.from_proto(model), {"x": x}, {"y": right * 1.05}, "It")
+    assert caught.value.code == "probe_mismatch"
 
 
 @pytest.mark.parametrize("node", ["Add<broadcast = 1, axis = 1>", "PRelu"])

@@ -10,6 +10,7 @@ from onnxfit.core.uploads import ModelFiles
 from onnxfit.jobs.model_report import describe_model
 from onnxfit.model.load import load
 from onnxfit.model.network import Network
+from onnxfit.model.outline import to_proto
 from tests.support import make_model, mlp, refused, tensors_of
 
 
@@ -19,7 +20,8 @@ def split(tmp_path):
     return tmp_path / "m.onnx", tmp_path / "m.onnx.data"
 
 
-def assert_whole(model):
+def assert_whole(loaded):
+    model = to_proto(loaded.model())
     assert {k: v.tobytes() for k, v in tensors_of(model).items()} == {
         k: v.tobytes() for k, v in tensors_of(mlp()).items()
     }

@@ -46,4 +46,4 @@ def check_globs(declared: Mapping[str, str], nodes: list[ir.Node]) -> None:
         if not any(matches(glob, layer_aliases(node)) for node in nodes):
             known = f"The layers are named like {nodes[0].name!r}." if nodes else "The model has none."
             detail = f"`batchnorm.layers` names {glob!r}, which matches no BatchNormalization layer. {known}"
-            raise Refusal("unmatched_glob", detail)
+            raise Refusal("unmatched_glob", detail, setting="batchnorm.layers")

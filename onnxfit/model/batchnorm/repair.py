@@ -19,11 +19,12 @@ from onnxfit.model.batchnorm.classify import (
     tensors_of,
 )
 from onnxfit.model.batchnorm.layer import DEFAULT_EPSILON, DEFAULT_MOMENTUM, Layer, Role
-from onnxfit.model.batchnorm.validate import input_shapes, validate
+from onnxfit.model.batchnorm.validate import validate
 from onnxfit.model.edit import Editor, attribute, name_of, nodes_of, remove_unused, root, set_attribute, stored
 from onnxfit.model.flow import data_inputs, downstream
 from onnxfit.model.merged import split_merged
 from onnxfit.model.normalise import TRAINING_FLAG
+from onnxfit.model.shapes import inferred_shapes
 
 
 @dataclass
@@ -34,15 +35,15 @@ class Repairs:
     notices: list[Notice]
 
 
-def repair_batchnorm(model: ir.Model, declared: Mapping[str, str]) -> Repairs:
+def repair_batchnorm(model: ir.Model, declared: Mapping[str, str], roles: Mapping[str, Role]) -> Repairs:
     nodes = nodes_of(model, "BatchNormalization")
     check_globs(declared, nodes)
     varying = downstream(model.graph, data_inputs(model.graph))
-    shapes, editor = input_shapes(model) if nodes else {}, Editor(model)
+    shapes, editor = inferred_shapes(model) if nodes else {}, Editor(model)
     layers, changed, stuck = {}, [], []
     for node in nodes:
         training, said = in_training_mode(node), declared_mode(declared, layer_aliases(node))
-        role = role_of(node, node.inputs[0] in varying, said)
+        role = roles.get(name_of(node)) or role_of(node, node.inputs[0] in varying, said)
         from_batch = role == "stateless" and (training or said == "stateless")
         validate(node, shapes.get(name_of(node.inputs[0]) if node.inputs[0] else "", []), not from_batch)
         layers[node] = layer = _describe(node, role)

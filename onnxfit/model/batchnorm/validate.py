@@ -3,33 +3,14 @@
 import math
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from onnxfit.core.errors import Refusal
 from onnxfit.model.batchnorm.classify import tensors_of
 from onnxfit.model.batchnorm.layer import DEFAULT_EPSILON, DEFAULT_MOMENTUM
-from onnxfit.model.edit import attribute, name_of, nodes_of, stored
+from onnxfit.model.edit import attribute, stored
 
 _SLOTS = ("scale", "bias", "mean", "variance")
-_WEIGHT_SIZE = 1024  # larger initializers are left out of shape inference, which would copy them
-
-
-def input_shapes(model: ir.Model) -> dict[str, list[int | None]]:
-    """The shapes that ONNX can infer for the layers' inputs, by value name."""
-    wanted = {name_of(x) for node in nodes_of(model, "BatchNormalization") if (x := node.inputs[0])}
-    light = model.clone()
-    for value in list(light.graph.initializers.values()):
-        if value.const_value is not None and value.const_value.size > _WEIGHT_SIZE:
-            light.graph.initializers.pop(name_of(value))
-            if not value.is_graph_input():
-                light.graph.inputs.append(value)
-    graph = onnx.shape_inference.infer_shapes(ir.to_proto(light)).graph
-    return {
-        info.name: [dim.dim_value if dim.dim_value > 0 else None for dim in info.type.tensor_type.shape.dim]
-        for info in (*graph.input, *graph.value_info)
-        if info.name in wanted
-    }
 
 
 def validate(node: ir.Node, input_shape: list[int | None], uses_statistics: bool) -> None:
