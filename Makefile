@@ -3,13 +3,14 @@ PYTHON ?= python3
 MAIN := .venv
 PORTABLE := .venv-portable
 RECIPE := .venv-recipe
+EXPORTERS := .venv-exporters
 INSTALL := -m pip install --quiet --disable-pip-version-check
 PINNED := $(INSTALL) --constraint requirements/constraints.txt
 PINS := pyproject.toml requirements/constraints.txt
 PARALLEL := --numprocesses 3 --dist loadfile
 LIBRARY_TESTS := $(addprefix tests/,autodiff batchnorm engines graph kernels trace training)
 
-.PHONY: demo serve test test-portable lint docs bench bench-accuracy bench-data bench-models bench-service clean
+.PHONY: demo serve test test-portable lint docs exports bench bench-accuracy bench-data bench-models bench-service clean
 
 demo: $(MAIN)/demo.done
 	$(MAIN)/bin/python -m scripts.demo
@@ -32,6 +33,12 @@ lint: $(MAIN)/test.done
 
 docs: $(MAIN)/installed.done
 	$(MAIN)/bin/python -m scripts.operators_page
+
+# The tests' models are committed, so this is only for a new one. The golden results depend on the old ones.
+exports: $(EXPORTERS)/installed.done
+	$(EXPORTERS)/bin/python -m scripts.exports.from_pytorch
+	$(EXPORTERS)/bin/python -m scripts.exports.from_keras
+	$(EXPORTERS)/bin/python -m scripts.exports.from_sklearn
 
 # Both parts run, and a target that either one misses fails the command.
 # BENCH_FLAGS takes what they share: --threads, --device, and the Pythons of environments with CUDA builds.
@@ -77,9 +84,9 @@ $(PORTABLE)/test.done: $(PINS)
 	$(PORTABLE)/bin/python $(PINNED) --editable ".[cpu]" httpx hypothesis pytest pytest-xdist
 	@touch $@
 
-$(RECIPE)/installed.done: requirements/recipe.txt
-	$(PYTHON) -m venv --clear $(RECIPE)
-	$(RECIPE)/bin/python $(INSTALL) --requirement $<
+$(RECIPE)/installed.done $(EXPORTERS)/installed.done: .venv-%/installed.done: requirements/%.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python $(INSTALL) --requirement $<
 	@touch $@
 
 benchmarks/models/speed/exported.done: benchmarks/models/pytorch.done $(addprefix benchmarks/speed/,cases.py export.py networks.py)
