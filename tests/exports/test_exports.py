@@ -13,9 +13,7 @@ from tests.exports.files import FOLDER, NAMES, export_files, source_of
 KNOWN_GAPS = {
     "torch_fixed_filter": "a buffer whose name and values look like a parameter's is trained",
     "sklearn_logistic": "LinearClassifier keeps its weights in attributes",
-    "sklearn_forest_zipmap": "an output that is a map cannot be loaded",
-    "sklearn_logistic_zipmap": "an output that is a map cannot be loaded",
-    "sklearn_mlp_zipmap": "an output that is a map cannot be loaded",
+    "sklearn_logistic_zipmap": "LinearClassifier keeps its weights in attributes",
 }
 EXPORTS = [
     pytest.param(name, marks=pytest.mark.xfail(name in KNOWN_GAPS, reason=KNOWN_GAPS.get(name, ""), strict=True))
