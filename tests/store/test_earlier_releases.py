@@ -1,45 +1,88 @@
 """Data folders as releases left them. Never change or remove one; add another when a format changes.
 
-`format_1.tar.gz` was written by `onnxfit serve`. It has `tests.support.mlp` with a CSV, and three jobs named for their
-state: `succeeded`; `cancelled` in its second epoch of four; and `queued`, for a GPU.
-`expected.json` lists what the API said.
+Both were written by `onnxfit serve`. In each, `expected.json` lists what the API said.
+
+`format_1.tar.gz` has `tests.support.mlp` with a CSV, and three jobs named for their state: `succeeded`; `cancelled` in
+its second epoch of four; and `queued`, for a GPU.
+
+`format_1_crashed.tar.gz` comes from `record_crashed_folder.py`. Its service was killed with these jobs:
+
+| Status    | Job                                                                                  |
+| succeeded | Two epochs of AdamW on a CSV with text labels                                        |
+| cancelled | AdamW on a new head, behind a frozen front whose features are cached                 |
+| running   | SGD with momentum, dropout and frozen weights, past its best epoch of early stopping |
+| queued    | Like the first, for any worker                                                       |
 """
 
 import hashlib
 import json
 import tarfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import onnx
-import pytest
 
 from scripts.local_service import artifact, wait
+from tests.comparison import differences
+from tests.golden.observe import float_tensors
 from tests.processes import client_of, running
-from tests.support import tensors_of
 
 
-def contains(new, old):
-    if isinstance(old, dict):
-        return all(key in new and contains(new[key], value) for key, value in old.items())
-    return len(new) == len(old) and all(map(contains, new, old)) if isinstance(old, list) else new == old
+@contextmanager
+def serving(archive, folder):
+    """Start a service on the archive's folder, and check that it still says what the release said."""
+    with tarfile.open(Path(__file__).with_name(archive)) as tar:
+        tar.extractall(folder, filter="data")
+    # A worker takes over a lost job once it has been up for half a lease.
+    with running("serve", port=0, data_dir=folder, lease_seconds=8) as process, client_of(process) as client:
+        for path, expected in json.loads((folder / "expected.json").read_text()).items():
+            assert differences(client.get(path).json(), expected) == [], path
+            if path.endswith("artifacts"):
+                for entry in expected["data"]:
+                    assert hashlib.sha256(client.get(entry["url"]).content).hexdigest() == entry["sha256"]
+        yield client
 
 
-@pytest.mark.parametrize("archive", sorted(Path(__file__).parent.glob("format_*.tar.gz")), ids=lambda path: path.name)
-def test_it_opens_whole_and_its_jobs_go_on(archive, tmp_path):
-    with tarfile.open(archive) as folder:
-        folder.extractall(tmp_path, filter="data")
-    with running("serve", port=0, data_dir=tmp_path) as process, client_of(process) as client:
-        for path, expected in json.loads((tmp_path / "expected.json").read_text()).items():
-            assert contains(client.get(path).json(), expected), path
-            for entry in expected["data"] if path.endswith("artifacts") else ():
-                assert hashlib.sha256(client.get(entry["url"]).content).hexdigest() == entry["sha256"]
+def trained_tensors(client, job):
+    return float_tensors(onnx.load_model_from_string(artifact(client, job, "model.onnx")))
 
+
+def resume(client, job, **changes):
+    return client.post(f"/v1/jobs/{job['id']}/resume", json=changes).raise_for_status().json()
+
+
+def went_on_from_a_checkpoint(client, job):
+    return "Going on from" in client.get(f"/v1/jobs/{job['id']}/events").text
+
+
+def test_a_folder_opens_whole_and_its_jobs_go_on(tmp_path):
+    with serving("format_1.tar.gz", tmp_path) as client:
         jobs = {job["name"]: job for job in client.get("/v1/jobs").json()["data"]}
         client.post(f"/v1/jobs/{jobs['queued']['id']}/cancel")
-        whole = tensors_of(onnx.load_model_from_string(artifact(client, jobs["succeeded"], "model.onnx")))
+        whole = trained_tensors(client, jobs["succeeded"])
         for name in ("cancelled", "queued"):
-            job = wait(client, client.post(f"/v1/jobs/{jobs[name]['id']}/resume", json={"device": "cpu"}).json())
-            resumed = tensors_of(onnx.load_model_from_string(artifact(client, job, "model.onnx")))
-            np.testing.assert_allclose(resumed["head_w"], whole["head_w"], atol=1e-3)
-        assert "Going on from" in client.get(f"/v1/jobs/{jobs['cancelled']['id']}/events").text
+            job = wait(client, resume(client, jobs[name], device="cpu"))
+            np.testing.assert_allclose(trained_tensors(client, job)["head_w"], whole["head_w"], atol=1e-3)
+        assert went_on_from_a_checkpoint(client, jobs["cancelled"])
+
+
+def test_after_a_crash_every_job_ends_as_if_nothing_had_stopped_it(tmp_path):
+    with serving("format_1_crashed.tar.gz", tmp_path) as client:
+        oldest_first = reversed(client.get("/v1/jobs").json()["data"])
+        jobs = dict(zip(("succeeded", "cancelled", "running", "queued"), oldest_first, strict=True))
+        resume(client, jobs["succeeded"], epochs=4)
+        resume(client, jobs["cancelled"])
+
+        for status, before in jobs.items():
+            job = wait(client, client.get(f"/v1/jobs/{before['id']}").json(), seconds=120)
+            assert job["status"] == "succeeded", (status, job["error"])
+            assert went_on_from_a_checkpoint(client, job) == (status != "queued")
+            assert differences(job["data"], before["data"]) == [], status
+
+            uninterrupted = tmp_path / "uninterrupted" / status
+            curve = client.get(f"/v1/jobs/{job['id']}/metrics").json()
+            assert differences(curve, json.loads(uninterrupted.with_suffix(".json").read_text()), 1e-4) == [], status
+            tensors = trained_tensors(client, job)
+            for name, expected in float_tensors(onnx.load(uninterrupted.with_suffix(".onnx"))).items():
+                np.testing.assert_allclose(tensors[name], expected, rtol=1e-4, atol=1e-5, err_msg=f"{status}: {name}")
