@@ -67,6 +67,13 @@ class DataConfig(Settings):
     encoding: str | None = None
     """A text table's encoding, if it is neither Unicode nor Windows-1252."""
 
+    @property
+    def targets(self) -> list[str | int]:
+        """`target` as a list, which is empty if it is not set."""
+        if self.target is None:
+            return []
+        return self.target if isinstance(self.target, list) else [self.target]
+
     @field_validator("encoding")
     @classmethod
     def _known_encoding(cls, name: str | None) -> str | None:

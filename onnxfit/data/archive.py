@@ -33,6 +33,11 @@ def is_litter(name: str) -> bool:
     return any(part.startswith(".") or part.lower() in _LITTER for part in name.split("/"))
 
 
+def is_zip(file: DatasetFile) -> bool:
+    with file.path.open("rb") as stream:
+        return stream.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+
+
 @dataclass
 class Archive:
     file: DatasetFile

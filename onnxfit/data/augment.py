@@ -38,7 +38,7 @@ class Augmentation:
 
 
 def plan_augmentation(
-    config: AugmentConfig, table: Examples, images: dict[str, int], labels: list[str]
+    config: AugmentConfig, examples: Examples, images: dict[str, int], labels: list[str]
 ) -> tuple[Augmentation | None, list[Notice]]:
     """`images` gives the height axis of each input that takes images. `labels` are the targets that stay true."""
     if not (config.flip or config.crop):
@@ -46,9 +46,9 @@ def plan_augmentation(
     if not images:
         raise Refusal("invalid_config", "`data.augment` needs a model that takes images.")
     first, axis = next(iter(images.items()))
-    height, width = table.columns[first].row_shape[axis - 1 : axis + 1]
+    height, width = examples.columns[first].row_shape[axis - 1 : axis + 1]
     axes, notices = {}, []
-    for name, column in table.columns.items():
+    for name, column in examples.columns.items():
         if found := _height_axis(column.row_shape, (height, width), images.get(name, axis)):
             axes[name] = found
         elif sum(size > 1 for size in column.row_shape) > 1:

@@ -7,7 +7,8 @@ import math
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,27 +19,47 @@ from onnxfit.core.arrays import Array, Shape
 from onnxfit.core.errors import TooLarge
 from onnxfit.core.uploads import DatasetFile
 
-_VERSION = 2
+_VERSION = 3
 """Raise it when a reader's results change, so that what an earlier release converted is not used."""
 _FACTS = "facts.json"
 
 
 def converted(file: DatasetFile, key: object, convert: Callable[[Path], Any]) -> tuple[Path, Any]:
-    """The folder that `convert` filled, and the facts that it returned, as JSON gives them back."""
-    folder = file.cache / hashlib.sha256(json.dumps([_VERSION, key]).encode()).hexdigest()[:24]
+    """Return the folder that `convert` filled and the facts that it returned. It runs once for each key.
+
+    The key and the facts go through JSON.
+    """
+    folder = _folder(file, key)
     if not folder.exists():
-        with tempfile.TemporaryDirectory(dir=file.scratch, ignore_cleanup_errors=True) as name:
-            (Path(name) / _FACTS).write_text(json.dumps(convert(Path(name))))
-            for path in Path(name).iterdir():  # or a power cut could leave them empty under the final name
-                with path.open("rb") as written:
-                    os.fsync(written.fileno())
-            file.cache.mkdir(parents=True, exist_ok=True)
-            try:
-                Path(name).rename(folder)
-            except OSError:
-                if not folder.exists():  # otherwise another process was quicker
-                    raise
+        with draft_folder(file) as draft:
+            keep(file, key, draft, convert(draft))
     return folder, json.loads((folder / _FACTS).read_text())
+
+
+@contextmanager
+def draft_folder(file: DatasetFile) -> Iterator[Path]:
+    """Give an empty folder, which is removed afterwards unless `keep` has moved it into the cache."""
+    with tempfile.TemporaryDirectory(dir=file.scratch, ignore_cleanup_errors=True) as name:
+        yield Path(name)
+
+
+def keep(file: DatasetFile, key: object, draft: Path, facts: Any) -> None:
+    """Move a finished conversion into the cache, atomically."""
+    (draft / _FACTS).write_text(json.dumps(facts))
+    for path in draft.iterdir():
+        with path.open("rb") as written:
+            os.fsync(written.fileno())  # A power cut could otherwise leave it empty under its final name.
+    file.cache.mkdir(parents=True, exist_ok=True)
+    folder = _folder(file, key)
+    try:
+        draft.rename(folder)
+    except OSError:
+        if not folder.exists():  # If it exists, another process was quicker.
+            raise
+
+
+def _folder(file: DatasetFile, key: object) -> Path:
+    return file.cache / hashlib.sha256(json.dumps([_VERSION, key]).encode()).hexdigest()[:24]
 
 
 def mapped(path: Path, dtype: DTypeLike, shape: Shape, **layout: Any) -> Array:

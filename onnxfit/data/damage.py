@@ -12,7 +12,7 @@ from tokenize import TokenError
 
 import pyarrow as pa
 
-from onnxfit.core.errors import Refusal, one_line
+from onnxfit.core.errors import Refusal, TooLarge, one_line
 from onnxfit.core.uploads import DatasetFile
 
 _DAMAGE = (
@@ -31,3 +31,14 @@ def damage_refused(file: DatasetFile) -> Iterator[None]:
             raise
         detail = f"{file.filename!r} is damaged or cut short ({one_line(error)}). Save it and upload it again."
         raise Refusal("invalid_dataset", detail) from error
+
+
+@contextmanager
+def dataset_blamed() -> Iterator[None]:
+    """Point a refusal at the dataset, unless it is about the config alone or already names an upload."""
+    try:
+        yield
+    except (Refusal, TooLarge) as problem:
+        if problem.upload is None and problem.code != "invalid_config":
+            problem.upload = "dataset"
+        raise

@@ -1,7 +1,9 @@
 """What every format is read into, and what a reader is told about the job."""
 
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, JsonValue
 
 from onnxfit.config.data import DataConfig
 from onnxfit.core.arrays import Arrays
@@ -9,9 +11,41 @@ from onnxfit.core.errors import Notice
 from onnxfit.core.ports import InputSpec, Port
 
 
+class Decision(BaseModel):
+    """Something that is decided when a job is submitted, stored as JSON, and replayed by the worker.
+
+    Stored decisions outlive a release, so a new field needs a default that keeps their meaning.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+DecisionT = TypeVar("DecisionT", bound=Decision)
+
+
+class Packing(Decision):
+    """The compression or the archive around a dataset's one file."""
+
+    kind: Literal["gzip", "bzip2", "xz", "zip", "tar"]
+    member: str | None = None
+
+
+class Reading(Decision):
+    """All that was decided about a file. With it, the file can be read again without a guess."""
+
+    format: str
+    packing: Packing | None = None
+    decided: dict[str, JsonValue]
+    """The JSON of the format's own `Decision`."""
+
+    def decided_as(self, kind: type[DecisionT]) -> DecisionT:
+        return kind.model_validate(self.decided)
+
+
 @dataclass
 class Dataset:
-    format: str
+    reading: Reading
+    """How the whole file was read, including any part that is held out."""
     arrays: Arrays
     """Memory-mapped, with one row for each example."""
     held_out: "Dataset | None" = None
@@ -22,9 +56,16 @@ class Dataset:
     """For each array of text labels, the text of each of its codes."""
     class_names: list[str] | None = None
     """The file's own list of what its class indices mean."""
+    row_names: list[str] | None = None
+    """The path of each row's image in the archive. Tables and arrays have none."""
     choices: dict[str, Any] = field(default_factory=dict)
-    """How the file was read."""
+    """A summary of the reading, for reports and for reading validation data alike."""
     notices: list[Notice] = field(default_factory=list)
+    """Warnings about the guesses. A dataset that is read again has none."""
+
+    @property
+    def format(self) -> str:
+        return self.reading.format
 
     @property
     def is_table(self) -> bool:
@@ -33,6 +74,8 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Needs:
+    """What a job wants from a dataset."""
+
     inputs: list[InputSpec]
     outputs: list[Port]
     config: DataConfig
@@ -41,13 +84,8 @@ class Needs:
     labelled: bool = True
     """False if the job also works without targets."""
     class_names: list[str] | None = None
-    """Those that the labels must be among, if that is known."""
+    """The classes that the labels must be among, if they are known."""
     like: Dataset | None = None
     """The training data, when its validation data is read."""
-
-
-class Reader(Protocol):
-    def describe(self, thorough: bool) -> dict[str, Any]:
-        """The upload's report. Unless `thorough`, it may leave out checks that `read` makes too."""
-
-    def read(self, needs: Needs) -> Dataset: ...
+    every_row: bool = False
+    """Give every image or table row in one part, and leave labels unread, as a prediction needs."""

@@ -27,7 +27,7 @@ class Column:
 class Examples:
     columns: dict[str, Column]
     rows: Array
-    """The positions in the columns that belong to this table."""
+    """The positions in the columns that belong to these examples."""
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -1,7 +1,7 @@
 """Finds a model's inputs among a dataset's arrays, and checks that they fit."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,28 +9,37 @@ import numpy as np
 from onnxfit.config.data import DataConfig
 from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.errors import Notice, Refusal, listing
-from onnxfit.core.ports import InputSpec
+from onnxfit.core.ports import InputSpec, Port
+from onnxfit.data import remedies
+from onnxfit.data.binding import InputBinding, Preparation
+from onnxfit.data.damage import dataset_blamed
 from onnxfit.data.dataset import Dataset
 from onnxfit.data.examples import Column, first_offender
-from onnxfit.data.layout import arrange
+from onnxfit.data.layout import arrange, arrange_pictures
 from onnxfit.data.names import CLASS_LIST_NAMES, INPUT_NAMES, TARGET_NAMES, find_array
-from onnxfit.data.preparation import Preparation, choose_preparation
+from onnxfit.data.preparation import choose_preparation
 
-_SAMPLE_ROWS, _SCALE_FACTOR = 16, 30
+__all__ = ["Feed", "InputBinding", "check_numbers", "count_rows", "match_inputs"]
+
+_SAMPLE_ROWS = 16
+_SCALE_FACTOR = 30
+"""Values whose ranges differ by more than this are on different scales."""
 
 
 @dataclass(frozen=True)
 class Feed:
     """An array on its way into one input."""
 
+    binding: InputBinding
     column: Column
-    preparation: Preparation
     notices: list[Notice]
 
+    @property
+    def preparation(self) -> Preparation:
+        return self.binding.preparation
+
     def describe(self) -> dict[str, Any]:
-        column, preparation = self.column, self.preparation
-        bits = {"bits": 8 * column.array.dtype.itemsize} if preparation.are_pixels else {}
-        return preparation.describe(column.row_shape) | bits
+        return self.binding.describe()
 
 
 def match_inputs(
@@ -40,117 +49,171 @@ def match_inputs(
     config: DataConfig,
     like: dict[str, Feed],
 ) -> dict[str, Feed]:
-    """`like` holds the training data's feeds, when validation data is matched."""
-    images = [entry for entry in entries if len(entry.shape or ()) > 3]
+    """Decide how each input is fed. `like` holds the training data's feeds, when validation data is matched."""
+    configured = _configured_inputs(entries)
     feeds = {}
-    for entry in entries:
-        name = entry.port.name
-        source = _source(name, dataset, targets, config, alone=len(entries) == 1)
-        if source in dataset.categories:
-            raise Refusal("invalid_value", f"Array {source!r} holds text, where input {name!r} needs numbers.")
-        is_float = entry.port.dtype is not None and entry.port.dtype.is_floating_point()
-        is_meant = len(entries) == 1 or (entry in images if images else is_float)
-        feeds[name] = _feed(entry, source, dataset, config if is_meant else DataConfig(), like.get(name))
+    with dataset_blamed():
+        for entry in entries:
+            name = entry.port.name
+            source = _source(name, dataset, targets, config, alone=len(entries) == 1)
+            if source in dataset.categories:
+                raise Refusal("invalid_value", f"Array {source!r} holds text, where input {name!r} needs numbers.")
+            feeds[name] = _feed(entry, source, dataset, config if name in configured else DataConfig(), like.get(name))
     return feeds
 
 
+def _configured_inputs(entries: Sequence[InputSpec]) -> list[str]:
+    """Return the inputs that the config's size and scaling apply to: a lone one, else images, else floats."""
+    if len(entries) == 1:
+        return [entries[0].port.name]
+    if images := [entry.port.name for entry in entries if len(entry.shape or ()) > 3]:
+        return images
+    return [entry.port.name for entry in entries if entry.port.dtype and entry.port.dtype.is_floating_point()]
+
+
 def _source(name: str, dataset: Dataset, targets: Collection[str | None], config: DataConfig, alone: bool) -> str:
+    """Return the name of the array that feeds an input. `alone` says that the model has no other input."""
     arrays = dataset.arrays
     if dataset.format == "images":
         return "images"
-    named = str(config.features[0]) if config.features and not dataset.is_table and alone else None
-    source = find_array(arrays, [named or name])
-    if source is None and alone and not named:
-        others = [key for key in arrays if key not in (*targets, *CLASS_LIST_NAMES)]
-        others = others or [key for key in arrays if key.lower() not in (*TARGET_NAMES, *CLASS_LIST_NAMES)]
-        source = find_array(others, INPUT_NAMES) or (others[0] if len(others) == 1 else None)
-    if source is None:
-        remedy = f"Name an array {name!r}" + (", or set `data.features` to the name of one." if alone else ".")
-        detail = f"The dataset has no array for the model's input {name!r}; it has {listing(arrays)}. {remedy}"
-        raise Refusal("missing_input", detail)
-    return source
+    if alone and config.features and not dataset.is_table:
+        source = find_array(arrays, [str(config.features[0])])
+    else:
+        source = find_array(arrays, [name])
+        if source is None and alone:
+            source = _likeliest_input(arrays, targets)
+    if source is not None:
+        return source
+    detail = (
+        f"The dataset has no array for the model's input {name!r}; it has {listing(arrays)}. Name an array {name!r}"
+    )
+    if alone:
+        detail += ", or set `data.features` to the name of one."
+        raise Refusal("missing_input", detail, setting="data.features")
+    raise Refusal("missing_input", f"{detail}.")
+
+
+def _likeliest_input(arrays: Arrays, targets: Collection[str | None]) -> str | None:
+    others = [name for name in arrays if name not in (*targets, *CLASS_LIST_NAMES)]
+    if not others:  # An autoencoder's input is also its target.
+        others = [name for name in arrays if name.lower() not in (*TARGET_NAMES, *CLASS_LIST_NAMES)]
+    if len(others) == 1:
+        return others[0]
+    return find_array(others, INPUT_NAMES)
 
 
 def _feed(entry: InputSpec, source: str, dataset: Dataset, config: DataConfig, like: Feed | None) -> Feed:
-    port, array, from_pictures = entry.port, dataset.arrays[source], dataset.format == "images"
-    subject = f"Array {source!r}" if source == port.name else f"Array {source!r}, for input {port.name!r},"
-    subject = "Each pixel" if from_pictures else "The table" if dataset.is_table else subject
-    if port.dtype is None or port.dtype.numpy().kind in "OUS" or port.shape == ():
-        detail = f"Input {port.name!r} is not a numeric tensor with rows along its first axis, so it cannot be fed."
-        raise Refusal("unsupported_input", detail)
-    if any("batch" in str(dim).lower() for dim in (port.shape or ())[1:]):
-        raise Refusal("unsupported_input", f"Input {port.name!r} {port.describe()} must have its batch axis first.")
-    size = None if from_pictures or not config.size else entry.image_size(config.size)
-    if size and not entry.image_axes:
-        raise Refusal("invalid_config", f"`data.size` needs images, but input {port.name!r} takes {port.describe()}.")
-    array, layout = _picture_layout(entry, array, config) if from_pictures else (array, config.layout)
-    arranged = arrange(entry, "The array of images" if from_pictures else subject, array, layout, any_size=bool(size))
+    array = dataset.arrays[source]
+    subject = _subject(entry.port, source, dataset)
+    dtype = _fed_type(entry.port)
+    if dataset.format == "images":
+        size = None  # The reader has resized them.
+        arrangement = arrange_pictures(entry, array, config.layout)
+    else:
+        size = _wanted_size(entry, config)
+        arrangement = arrange(entry, subject, array, config.layout, any_size=size is not None)
     if array.size == 0:
         raise Refusal("empty_dataset", f"{subject} is empty.")
-    dtype = np.dtype(np.float32) if port.dtype.is_floating_point() else port.dtype.numpy()
     _check_values(subject, array, dtype)
 
-    row_shape = list(arranged.row_shape)
+    sizes = list(arrangement.view.row_shape)
     for axis, side in zip(entry.image_axes or (), size or (), strict=False):
-        row_shape[axis - 1] = side
+        sizes[axis - 1] = side
+    row_shape = tuple(sizes)
+    notices: list[Notice] = []
     if like and like.column.array.dtype.newbyteorder("=") == array.dtype.newbyteorder("="):
-        preparation, notices = like.preparation, list[Notice]()
+        preparation = like.preparation
     else:
-        preparation, notices = choose_preparation(entry, subject, array, tuple(row_shape), config, dataset)
-    preparation = replace(preparation, size=size if tuple(row_shape) != arranged.row_shape else None)
-    if arranged.change and not from_pictures:
-        notices.append(Notice("layout_changed", f"{subject} has shape {list(array.shape)}, so {arranged.change}."))
+        preparation, notices = choose_preparation(entry, subject, array, row_shape, config, dataset)
+    if arrangement.change:
+        notices.append(Notice("layout_changed", f"{subject} has shape {list(array.shape)}, so {arrangement.change}."))
 
-    def prepare(batch: Array) -> Array:
-        return preparation.apply(batch.reshape(len(batch), *arranged.row_shape))
-
-    feed = Feed(Column(source, arranged.view, dtype, tuple(row_shape), prepare), preparation, notices)
+    needs_resizing = row_shape != arrangement.view.row_shape
+    binding = InputBinding(
+        source=source,
+        source_bits=8 * array.dtype.itemsize,
+        view=arrangement.view,
+        preparation=preparation.model_copy(update={"size": size if needs_resizing else None}),
+        dtype=dtype.name,
+        row_shape=row_shape,
+    )
+    feed = Feed(binding, binding.column(dataset), notices)
     if like and like.column.array.dtype != array.dtype and (like.preparation.are_pixels or preparation.are_pixels):
         _check_same_scale(feed.column, like.column)
     return feed
 
 
-def _check_same_scale(column: Column, training: Column) -> None:
+def _subject(port: Port, source: str, dataset: Dataset) -> str:
+    """Return what a sentence about the input's values starts with."""
+    if dataset.format == "images":
+        return "Each pixel"
+    if dataset.is_table:
+        return "The table"
+    if source == port.name:
+        return f"Array {source!r}"
+    return f"Array {source!r}, for input {port.name!r},"
+
+
+def _fed_type(port: Port) -> np.dtype:
+    """Return the type that an input is fed in, or refuse an input that no dataset can feed."""
+    if port.dtype is None or port.dtype.numpy().kind in "OUS" or port.shape == ():
+        detail = f"Input {port.name!r} is not a numeric tensor with rows along its first axis, so it cannot be fed."
+        raise Refusal("unsupported_input", detail, upload="model")
+    if any("batch" in str(dim).lower() for dim in (port.shape or ())[1:]):
+        detail = f"Input {port.name!r} {port.describe()} must have its batch axis first."
+        raise Refusal("unsupported_input", detail, upload="model")
+    return np.dtype(np.float32) if port.dtype.is_floating_point() else port.dtype.numpy()
+
+
+def _wanted_size(entry: InputSpec, config: DataConfig) -> tuple[int, int] | None:
+    if config.size is None:
+        return None
+    if not entry.image_axes:
+        detail = f"`data.size` needs images, but input {entry.port.name!r} takes {entry.port.describe()}."
+        raise Refusal("invalid_config", detail, remedies=[remedies.NO_RESIZING], setting="data.size")
+    return entry.image_size(config.size)
+
+
+def _check_same_scale(validation: Column, training: Column) -> None:
     """Pixels are scaled by their type, so validation data of another type may end up on another scale."""
-    values = [
-        item.take(np.arange(min(len(item.array), _SAMPLE_ROWS))).astype(np.float32) for item in (column, training)
-    ]
-    narrow, wide = sorted(float(np.ptp(item)) for item in values)
+    samples = [_sample(validation), _sample(training)]
+    narrow, wide = sorted(float(np.ptp(sample)) for sample in samples)
     if narrow and wide > _SCALE_FACTOR * narrow:
-        spans = [f"{item.min():.3g} to {item.max():.3g}" for item in values]
-        detail = f"{column.source!r} would be fed as {spans[0]}, and the training data as {spans[1]}."
+        spans = [f"{sample.min():.3g} to {sample.max():.3g}" for sample in samples]
+        detail = f"{validation.source!r} would be fed as {spans[0]}, and the training data as {spans[1]}."
         raise Refusal("ambiguous_scaling", f"{detail} Save both as {training.array.dtype.name}, on the same scale.")
 
 
-def _picture_layout(entry: InputSpec, array: Array, config: DataConfig) -> tuple[Array, str]:
-    """Decoded images have their channels last. For a flat input, only the user knows where they belong."""
-    if len(entry.shape or ()) == 2 and array.shape[-1] > 1:
-        if config.layout is None:
-            detail = f"Input {entry.port.name!r} takes flat rows, and the images have colours."
-            raise Refusal("ambiguous_layout", f"{detail} Set `data.layout` to `channels_first` or `channels_last`.")
-        return np.moveaxis(array, -1, 1 if config.layout == "channels_first" else -1), config.layout
-    return array, "channels_last"
+def _sample(column: Column) -> Array:
+    return column.take(np.arange(min(len(column.array), _SAMPLE_ROWS))).astype(np.float32)
 
 
 def _check_values(subject: str, array: Array, dtype: np.dtype) -> None:
     check_numbers(subject, array)
-    if dtype.kind != "f" and not np.can_cast(array.dtype, dtype):
-        if found := first_offender(array, lambda chunk: chunk.astype(dtype) != chunk):
-            detail = f"{subject} holds {found[1]} in row {found[0]} (counting from 0), but the model takes {dtype}."
-            raise Refusal("invalid_value", detail)
-
-
-def check_numbers(subject: str, array: Array) -> None:
-    if array.dtype.kind not in "biuf":
-        raise Refusal("invalid_value", f"{subject} holds text, where the model needs numbers.")
-    if array.dtype.kind == "f" and (found := first_offender(array, lambda c: ~np.isfinite(c.astype(np.float32)))):
-        detail = f"{subject} holds {found[1]} in row {found[0]} (counting from 0). Remove or fill in such rows."
+    if dtype.kind == "f" or np.can_cast(array.dtype, dtype):
+        return
+    if found := first_offender(array, lambda chunk: chunk.astype(dtype) != chunk):
+        row, value = found
+        detail = f"{subject} holds {value} in row {row} (counting from 0), but the model takes {dtype}."
         raise Refusal("invalid_value", detail)
 
 
+def check_numbers(subject: str, array: Array) -> None:
+    """Refuse text, and numbers that are not finite in float32."""
+    if array.dtype.kind not in "biuf":
+        raise Refusal("invalid_value", f"{subject} holds text, where the model needs numbers.", upload="dataset")
+    if array.dtype.kind != "f":
+        return
+    if found := first_offender(array, lambda chunk: ~np.isfinite(chunk.astype(np.float32))):
+        row, value = found
+        detail = f"{subject} holds {value} in row {row} (counting from 0). Remove or fill in such rows."
+        raise Refusal("invalid_value", detail, upload="dataset")
+
+
 def count_rows(arrays: Arrays) -> int:
+    """Return the number of rows that the arrays share, or refuse them."""
     counts = {name: len(array) if array.ndim else 0 for name, array in arrays.items()}
     if len(set(counts.values())) > 1:
         told = ", ".join(f"{name!r} has {count}" for name, count in counts.items())
-        raise Refusal("row_mismatch", f"The arrays must have one row for each example, but {told}.")
+        raise Refusal("row_mismatch", f"The arrays must have one row for each example, but {told}.", upload="dataset")
     return next(iter(counts.values()))

@@ -16,7 +16,6 @@ from onnxfit.core.ports import InputSpec, Port
 from onnxfit.core.uploads import DatasetFile, Limits
 from onnxfit.data.dataset import Needs
 from onnxfit.data.formats import describe_dataset, read_dataset
-from onnxfit.data.tables.roles import Roles
 from tests.data import test_images as images
 from tests.data import test_tables as tables
 from tests.data.files import parquet, tarred, written, zipped
@@ -91,6 +90,6 @@ def test_any_text(pieces):
 
 
 def test_a_fault_of_ours_is_not_blamed_on_the_file(monkeypatch):
-    monkeypatch.setattr(Roles, "assign", lambda _: [][0])
+    monkeypatch.setattr("onnxfit.data.tables.reader.assign_roles", lambda *_: [][0])
     with pytest.raises(IndexError):
         read(tables.SAME["clean"], (None, 4))

@@ -11,10 +11,40 @@ import numpy as np
 from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.errors import Refusal
 from onnxfit.core.uploads import DatasetFile
-from onnxfit.data.archive import is_litter
+from onnxfit.data.archive import Archive, is_litter
+from onnxfit.data.arrays.reader import ArrayReader
 from onnxfit.data.cache import check_room, converted, mapped, unpack
+from onnxfit.data.damage import damage_refused
+from onnxfit.data.foreign import foreign_format
+from onnxfit.data.images.pictures import has_image_suffix
+from onnxfit.data.reader import Glimpse
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
+
+
+class NpyReader(ArrayReader):
+    @staticmethod
+    def recognises(glimpse: Glimpse) -> bool:
+        return glimpse.head.startswith(np.lib.format.MAGIC_PREFIX)
+
+    def open(self) -> Arrays:
+        with damage_refused(self.file):
+            return open_npy(self.file)
+
+
+class NpzReader(ArrayReader):
+    @staticmethod
+    def recognises(glimpse: Glimpse) -> bool:
+        if glimpse.archive != "zip" or foreign_format(glimpse) or any(map(has_image_suffix, glimpse.members)):
+            return False
+        return any(name.endswith(".npy") for name in glimpse.members)
+
+    def open(self) -> Arrays:
+        with damage_refused(self.file):
+            return open_npz(self.file)
+
+    def verify(self) -> None:
+        Archive(self.file, "zip").verify()
 
 
 def open_npy(file: DatasetFile) -> Arrays:

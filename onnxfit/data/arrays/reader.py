@@ -1,94 +1,139 @@
 """Named arrays as a dataset, with the validation part that Keras's names set aside."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from abc import abstractmethod
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from onnxfit.config.data import DataConfig
 from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.errors import Notice, Refusal, listing
-from onnxfit.data.dataset import Dataset, Needs
+from onnxfit.data.dataset import Dataset, Decision, Needs, Reading
 from onnxfit.data.names import CLASS_LIST_NAMES, find_array, split_of
+from onnxfit.data.reader import Reader
 
 
-@dataclass
-class ArrayReader:
-    format: str
-    arrays: Arrays
-    verify: Callable[[], None] = lambda: None
+class ArrayPart(Decision):
+    names: list[str]
+    target: str | None = None
 
-    def describe(self, thorough: bool) -> dict[str, Any]:
+
+class ArrayDecision(Decision):
+    training: ArrayPart
+    held_out: ArrayPart | None
+    class_list: str | None
+    """The array that holds the names of the classes."""
+
+
+class ArrayReader(Reader):
+    """The base of every format of named arrays."""
+
+    @abstractmethod
+    def open(self) -> Arrays:
+        """Return the file's arrays, memory-mapped."""
+
+    def verify(self) -> None:
+        """Refuse a file that fails its checksums, if the format has any."""
+
+    @cached_property
+    def _arrays(self) -> Arrays:
+        return self.open()
+
+    def describe(self, config: DataConfig, thorough: bool) -> dict[str, Any]:
+        arrays = self._arrays
         self.verify()
-        training, held_out, _ = self._parts()
+        class_list = _find_class_list(arrays)
+        training, held_out = _split([name for name in arrays if name != class_list])
         if not training:
             raise Refusal("invalid_dataset", "The dataset holds no arrays.")
         return {
-            "format": self.format,
-            "rows": _rows(training),
-            "validation_rows": _rows(held_out),
-            "arrays": [
-                {"name": name, "dtype": a.dtype.name, "shape": list(a.shape)} for name, a in self.arrays.items()
-            ],
-            "classes": self._class_names(),
+            "rows": self._count_rows(training),
+            "validation_rows": self._count_rows(held_out),
+            "arrays": [{"name": name, "dtype": a.dtype.name, "shape": list(a.shape)} for name, a in arrays.items()],
+            "classes": _texts(arrays[class_list]) if class_list else None,
         }
 
-    def read(self, needs: Needs) -> Dataset:
-        named = {entry.port.name for entry in needs.inputs} & set(self.arrays)
-        training, held_out, unused = self._parts(split=not any(split_of(name)[0] for name in named))
-        dataset = self._dataset(training, needs)
-        dataset.held_out = self._dataset(held_out, needs) if held_out else None
-        if unused:
-            dataset.notices.append(Notice("data_unused", f"The arrays {listing(unused)} are not used."))
+    def decide(self, needs: Needs) -> tuple[ArrayDecision, list[Notice]]:
+        class_list = _find_class_list(self._arrays)
+        names = [name for name in self._arrays if name != class_list]
+        inputs = [entry.port.name for entry in needs.inputs if entry.port.name in self._arrays]
+        if any(split_of(name)[0] for name in inputs):  # An input that is called `x_test` names no split.
+            training, held_out = names, list[str]()
+        else:
+            training, held_out = _split(names)
+        decision = ArrayDecision(
+            training=_decide_part(training, needs),
+            held_out=_decide_part(held_out, needs) if held_out else None,
+            class_list=class_list,
+        )
+        notices = []
+        if unused := [name for name in names if name not in training and name not in held_out]:
+            notices.append(Notice("data_unused", f"The arrays {listing(unused)} are not used."))
+        return decision, notices
+
+    def read(self, reading: Reading) -> Dataset:
+        decision = reading.decided_as(ArrayDecision)
+        dataset = self._read_part(reading, decision.training, decision.class_list)
+        if decision.held_out:
+            dataset.held_out = self._read_part(reading, decision.held_out, decision.class_list)
         return dataset
 
-    def _parts(self, split: bool = True) -> tuple[Arrays, Arrays, Arrays]:
-        """For training, for validation, and unused."""
-        listed = find_array(self.arrays, CLASS_LIST_NAMES) if self._class_names() else None
-        arrays = {name: array for name, array in self.arrays.items() if name != listed}
-        parts: dict[str | None, Arrays] = {None: {}, "train": {}, "val": {}, "test": {}}
-        for name, array in arrays.items():
-            parts[split_of(name)[0]][name] = array
-        if not (split and (parts["train"] or parts[None])):
-            return arrays, {}, {}
-        if not parts["train"] and not {split_of(name)[1] for name in parts["val"] | parts["test"]} <= set(arrays):
-            return arrays, {}, {}
-        training = parts[None] | parts["train"]
-        labelled = (part for part in (parts["val"], parts["test"]) if len(part) >= min(2, len(training)))
-        held_out = next(labelled, {})
-        return training, held_out, {name: a for name, a in arrays.items() if name not in training | held_out}
-
-    def _class_names(self) -> list[str] | None:
-        source = find_array(self.arrays, CLASS_LIST_NAMES)
-        if source is None or (array := self.arrays[source]).ndim != 1 or array.dtype.kind not in "US":
-            return None
-        names = _texts(array)
-        return names if len(set(names)) == len(names) else None
-
-    def _dataset(self, arrays: Arrays, needs: Needs) -> Dataset:
-        dataset, config = Dataset(self.format, dict(arrays), class_names=self._class_names()), needs.config
-        if needs.like is None:
-            for setting in (config.target, config.features):
-                if setting is not None and not isinstance(_only(setting), str):
-                    detail = f"`data.target` and `data.features` each take the name of one array: {listing(arrays)}."
-                    raise Refusal("invalid_config", detail)
-        if config.target is not None:
-            name = str(_only(config.target))
-            dataset.target = find_array(arrays, [name]) or (None if needs.like else name)
-        for name, array in arrays.items():
+    def _read_part(self, reading: Reading, part: ArrayPart, class_list: str | None) -> Dataset:
+        dataset = Dataset(reading, {}, target=part.target)
+        if class_list:
+            dataset.class_names = _texts(self._arrays[class_list])
+        for name in part.names:
+            array = self._arrays[name]
             if array.dtype.kind in "US" and array.ndim:
                 texts, codes = np.unique(array, return_inverse=True)
-                dataset.arrays[name], dataset.categories[name] = codes.reshape(array.shape), _texts(texts)
+                dataset.categories[name] = _texts(texts)
+                array = codes.reshape(array.shape)
+            dataset.arrays[name] = array
         return dataset
 
+    def _count_rows(self, names: list[str]) -> int:
+        return max((len(self._arrays[name]) for name in names if self._arrays[name].ndim), default=0)
 
-def _only(setting: object) -> object:
-    return setting[0] if isinstance(setting, list) and len(setting) == 1 else setting
+
+def _find_class_list(arrays: Arrays) -> str | None:
+    name = find_array(arrays, CLASS_LIST_NAMES)
+    if name is None or arrays[name].ndim != 1 or arrays[name].dtype.kind not in "US":
+        return None
+    texts = _texts(arrays[name])
+    return name if texts and len(set(texts)) == len(texts) else None
+
+
+def _split(names: list[str]) -> tuple[list[str], list[str]]:
+    """Return the arrays for training and those for validation. Any others are not used."""
+    parts: dict[str | None, list[str]] = {None: [], "train": [], "val": [], "test": []}
+    for name in names:
+        parts[split_of(name)[0]].append(name)
+    training = parts[None] + parts["train"]
+    have_counterparts = all(split_of(name)[1] in names for name in parts["val"] + parts["test"])
+    if not training or not (parts["train"] or have_counterparts):
+        return names, []
+    for held_out in (parts["val"], parts["test"]):
+        if len(held_out) >= min(2, len(training)):  # One array beside several has no labels.
+            return training, held_out
+    return training, []
+
+
+def _decide_part(names: list[str], needs: Needs) -> ArrayPart:
+    config = needs.config
+    if needs.like is None:  # Validation arrays may accompany a table, whose settings name columns.
+        for setting, given in (("data.target", config.targets), ("data.features", config.features)):
+            if given and not (len(given) == 1 and isinstance(given[0], str)):
+                detail = f"`data.target` and `data.features` each take the name of one array: {listing(names)}."
+                raise Refusal("invalid_config", detail, setting=setting)
+    if len(config.targets) != 1:
+        return ArrayPart(names=names)
+    wanted = str(config.targets[0])
+    target = find_array(names, [wanted])
+    if target is None and needs.like is None:
+        target = wanted  # The job refuses it by this name, if it needs a target.
+    return ArrayPart(names=names, target=target)
 
 
 def _texts(array: Array) -> list[str]:
     return [item.decode(errors="replace") if isinstance(item, bytes) else item for item in array.tolist()]
-
-
-def _rows(arrays: Arrays) -> int:
-    return max((len(array) for array in arrays.values() if array.ndim), default=0)

@@ -14,8 +14,11 @@ import numpy as np
 from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.errors import Refusal
 from onnxfit.core.uploads import DatasetFile
+from onnxfit.data.arrays.reader import ArrayReader
 from onnxfit.data.cache import check_room, converted, mapped
+from onnxfit.data.damage import damage_refused
 from onnxfit.data.examples import chunks
+from onnxfit.data.reader import Glimpse
 
 _MAX_HEADER_BYTES = 100_000_000  # the format's limit
 _TYPES: dict[str, Any] = {"BOOL": "?", "BF16": ml_dtypes.bfloat16, "F16": "<f2", "F32": "<f4", "F64": "<f8"} | {
@@ -23,8 +26,15 @@ _TYPES: dict[str, Any] = {"BOOL": "?", "BF16": ml_dtypes.bfloat16, "F16": "<f2",
 }
 
 
-def is_safetensors(head: bytes) -> bool:
-    return head[8:9] == b"{" and int.from_bytes(head[:8], "little") <= _MAX_HEADER_BYTES
+class SafetensorsReader(ArrayReader):
+    @staticmethod
+    def recognises(glimpse: Glimpse) -> bool:
+        header_bytes = int.from_bytes(glimpse.head[:8], "little")
+        return glimpse.head[8:9] == b"{" and header_bytes <= _MAX_HEADER_BYTES
+
+    def open(self) -> Arrays:
+        with damage_refused(self.file):
+            return open_safetensors(self.file)
 
 
 def open_safetensors(file: DatasetFile) -> Arrays:

@@ -1,62 +1,73 @@
-"""What the folders of an archive say about its images: their split, and their class or their mask."""
+"""Guesses what the folders of an archive say about its images: their split, and their class or their mask."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from onnxfit.core.errors import Refusal, listing
+from onnxfit.core.errors import listing
+from onnxfit.data.images.parts import PartRule
 from onnxfit.data.names import SPLITS, split_of
 
 _IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
 _MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "segmentationclass", "gt", "ground_truth")
 _SPLIT_WORDS = SPLITS | {"val": f"(?:{SPLITS['val']}|eval|dev)"}
 _MAIN_SHARE = 0.98
+"""A folder with this share of the images is the dataset, and not one of its classes."""
 _MASK_ENDING = re.compile(r"[_. -](mask|seg|segmentation|labels?|gt)$", re.IGNORECASE)
 Paths = dict[str, list[str]]
 """For each file, the folders above it that are still unexplained."""
 
 
-@dataclass
-class Part:
-    """The images of one split, in the order of their names."""
-
-    images: list[str]
-    labels: list[str] | None = None
-    masks: list[str] | None = None
-    unlabelled: str = "they are not in folders that name their classes"
-    """Why it has neither."""
-
-
-@dataclass
+@dataclass(frozen=True)
 class Folders:
-    training: Part
-    validation: Part | None
-    unused: list[str] = field(default_factory=list)
+    training: PartRule
+    validation: PartRule | None = None
+    why_unlabelled: str | None = None
+    """Why the training images have neither classes nor masks."""
 
 
-def read_folders(names: Sequence[str], classes: Collection[str] = ()) -> Folders:
-    """`classes` are those of the training data, if these are validation data."""
-    known = set(map(str.lower, classes))
-    paths = _without_top({name: name.split("/")[:-1] for name in sorted(names)}, known)
-    splits = _by_split(_with_splits_apart(paths))
-    training, validation = _part(splits["train"], known), None
-    known = set(map(str.lower, training.labels or ()))
+def guess_folders(names: Sequence[str], classes: Collection[str] = ()) -> Folders:
+    """`classes` are those of the training data, if these images are validation data."""
+    known = _lowered(classes)
+    splits = _splits(names, known)
+    training, why_unlabelled = _guess_part(splits["train"], known)
+    return Folders(training, _guess_validation(splits, _lowered(training.classes)), why_unlabelled)
+
+
+def every_image(names: Sequence[str]) -> Folders:
+    """Take the images of all folders as one part without labels, and leave out only masks."""
+    masks = [folder for paths in _splits(names, set()).values() for folder in _guess_part(paths, set())[0].masks]
+    return Folders(PartRule(images={"": None}, skipped=masks))
+
+
+def _guess_validation(splits: dict[str | None, Paths], classes: set[str]) -> PartRule | None:
     for split in ("val", "test"):
-        if validation is None and split in splits:
-            part = _part(splits[split], known)
-            if part.masks or (part.labels and (split == "val" or known & set(map(str.lower, part.labels)))):
-                validation = part
-    used = {name for part in (training, validation) if part for name in (*part.images, *(part.masks or ()))}
-    return Folders(training, validation, sorted(set(names) - used))
+        if split not in splits:
+            continue
+        rule, _ = _guess_part(splits[split], classes)
+        # The folders of a test split may be anything, such as `test/unknown`.
+        has_classes = rule.classes if split == "val" else classes & _lowered(rule.classes)
+        if rule.masks or has_classes:
+            return rule
+    return None
+
+
+def _lowered(names: Iterable[str]) -> set[str]:
+    return {name.lower() for name in names}
+
+
+def _splits(names: Sequence[str], classes: set[str]) -> dict[str | None, Paths]:
+    paths = {name: name.split("/")[:-1] for name in sorted(names)}
+    return _by_split(_with_splits_apart(_without_top(paths, classes)))
 
 
 def _without_top(paths: Paths, classes: set[str]) -> Paths:
-    """A picture that lies beside the one top folder, such as a preview, goes with it."""
+    """Drop the folders that enclose the dataset, and any picture beside them, such as a preview."""
     while len(tops := _tops(paths)) == 1:
         inside = {name: folders[1:] for name, folders in paths.items() if folders}
-        is_class = tops[0].lower() in classes and classes.isdisjoint(map(str.lower, _tops(inside)))
+        is_class = tops[0].lower() in classes and classes.isdisjoint(_lowered(_tops(inside)))
         if is_class or len(inside) * 2 <= len(paths):
             break
         paths = inside
@@ -68,7 +79,7 @@ def _tops(paths: Paths) -> list[str]:
 
 
 def _with_splits_apart(paths: Paths) -> Paths:
-    """`train_cats` beside `train_dogs` and `test_cats` is `train/cats`, and `train_masks` is `train/masks`."""
+    """Read `train_cats` beside `train_dogs` and `test_cats` as `train/cats`, and `train_masks` as `train/masks`."""
     parts = {top: split_of(top) for top in _tops(paths)}
     splits = [split for split, _ in parts.values()]
     has_masks = any(rest.lower() in _MASK_FOLDERS for _, rest in parts.values())
@@ -78,40 +89,75 @@ def _with_splits_apart(paths: Paths) -> Paths:
 
 
 def _split_named(folder: str) -> str | None:
-    patterns = {split: rf"(.*[_ -])?{word}([_ -]?(set|data|images|\d+))?" for split, word in _SPLIT_WORDS.items()}
-    return next((split for split, pattern in patterns.items() if re.fullmatch(pattern, folder, re.IGNORECASE)), None)
+    for split, word in _SPLIT_WORDS.items():
+        if re.fullmatch(rf"(.*[_ -])?{word}([_ -]?(set|data|images|\d+))?", folder, re.IGNORECASE):
+            return split
+    return None
 
 
 def _by_split(paths: Paths) -> dict[str | None, Paths]:
-    """A class may be called `train`, so that name is a split only beside `val` or `test`."""
+    """Group the files by split. A class may be called `train`, so that is a split only beside `val` or `test`."""
     for level in (0, 1):
-        kinds = {name: _split_named(name) for name in {f[level] for f in paths.values() if len(f) > level}}
-        if "train" in kinds.values() and {"val", "test"} & set(kinds.values()):
+        deep_enough = {name: folders for name, folders in paths.items() if len(folders) > level}
+        kinds = {folder: _split_named(folder) for folder in {folders[level] for folders in deep_enough.values()}}
+        found = set(kinds.values())
+        if "train" in found and found & {"val", "test"}:
             splits: dict[str | None, Paths] = defaultdict(dict)
-            for name, folders in paths.items():
-                if len(folders) > level:
-                    splits[kinds[folders[level]]][name] = folders[:level] + folders[level + 1 :]
+            for name, folders in deep_enough.items():
+                splits[kinds[folders[level]]][name] = folders[:level] + folders[level + 1 :]
             return dict(splits)
     return {"train": paths}
 
 
-def _part(paths: Paths, classes: set[str]) -> Part:
+def _guess_part(paths: Paths, classes: set[str]) -> tuple[PartRule, str | None]:
+    """Return the rule for one split, and the reason if it gives no labels."""
     paths = _without_top(paths, classes)
     tops = _tops(paths)
-    images, masks = ([top for top in tops if top.lower() in usual] for usual in (_IMAGE_FOLDERS, _MASK_FOLDERS))
+    images = [top for top in tops if top.lower() in _IMAGE_FOLDERS]
+    masks = [top for top in tops if top.lower() in _MASK_FOLDERS]
     if len(images) == len(masks) == 1:
-        return _paired(paths, images[0], masks[0])
-    if classes.isdisjoint(map(str.lower, tops)):
-        if len(tops) < 2:
-            return Part(list(paths))
-        if deeper := _deeper_classes(paths):
-            return Part(list(paths), unlabelled=f"the classes could be {listing(tops)} or {listing(deeper)}")
-    labelled = sorted((folders[0], name) for name, folders in paths.items() if folders)
-    return Part([name for _, name in labelled], labels=[label for label, _ in labelled])
+        return _mask_rule(_below(paths, images[0]), _below(paths, masks[0])), None
+    if classes.isdisjoint(_lowered(tops)) and (reason := _why_no_classes(paths)):
+        return PartRule(images=dict.fromkeys(_top_paths(paths))), reason
+    labelled = {_top_path(name, folders): folders[0] for name, folders in paths.items() if folders}
+    return PartRule(images=dict(labelled)), None
+
+
+def _below(paths: Paths, top: str) -> Paths:
+    return {name: folders for name, folders in paths.items() if folders[:1] == [top]}
+
+
+def _top_path(name: str, unexplained: list[str]) -> str:
+    """Return the path in the archive down to a file's first unexplained folder, and its split's if that follows."""
+    folders = name.split("/")[:-1]
+    depth = len(folders) - len(unexplained[1:])
+    return "".join(f"{folder}/" for folder in folders[:depth])
+
+
+def _top_paths(paths: Paths) -> list[str]:
+    return sorted({_top_path(name, folders) for name, folders in paths.items()})
+
+
+def _mask_rule(images: Paths, masks: Paths) -> PartRule:
+    matches = (_MASK_ENDING.search(PurePosixPath(name).stem) for name in masks)
+    endings = sorted({match[0] for match in matches if match})
+    return PartRule(images=dict.fromkeys(_top_paths(images)), masks=_top_paths(masks), mask_endings=endings)
+
+
+def _why_no_classes(paths: Paths) -> str | None:
+    tops = _tops(paths)
+    if len(tops) < 2:
+        return "they are not in folders that name their classes"
+    if deeper := _deeper_classes(paths):
+        return f"the classes could be {listing(tops)} or {listing(deeper)}"
+    return None
 
 
 def _deeper_classes(paths: Paths) -> list[str]:
-    """One folder's subfolders, if the others repeat them, or may be just something beside the data."""
+    """Return the main folder's subfolders, if they could be the classes instead.
+
+    They could if the other folders repeat them, or if those may be just something beside the data.
+    """
     counts = Counter(folders[0] for folders in paths.values() if folders)
     below: dict[str, set[str]] = {top: set() for top in counts}
     for folders in paths.values():
@@ -120,25 +166,8 @@ def _deeper_classes(paths: Paths) -> list[str]:
     main = max(counts, key=lambda top: (len(below[top]), counts[top]))
     others = [names for top, names in below.items() if top != main]
     are_repeated = all(names and names <= below[main] for names in others)
-    is_the_data = counts[main] >= _MAIN_SHARE * counts.total() or (_split_named(main) == "train" and not any(others))
-    return sorted(below[main]) if len(below[main]) > 1 and (are_repeated or is_the_data) else []
-
-
-def _paired(paths: Paths, image_folder: str, mask_folder: str) -> Part:
-    def by_stem(top: str) -> dict[str, str]:
-        found: dict[str, str] = {}
-        for name, folders in paths.items():
-            if folders[:1] == [top]:
-                stem = "/".join([*folders[1:], PurePosixPath(name).stem])
-                if found.setdefault(stem, name) != name:
-                    raise Refusal("invalid_dataset", f"{found[stem]!r} and {name!r} differ only in their ending.")
-        return found
-
-    images = by_stem(image_folder)
-    masks = {
-        stem if stem in images else _MASK_ENDING.sub("", stem): name for stem, name in by_stem(mask_folder).items()
-    }
-    for these, others, lacking in ((images, masks, "mask"), (masks, images, "image")):
-        if alone := [name for stem, name in these.items() if stem not in others]:
-            raise Refusal("invalid_dataset", f"There is no {lacking} with the name of {listing(alone, 3)}.")
-    return Part(list(images.values()), masks=[masks[stem] for stem in images])
+    holds_nearly_all = counts[main] >= _MAIN_SHARE * counts.total()
+    is_the_training_split = _split_named(main) == "train" and not any(others)
+    if len(below[main]) > 1 and (are_repeated or holds_nearly_all or is_the_training_split):
+        return sorted(below[main])
+    return []

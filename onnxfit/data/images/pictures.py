@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import PurePosixPath
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -51,12 +51,27 @@ class NotAnImage(Refusal):
     pass
 
 
-def outline(image: Image.Image) -> tuple[int, int, int, bool]:
-    """The height, the width, the channels, and whether a value has more than 8 bits."""
-    is_turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in _TURNED
-    height, width = image.size if is_turned else image.size[::-1]
+class Outline(NamedTuple):
+    """What a picture's header says, once the picture is turned upright."""
+
+    height: int
+    width: int
+    channels: int
+    deep: bool
+    """A value has more than 8 bits."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
+
+
+def outline(image: Image.Image) -> Outline:
+    width, height = image.size
+    # Pillow already reports a TIFF's size as it is shown.
+    if image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in _TURNED:
+        width, height = height, width
     is_grey = image.mode in ("1", "L", "LA", *_DEEP_MODES)
-    return height, width, 1 if is_grey else 3, image.mode in _DEEP_MODES
+    return Outline(height, width, channels=1 if is_grey else 3, deep=image.mode in _DEEP_MODES)
 
 
 def decode_picture(name: str, data: bytes, shape: tuple[int, int, int], deep: bool) -> Array:

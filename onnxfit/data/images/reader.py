@@ -1,188 +1,192 @@
-"""An archive of images as a dataset: decoded once, at the size that the model takes."""
+"""An archive of images as a dataset, at the size that the model takes."""
 
-import io
 import math
-import os
-from collections import Counter, deque
-from collections.abc import Callable, Collection
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from collections import Counter
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from onnxfit.config.data import MAX_SIDE
-from onnxfit.core.arrays import Array
+from onnxfit.config.data import MAX_SIDE, DataConfig
 from onnxfit.core.errors import Notice, Refusal, listing
-from onnxfit.data.archive import Archive, is_litter
-from onnxfit.data.cache import check_room, converted, mapped
-from onnxfit.data.dataset import Dataset, Needs
+from onnxfit.core.ports import InputSpec
+from onnxfit.data import remedies
+from onnxfit.data.archive import Archive, is_zip
+from onnxfit.data.dataset import Dataset, Decision, Needs, Reading
 from onnxfit.data.examples import first_offender
-from onnxfit.data.images.folders import Part, read_folders
-from onnxfit.data.images.pictures import NotAnImage, decode_mask, decode_picture, has_image_suffix, opened, outline
+from onnxfit.data.foreign import foreign_format
+from onnxfit.data.images.album import Album
+from onnxfit.data.images.folders import every_image, guess_folders
+from onnxfit.data.images.parts import Part, PartRule
+from onnxfit.data.images.pictures import Outline
+from onnxfit.data.reader import Glimpse, Reader
 
-_THREADS = 4
-_MAX_FILE_BYTES = 1 << 30
 _LARGEST_UNASKED_PIXELS = 1024 * 1024
 _ASPECT_TOLERANCE = 0.02
 
 
-class Outline(NamedTuple):
-    height: int
-    width: int
+class ImagePart(Decision):
+    rule: PartRule
+    binary_masks: bool = False
+    """Black is class 0 and white is class 1."""
+
+
+class ImageDecision(Decision):
+    size: tuple[int, int]
     channels: int
     deep: bool
+    """The pixels have 16 bits."""
+    training: ImagePart
+    held_out: ImagePart | None
 
 
-@dataclass
-class ImageReader:
-    archive: Archive
+class ImageReader(Reader):
+    @staticmethod
+    def recognises(glimpse: Glimpse) -> bool:
+        return glimpse.archive is not None and not foreign_format(glimpse)
 
-    def describe(self, thorough: bool) -> dict[str, Any]:
-        folders = read_folders(list(self._outlines))
-        training, validation = folders.training, folders.validation
+    @cached_property
+    def _album(self) -> Album:
+        return Album(Archive(self.file, "zip" if is_zip(self.file) else "tar"))
+
+    def describe(self, config: DataConfig, thorough: bool) -> dict[str, Any]:
+        names = list(self._album.outlines)
+        folders = guess_folders(names)
+        training = folders.training.select(names)
+        validation = folders.validation.select(names) if folders.validation else Part([])
         if thorough:
-            self._for_each(self._outlines, lambda name, data: decode_picture(name, data, (1, 1, 1), False))
+            self._album.verify()
         return {
-            "format": "images",
             "rows": len(training.images),
-            "validation_rows": len(validation.images) if validation else 0,
+            "validation_rows": len(validation.images),
             "classes": sorted(set(training.labels)) if training.labels else None,
             "class_counts": dict(Counter(training.labels)) if training.labels else None,
             "masks": training.masks is not None,
         }
 
-    def read(self, needs: Needs) -> Dataset:
-        folders = read_folders(list(self._outlines), (needs.like and needs.class_names) or ())
-        training, validation = folders.training, folders.validation
+    def decide(self, needs: Needs) -> tuple[ImageDecision, list[Notice]]:
+        outlines = self._album.outlines
+        names = list(outlines)
+        training_classes = needs.class_names if needs.like else None
+        folders = every_image(names) if needs.every_row else guess_folders(names, training_classes or ())
+        training = folders.training.select(names)
+        validation = folders.validation.select(names) if folders.validation else Part([])
         if len(needs.inputs) != 1:
-            names = listing(entry.port.name for entry in needs.inputs)
-            raise Refusal("missing_input", f"Images fill one input, but the model takes {names}. Upload an .npz.")
-        others = [name for name in self.archive.names if name not in self._outlines and not is_litter(name)]
-        if needs.labelled and not (training.labels or training.masks):
-            remedy = "Pack only a folder for each class, or `images/` with `masks/`. Recalibration needs no labels."
-            if tables := [name for name in others if name.lower().endswith((".csv", ".tsv", ".parquet"))]:
-                remedy += f" Labels are not read from {listing(tables, 3)}; to train on a table, upload it by itself."
-            raise Refusal("missing_target", f"The images have no labels: {training.unlabelled}. {remedy}")
-        shape, deep = self._shape(needs, training), any(self._outlines[name].deep for name in training.images)
-        deep |= validation is not None and any(self._outlines[name].deep for name in validation.images)
-        dataset = self._dataset(training, shape, deep, needs.like)
-        dataset.held_out = self._dataset(validation, shape, deep, needs.like or dataset) if validation else None
-        if any(self._outlines[name][:2] != shape[:2] for name in training.images):
-            detail = f"The images are stretched to a height of {shape[0]} and a width of {shape[1]} (bilinear)."
-            dataset.notices.append(Notice("images_resized", detail))
-        if unused := folders.unused + others:
-            dataset.notices.append(Notice("data_unused", f"The files {listing(unused, 3)} are not used."))
+            inputs = listing(entry.port.name for entry in needs.inputs)
+            raise Refusal("missing_input", f"Images fill one input, but the model takes {inputs}. Upload an .npz.")
+        if needs.labelled and folders.why_unlabelled:
+            raise self._no_labels(folders.why_unlabelled)
+
+        training_outlines = [outlines[name] for name in training.images]
+        channels = _choose_channels(needs.inputs[0], needs.config, training_outlines)
+        size = _choose_size(needs, training_outlines)
+        # Where the training masks have other values too, 255 is a class or means unlabelled.
+        may_be_binary = needs.like is None or needs.like.choices.get("binary_masks", False)
+        is_binary = self._has_binary_masks(training, size) and may_be_binary
+        held_out = None
+        if folders.validation:
+            may_be_binary = may_be_binary if needs.like else is_binary
+            is_also_binary = self._has_binary_masks(validation, size) and may_be_binary
+            held_out = ImagePart(rule=folders.validation, binary_masks=is_also_binary)
+        decision = ImageDecision(
+            size=size,
+            channels=channels,
+            deep=any(outlines[name].deep for name in training.images + validation.images),
+            training=ImagePart(rule=folders.training, binary_masks=is_binary),
+            held_out=held_out,
+        )
+        return decision, self._notices(decision, training, validation)
+
+    def read(self, reading: Reading) -> Dataset:
+        decision = reading.decided_as(ImageDecision)
+        dataset = self._read_part(reading, decision, decision.training)
+        if decision.held_out:
+            dataset.held_out = self._read_part(reading, decision, decision.held_out)
         return dataset
 
-    @cached_property
-    def _outlines(self) -> dict[str, Outline]:
-        file = self.archive.file
-        found = converted(file, "outlines", lambda _: self._read_outlines())[1]
-        if not found:
-            held = f"only {listing(self.archive.names, 3)}" if self.archive.names else "no files"
-            raise Refusal("empty_dataset", f"{file.filename!r} has no images, table or arrays; it holds {held}.")
-        return {name: Outline(*values) for name, values in found.items()}
-
-    def _read_outlines(self) -> dict[str, tuple[int, int, int, bool]]:
-        found = {}
-        for member in self.archive.members():
-            if is_litter(member.name):
-                continue
-            if member.size > _MAX_FILE_BYTES:
-                raise Refusal("invalid_image", f"{member.name!r} is over {_MAX_FILE_BYTES >> 30} GiB. Remove it.")
-            data = io.BytesIO(self.archive.read(member))  # whole, as seeking back restarts the decompression
-            try:
-                with opened(member.name, data, self.archive.file.limits.pixels) as image:
-                    found[member.name] = outline(image)
-            except NotAnImage as error:
-                if has_image_suffix(member.name):
-                    raise Refusal(error.code, error.detail) from error
-        return found
-
-    def _shape(self, needs: Needs, part: Part) -> tuple[int, int, int]:
-        """The height, the width and the channels."""
-        entry, outlines = needs.inputs[0], [self._outlines[name] for name in part.images]
-        channels = entry.channels or max(item.channels for item in outlines)
-        if entry.shape is not None and len(entry.shape) == 2 and isinstance(entry.shape[1], int):
-            pixels = math.prod(needs.config.size or outlines[0][:2])
-            channels = {pixels: 1, 3 * pixels: 3}.get(entry.shape[1], channels)
-        if channels not in (1, 3, 4) or len(entry.shape or ()) > 4:
-            raise Refusal("shape_mismatch", f"Input {entry.port.name!r} {entry.port.describe()} does not take images.")
-        like = needs.like.choices.get("size") if needs.like else None
-        size = entry.image_size(needs.config.size) or like or entry.earlier.get("size")
-        if not (
-            isinstance(size, list | tuple)
-            and [type(side) for side in size] == [int, int]
-            and 0 < min(size) <= max(size) <= MAX_SIDE
-        ):
-            sizes = Counter(item[:2] for item in outlines)
-            size = sizes.most_common(1)[0][0]
-            if len(sizes) > 1 or math.prod(size) > _LARGEST_UNASKED_PIXELS:
-                have = f"{len(sizes)} different sizes" if len(sizes) > 1 else f"{size[0]} by {size[1]} pixels"
-                detail = f"The images have {have}, and the model does not say which size it wants."
-                raise Refusal("ambiguous_size", f"{detail} Set `data.size`; 224 is usual for photos.")
-        return size[0], size[1], channels
-
-    def _dataset(self, part: Part, shape: tuple[int, int, int], deep: bool, like: Dataset | None) -> Dataset:
-        """`like` is the training data, if the part is for validation."""
-        dtype = np.dtype(np.uint16 if deep else np.uint8)
-        images = self._stack(part.images, shape, dtype, lambda name, data: decode_picture(name, data, shape, deep))
-        dataset = Dataset("images", {"images": images}, choices={"size": list(shape[:2])})
+    def _read_part(self, reading: Reading, decision: ImageDecision, chosen: ImagePart) -> Dataset:
+        album = self._album
+        part = chosen.rule.select(album.outlines)
+        images = album.images(part.images, (*decision.size, decision.channels), decision.deep)
+        choices = {"size": list(decision.size), "binary_masks": chosen.binary_masks}
+        dataset = Dataset(reading, {"images": images}, row_names=part.images, choices=choices)
         if part.labels:
-            names, codes = np.unique(part.labels, return_inverse=True)
-            dataset.target, dataset.arrays["labels"], dataset.categories["labels"] = "labels", codes, names.tolist()
+            classes, codes = np.unique(part.labels, return_inverse=True)
+            dataset.target = "labels"
+            dataset.arrays["labels"] = codes
+            dataset.categories["labels"] = classes.tolist()
         elif part.masks:
-            dataset.target, dataset.arrays["masks"] = "masks", self._masks(part.images, part.masks, shape[:2])
-            # Where training has other values too, 255 is a class or means unlabelled.
-            may_be_binary = like is None or like.choices.get("binary_masks", False)
-            if may_be_binary and _is_black_and_white(dataset.arrays["masks"]):
-                dataset.choices["binary_masks"] = True
-                dataset.arrays["masks"] = self._masks(part.images, part.masks, shape[:2], binary=True)
-                dataset.notices.append(Notice("masks_binary", "In the masks, black is class 0 and white is class 1."))
+            dataset.target = "masks"
+            dataset.arrays["masks"] = album.masks(part.masks, decision.size, chosen.binary_masks)
         return dataset
 
-    def _masks(self, images: list[str], masks: list[str], size: tuple[int, int], binary: bool = False) -> Array:
-        for image, mask in zip(images, masks, strict=True):
-            (height, width, *_), (mask_height, mask_width, *_) = self._outlines[image], self._outlines[mask]
-            if abs(math.log(height * mask_width / (width * mask_height))) > _ASPECT_TOLERANCE:
-                detail = f"Image {image!r} is {height} by {width} pixels, but its mask {mask_height} by {mask_width}."
-                raise Refusal("shape_mismatch", detail)
-        deep = any(self._outlines[name].deep for name in masks)
-        dtype = np.dtype(bool if binary else np.int32 if deep else np.uint8)
-        return self._stack(masks, size, dtype, lambda name, data: decode_mask(name, data, size))
+    def _no_labels(self, reason: str) -> Refusal:
+        advice = "Pack only a folder for each class, or `images/` with `masks/`. Recalibration needs no labels."
+        tables = [name for name in self._album.other_files() if name.lower().endswith((".csv", ".tsv", ".parquet"))]
+        if tables:
+            advice += f" Labels are not read from {listing(tables, 3)}; to train on a table, upload it by itself."
+        return Refusal("missing_target", f"The images have no labels: {reason}. {advice}")
 
-    def _stack(
-        self, names: list[str], shape: tuple[int, ...], dtype: np.dtype, decode: Callable[[str, bytes], Array]
-    ) -> Array:
-        rows, row_bytes = {name: row for row, name in enumerate(names)}, math.prod(shape) * dtype.itemsize
+    def _has_binary_masks(self, part: Part, size: tuple[int, int]) -> bool:
+        """Tell whether the part has masks of only black and white. Refuse a mask that does not fit its image."""
+        if not part.masks:
+            return False
+        outlines = self._album.outlines
+        for image, mask in zip(part.images, part.masks, strict=True):
+            _check_proportions(image, outlines[image], outlines[mask])
+        masks = self._album.masks(part.masks, size, binary=False)
+        if first_offender(masks, lambda chunk: (chunk != 0) & (chunk != 255)):
+            return False
+        return first_offender(masks, lambda chunk: chunk == 255) is not None
 
-        def convert(folder: Path) -> None:
-            check_room(self.archive.file, len(names) * row_bytes)
-            with (folder / "array").open("wb") as target:
-
-                def write(name: str, data: bytes) -> None:
-                    os.pwrite(target.fileno(), decode(name, data).astype(dtype).tobytes(), rows[name] * row_bytes)
-
-                self._for_each(rows, write)
-
-        folder, _ = converted(self.archive.file, [names, shape, dtype.name], convert)
-        return mapped(folder / "array", dtype, (len(names), *shape))
-
-    def _for_each(self, names: Collection[str], use: Callable[[str, bytes], object]) -> None:
-        """In the archive's order, since a compressed tar cannot seek, and with only a few files in memory."""
-        pending: deque[Future[object]] = deque()
-        with ThreadPoolExecutor(_THREADS) as pool:
-            for member in self.archive.members():
-                if member.name in names:
-                    pending.append(pool.submit(use, member.name, self.archive.read(member)))
-                    if len(pending) > 2 * _THREADS:
-                        pending.popleft().result()
-            for future in pending:
-                future.result()
+    def _notices(self, decision: ImageDecision, training: Part, validation: Part) -> list[Notice]:
+        outlines = self._album.outlines
+        notices = []
+        if decision.training.binary_masks:
+            notices.append(Notice("masks_binary", "In the masks, black is class 0 and white is class 1."))
+        if any(outlines[name].size != decision.size for name in training.images):
+            height, width = decision.size
+            detail = f"The images are stretched to a height of {height} and a width of {width} (bilinear)."
+            notices.append(Notice("images_resized", detail))
+        used = {name for part in (training, validation) for name in (*part.images, *(part.masks or ()))}
+        if unused := sorted(outlines.keys() - used) + self._album.other_files():
+            notices.append(Notice("data_unused", f"The files {listing(unused, 3)} are not used."))
+        return notices
 
 
-def _is_black_and_white(masks: Array) -> bool:
-    return not first_offender(masks, lambda c: (c != 0) & (c != 255)) and bool(first_offender(masks, lambda c: c != 0))
+def _check_proportions(name: str, image: Outline, mask: Outline) -> None:
+    if abs(math.log(image.height * mask.width / (image.width * mask.height))) > _ASPECT_TOLERANCE:
+        detail = (
+            f"Image {name!r} is {image.height} by {image.width} pixels, but its mask {mask.height} by {mask.width}."
+        )
+        raise Refusal("shape_mismatch", detail)
+
+
+def _choose_channels(entry: InputSpec, config: DataConfig, outlines: list[Outline]) -> int:
+    channels = entry.channels or max(item.channels for item in outlines)
+    shape = entry.shape or ()
+    if len(shape) == 2 and isinstance(shape[1], int):  # The length of a flat row tells grey from colour.
+        pixels = math.prod(config.size or outlines[0].size)
+        channels = {pixels: 1, 3 * pixels: 3}.get(shape[1], channels)
+    if channels not in (1, 3, 4) or len(shape) > 4:
+        raise Refusal("shape_mismatch", f"Input {entry.port.name!r} {entry.port.describe()} does not take images.")
+    return channels
+
+
+def _choose_size(needs: Needs, outlines: list[Outline]) -> tuple[int, int]:
+    """Take the size of the config or the model, of the training data, of the metadata, or else of the images."""
+    entry = needs.inputs[0]
+    training_size = needs.like.choices.get("size") if needs.like else None
+    match entry.image_size(needs.config.size) or training_size or entry.earlier.get("size"):
+        case [int(height), int(width)] if 0 < height <= MAX_SIDE and 0 < width <= MAX_SIDE:
+            return height, width
+    sizes = {item.size for item in outlines}
+    height, width = outlines[0].size
+    if len(sizes) == 1 and height * width <= _LARGEST_UNASKED_PIXELS:
+        return height, width
+    have = f"{len(sizes)} different sizes" if len(sizes) > 1 else f"{height} by {width} pixels"
+    detail = (
+        f"The images have {have}, and the model does not say which size it wants. "
+        "Set `data.size`; 224 is usual for photos."
+    )
+    raise Refusal("ambiguous_size", detail, remedies=[remedies.resize(224, 224)], setting="data.size")

@@ -1,10 +1,10 @@
 """Reads CSV and its kin."""
 
 import re
-from collections.abc import Collection, Iterator
-from dataclasses import asdict
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +12,17 @@ import pyarrow as pa
 from onnxfit.config.data import DataConfig
 from onnxfit.core.errors import Refusal
 from onnxfit.core.uploads import DatasetFile
-from onnxfit.data.cache import converted
+from onnxfit.data.cache import converted, draft_folder, keep
+from onnxfit.data.dataset import Dataset
+from onnxfit.data.foreign import foreign_format
+from onnxfit.data.reader import Glimpse
 from onnxfit.data.tables.cells import are_numbers, parse_numbers, trimmed
 from onnxfit.data.tables.dialect import Dialect, detect_dialect, is_blank
-from onnxfit.data.tables.encoding import detect_encoding
+from onnxfit.data.tables.encoding import detect_encoding, is_text
 from onnxfit.data.tables.names import folded
+from onnxfit.data.tables.reader import TableReader
 from onnxfit.data.tables.rows import Row, is_comment, read_lines, split_rows
-from onnxfit.data.tables.sheet import Block, Contents, Field, Sheet, load_sheet
+from onnxfit.data.tables.sheet import Block, Contents, Field, Sheet, load_sheet, write_sheet
 
 _BLOCK_CELLS = 1 << 18
 _FOOTER_ROWS = 20
@@ -28,95 +32,147 @@ _TOTAL = re.compile(
 )
 
 
-def read_delimited(
-    file: DatasetFile, config: DataConfig, names: Collection[str], as_text: Collection[int], like: dict[str, Any]
-) -> Sheet:
-    """`names` help to tell the header. `as_text` are the positions of labels. `like` tells how its sibling was read."""
-    encoding = config.encoding or converted(file, "encoding", lambda _: detect_encoding(file.path))[1]
-    usual_decimals = {like["delimiter"]: ","} if like.get("decimal") == "," else {}  # a point may be just the default
-    dialect = detect_dialect(file, encoding, config, names, usual_decimals)
-    return load_sheet(file, [asdict(dialect), list(as_text)], lambda: _contents(file, dialect, as_text))
+class DelimitedReader(TableReader[Dialect]):
+    layout_type = Dialect
+
+    @staticmethod
+    def recognises(glimpse: Glimpse) -> bool:
+        return not glimpse.archive and not foreign_format(glimpse) and is_text(glimpse.head)
+
+    def detect_layout(self, config: DataConfig, like: Dataset | None) -> Dialect:
+        file = self.file
+        encoding = config.encoding or converted(file, "encoding", lambda _: detect_encoding(file.path))[1]
+        usual_decimals = {}
+        if like and like.choices.get("decimal") == ",":  # A point may be just the default, so it is not passed on.
+            usual_decimals[like.choices["delimiter"]] = ","
+        names = [name for name in (*config.targets, *(config.features or ())) if isinstance(name, str)]
+        dialect = detect_dialect(file, encoding, config, names, usual_decimals)
+        return dialect.model_copy(update={"footer_rows": _detect_footer(file, dialect)})
+
+    def sheet(self, layout: Dialect, as_text: Collection[int]) -> Sheet:
+        def read() -> Contents:
+            rows = (row for row in _body(self.file, layout) if row[0] not in layout.footer_rows)
+            return _contents(rows, layout, as_text)
+
+        sheet = load_sheet(self.file, _key(layout, as_text), read)
+        sheet.facts.update(
+            encoding=layout.encoding.removesuffix("-sig"),
+            delimiter=layout.delimiter,
+            decimal=layout.decimal,
+            header=layout.header is not None,
+            skipped_rows=layout.title_rows + layout.footer_rows,
+        )
+        return sheet
 
 
-def _contents(file: DatasetFile, dialect: Dialect, as_text: Collection[int]) -> Contents:
-    fields = [
-        Field(dialect.header[i] if dialect.header else str(i), i, [] if i in (*dialect.text, *as_text) else None)
-        for i in dialect.kept
-    ]
-    skipped = list(dialect.skipped_rows)
-    facts = {
-        "encoding": dialect.encoding.removesuffix("-sig"),
-        "delimiter": dialect.delimiter,
-        "decimal": dialect.decimal,
-        "header": dialect.header is not None,
-        "skipped_rows": skipped,
-    }
-    return Contents(fields, (_block(rows, dialect, fields) for rows in _runs(file, dialect, skipped)), facts)
+def _key(dialect: Dialect, as_text: Collection[int]) -> object:
+    return [dialect.model_dump(), list(as_text)]
 
 
-def _runs(file: DatasetFile, dialect: Dialect, skipped: list[int]) -> Iterator[list[Row]]:
-    """The rows of data. The last few are held back until it is known whether they are a footer."""
-    rows = _body(file, dialect)
-    held: list[Row] = []
-    while run := list(islice(rows, max(1, _BLOCK_CELLS // dialect.width))):
-        run, held = (held + run)[:-_FOOTER_ROWS], (held + run)[-_FOOTER_ROWS:]
-        if run:
-            yield run
-    while len(held) > 1 and _is_footer(held, dialect):
-        skipped.append(held.pop()[0])
-    skipped.sort()
-    if held:
-        yield held
+def _contents(rows: Iterable[Row], dialect: Dialect, as_text: Collection[int]) -> Contents:
+    fields = []
+    for position in dialect.kept:
+        name = dialect.header[position] if dialect.header else str(position)
+        holds_labels = position in dialect.text or position in as_text
+        fields.append(Field(name, position, [] if holds_labels else None))
+    runs = _runs(iter(rows), max(1, _BLOCK_CELLS // dialect.width))
+    return Contents(fields, (_block(run, dialect, fields) for run in runs))
+
+
+def _runs(rows: Iterator[Row], length: int) -> Iterator[list[Row]]:
+    while run := list(islice(rows, length)):
+        yield run
+
+
+def _detect_footer(file: DatasetFile, dialect: Dialect) -> list[int]:
+    """Return the numbers of the footer's rows.
+
+    That takes a pass over the whole file, so the same pass converts the table for the cache.
+    """
+
+    def convert(_: Path) -> list[int]:
+        footer: list[int] = []
+        rows = _without_footer(_body(file, dialect), dialect, footer)
+        with draft_folder(file) as draft:
+            facts = write_sheet(file, _contents(rows, dialect, ()), draft)
+            keep(file, _key(dialect.model_copy(update={"footer_rows": footer}), ()), draft, facts)
+        return footer
+
+    found: list[int] = converted(file, ["footer", dialect.model_dump()], convert)[1]
+    return found
+
+
+def _without_footer(rows: Iterator[Row], dialect: Dialect, footer: list[int]) -> Iterator[Row]:
+    """Hold the last rows back until the end shows which are a footer, and put their numbers into `footer`."""
+    held: deque[Row] = deque()
+    for row in rows:
+        held.append(row)
+        if len(held) > _FOOTER_ROWS:
+            yield held.popleft()
+    last = list(held)
+    while len(last) > 1 and _is_footer(last, dialect):
+        number, _ = last.pop()
+        footer.insert(0, number)
+    yield from last
 
 
 def _body(file: DatasetFile, dialect: Dialect) -> Iterator[Row]:
+    """Yield the rows from the first row of data on, without blank rows, comments and repeated headers."""
     heading = [name for name in dialect.header or () if name]
-    is_wordy = not are_numbers(heading).all()
+    has_words = not are_numbers(heading).all()
     for number, cells in split_rows(read_lines(file, dialect.encoding), dialect.delimiter):
-        if number < dialect.first_row or not cells or (not trimmed(cells[0]) and is_blank(cells)):
+        if number < dialect.first_row or not cells:
+            continue
+        if not trimmed(cells[0]) and is_blank(cells):  # The first test spares most rows the slower second.
             continue
         if is_comment(cells, dialect.delimiter) and (len(cells) != dialect.width or cells[0] == "#"):
             continue
-        if is_wordy and heading[-1] in cells[-2:] and heading == [name for name in map(trimmed, cells) if name]:
-            continue  # the header of a file that was appended
+        if has_words and heading[-1] in cells[-2:] and heading == [name for name in map(trimmed, cells) if name]:
+            continue  # This is the header of a file that was appended.
         yield number, cells
 
 
 def _is_footer(rows: list[Row], dialect: Dialect) -> bool:
-    """A note below the table, or its totals."""
-    cells = [trimmed(cell) for cell in rows[-1][1]]
-    filled = [index for index, cell in enumerate(cells) if cell]
-    first = cells[filled[0]]
-    if _TOTAL.fullmatch(folded(first)):
-        return not any(first in others for _, others in rows[:-1])
-    after_gap = rows[-1][0] > rows[-2][0] + 1
-    is_sparse = len(filled) == 1 or (after_gap and len(filled) <= len(dialect.kept) / 2)
-    return is_sparse and len(dialect.kept) > 1 and filled[0] <= dialect.kept[0] and not are_numbers([first])[0]
+    """Tell whether the last row is a note below the table, or its totals."""
+    number, raw_cells = rows[-1]
+    previous_number, _ = rows[-2]
+    cells = [trimmed(cell) for cell in raw_cells]
+    filled = [position for position, cell in enumerate(cells) if cell]
+    caption = cells[filled[0]]
+    if _TOTAL.fullmatch(folded(caption)):
+        return not any(caption in others for _, others in rows[:-1])
+    follows_a_gap = number > previous_number + 1
+    is_sparse = len(filled) == 1 or (follows_a_gap and len(filled) <= len(dialect.kept) / 2)
+    return is_sparse and len(dialect.kept) > 1 and filled[0] <= dialect.kept[0] and not are_numbers([caption])[0]
 
 
 def _block(rows: list[Row], dialect: Dialect, fields: list[Field]) -> Block:
     width = dialect.width
     table = [cells if len(cells) == width else _evened(number, cells, dialect) for number, cells in rows]
-    flat, starts = pa.array(list(chain.from_iterable(table)), pa.string()), np.arange(len(rows))[:, None] * width
+    flat = pa.array(list(chain.from_iterable(table)), pa.string())
+    row_starts = np.arange(len(rows))[:, None] * width
+    text_columns = [column for column, item in enumerate(fields) if item.labels is not None]
+    number_columns = [column for column, item in enumerate(fields) if item.labels is None]
+
     numbers = np.empty((len(rows), len(fields)))
-    for is_text in (False, True):  # apart, so that words do not slow the plain numbers down
-        if indices := [index for index, item in enumerate(fields) if (item.labels is not None) == is_text]:
-            cells = flat.take((starts + [fields[index].position for index in indices]).ravel())
-            numbers[:, indices] = parse_numbers(cells, dialect.decimal).reshape(len(rows), -1)
-    texts = {
-        i: [trimmed(row[item.position]) for row in table] for i, item in enumerate(fields) if item.labels is not None
-    }
-    row_numbers = np.array([number for number, _ in rows])
-    return Block(numbers, dict(texts), row_numbers, lambda row, index: trimmed(table[row][fields[index].position]))
+    for columns in (number_columns, text_columns):  # They go apart, so that words do not slow plain numbers down.
+        if columns:
+            cells = flat.take((row_starts + [fields[column].position for column in columns]).ravel())
+            numbers[:, columns] = parse_numbers(cells, dialect.decimal).reshape(len(rows), -1)
+
+    def cell(row: int, column: int) -> str:
+        return trimmed(table[row][fields[column].position])
+
+    texts = {column: [trimmed(row[fields[column].position]) for row in table] for column in text_columns}
+    return Block(numbers, texts, np.array([number for number, _ in rows]), cell)
 
 
 def _evened(number: int, cells: list[str], dialect: Dialect) -> list[str]:
+    """Pad or cut a row to the table's width, or refuse it if that would add or lose a value."""
     end = dialect.kept[-1] + 1 if dialect.kept else 0
-    if len(cells) < end or not is_blank(cells[end:]):
-        remedy = (
-            f"A cell that holds {dialect.delimiter!r} needs quotation marks." if len(cells) > end else "Complete it."
-        )
-        raise Refusal(
-            "invalid_dataset", f"Row {number} has {len(cells)} cells, but the table has {end} columns. {remedy}"
-        )
+    detail = f"Row {number} has {len(cells)} cells, but the table has {end} columns."
+    if len(cells) < end:
+        raise Refusal("invalid_dataset", f"{detail} Complete it.")
+    if not is_blank(cells[end:]):
+        raise Refusal("invalid_dataset", f"{detail} A cell that holds {dialect.delimiter!r} needs quotation marks.")
     return (cells + [""] * dialect.width)[: dialect.width]

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain, islice
 
 import numpy as np
@@ -13,6 +12,7 @@ from onnxfit.config.data import DataConfig
 from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Refusal
 from onnxfit.core.uploads import DatasetFile
+from onnxfit.data.dataset import Decision
 from onnxfit.data.tables.cells import MISSING, TEXT_SHARE, are_numbers, detect_decimal, parse_numbers, trimmed
 from onnxfit.data.tables.names import COLUMN_TARGETS, folded
 from onnxfit.data.tables.rows import Row, is_comment, read_lines, split_rows
@@ -21,19 +21,25 @@ _DELIMITERS = "\t;,| "
 _SAMPLE_LINES, _SAMPLE_CHARACTERS, _LEAST_LINES = 2000, 1 << 19, 20
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(Decision):
+    """How a text table was saved. Rows count from 1, as in a spreadsheet, and columns from 0."""
+
     encoding: str
     delimiter: str
     decimal: str | None
+    """None if the file does not show its decimal mark."""
     header: list[str] | None
     """As wide as the rows."""
     first_row: int
-    skipped_rows: list[int]
+    title_rows: list[int]
+    """The rows above the data that are neither blank nor the header."""
+    footer_rows: list[int] = []
+    """The totals and notes below the data."""
     width: int
     kept: list[int]
     """The columns that are not just padding."""
     text: list[int]
+    """The columns that hold labels, and not numbers."""
 
 
 def is_blank(cells: Sequence[str]) -> bool:
@@ -65,9 +71,17 @@ def detect_dialect(
     is_text = sample.text_columns(start)
     numbers = body[:, [i for i in kept if not is_text[i]]]
     decimal = config.decimal or detect_decimal(numbers, sample.delimiter, usual_decimals.get(sample.delimiter))
-    skipped = [number for index, (number, _) in enumerate(sample.rows[:start]) if index != header]
-    text = [i for i in kept if is_text[i]]
-    return Dialect(encoding, sample.delimiter, decimal, names, sample.rows[start][0], skipped, sample.width, kept, text)
+    return Dialect(
+        encoding=encoding,
+        delimiter=sample.delimiter,
+        decimal=decimal,
+        header=names,
+        first_row=sample.rows[start][0],
+        title_rows=[number for index, (number, _) in enumerate(sample.rows[:start]) if index != header],
+        width=sample.width,
+        kept=kept,
+        text=[i for i in kept if is_text[i]],
+    )
 
 
 def _first_lines(file: DatasetFile, encoding: str) -> list[str]:

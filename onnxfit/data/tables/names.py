@@ -3,8 +3,9 @@
 import re
 import unicodedata
 
-COLUMN_TARGETS = ("target", "targets", "label", "labels", "class", "y", "outcome", "category")
-"""The surest first."""
+SURE_TARGETS = ("target", "targets", "label", "labels", "class")
+COLUMN_TARGETS = (*SURE_TARGETS, "y", "outcome", "category")
+"""The usual names of a target, the surest first."""
 _INDEX = re.compile(r"|unnamed: \d+|__index_level_\d+__|#|id|idx|index|row|rownames?|row[ _]?(id|number)")
 _PROBABLY_INDEX = re.compile(r"nr?\.?|no\.?|num(ber)?|key|.*[ _.]id|.*(?-i:[a-z]I[Dd])", re.IGNORECASE)
 

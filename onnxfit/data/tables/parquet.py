@@ -7,40 +7,90 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from onnxfit.config.data import DataConfig
 from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Refusal
 from onnxfit.core.uploads import DatasetFile
-from onnxfit.data.cache import check_size
+from onnxfit.data.cache import check_size, converted
 from onnxfit.data.damage import damage_refused
+from onnxfit.data.dataset import Dataset, Decision
+from onnxfit.data.reader import Glimpse
 from onnxfit.data.tables.cells import TEXT_SHARE, parse_numbers, trimmed
-from onnxfit.data.tables.sheet import Block, Contents, Field
+from onnxfit.data.tables.reader import TableReader
+from onnxfit.data.tables.sheet import Block, Contents, Field, Sheet, load_sheet
 
 _BLOCK_CELLS = 1 << 20
+_SAMPLE_ROWS = 64
 
 
-def read_parquet(file: DatasetFile, as_text: Collection[int]) -> Contents:
+class ParquetColumn(Decision):
+    name: str
+    length: int | None = None
+    """The number of values in each row, if the column holds lists."""
+    is_text: bool = False
+
+
+class ParquetLayout(Decision):
+    columns: list[ParquetColumn]
+    """Without pandas's index."""
+
+
+class ParquetReader(TableReader[ParquetLayout]):
+    layout_type = ParquetLayout
+
+    @staticmethod
+    def recognises(glimpse: Glimpse) -> bool:
+        return glimpse.head.startswith(b"PAR1\x15")
+
+    def detect_layout(self, config: DataConfig, like: Dataset | None) -> ParquetLayout:
+        _, found = converted(self.file, "parquet layout", lambda _: _detect_layout(self.file).model_dump())
+        return ParquetLayout.model_validate(found)
+
+    def sheet(self, layout: ParquetLayout, as_text: Collection[int]) -> Sheet:
+        key = [layout.model_dump(), list(as_text)]
+        sheet = load_sheet(self.file, key, lambda: _contents(self.file, layout, as_text))
+        sheet.facts["header"] = True
+        return sheet
+
+
+def _open(file: DatasetFile) -> pq.ParquetFile:
     with damage_refused(file):
-        table = pq.ParquetFile(file.path, page_checksum_verification=True, pre_buffer=False, buffer_size=1 << 16)
-        first = next(table.iter_batches(64, use_threads=False), None)
-        if first is None:
-            raise Refusal("empty_dataset", f"{file.filename!r} has no rows.")
-        first.validate(full=True)
+        return pq.ParquetFile(file.path, page_checksum_verification=True, pre_buffer=False, buffer_size=1 << 16)
+
+
+def _detect_layout(file: DatasetFile) -> ParquetLayout:
+    table = _open(file)
+    first = next(_batches(file, table, _SAMPLE_ROWS), None)
+    if first is None:
+        raise Refusal("empty_dataset", f"{file.filename!r} has no rows.")
+    with damage_refused(file):
         index = (table.schema_arrow.pandas_metadata or {}).get("index_columns", [])
         names = [name for name in first.schema.names if name not in index]
     if len(set(names)) < len(names):
         raise Refusal("invalid_dataset", f"{file.filename!r} has two columns with the same name.")
-    widths = {name: _values(name, first[name], None, 0)[1] for name in names}
+    return ParquetLayout(columns=[_detect_column(name, first[name]) for name in names])
+
+
+def _detect_column(name: str, sample: pa.Array) -> ParquetColumn:
+    if _is_list(sample.type):
+        return ParquetColumn(name=name, length=len(sample[0].values or ()))
+    is_text = not _is_number(sample.type) and np.isnan(_numbers(sample)).mean() > TEXT_SHARE
+    return ParquetColumn(name=name, is_text=bool(is_text))
+
+
+def _contents(file: DatasetFile, layout: ParquetLayout, as_text: Collection[int]) -> Contents:
     fields: list[Field] = []
-    for name, width in widths.items():
-        if _is_list(first[name].type):
-            fields += [Field(f"{name}[{i}]", len(fields) + i) for i in range(width)]
+    for column in layout.columns:
+        position = len(fields)
+        if column.length is None:
+            holds_labels = column.is_text or position in as_text
+            fields.append(Field(column.name, position, [] if holds_labels else None))
         else:
-            is_text = len(fields) in as_text or (
-                not _is_number(first[name].type) and np.isnan(_numbers(first[name])).mean() > TEXT_SHARE
-            )
-            fields.append(Field(name, len(fields), [] if is_text else None))
+            fields += [Field(f"{column.name}[{i}]", position + i) for i in range(column.length)]
+    table = _open(file)
     check_size(file, 8 * table.metadata.num_rows * len(fields))
-    return Contents(fields, _blocks(file, table, widths, fields), {"header": True})
+    widths = {column.name: 1 if column.length is None else column.length for column in layout.columns}
+    return Contents(fields, _blocks(file, table, widths, fields))
 
 
 def _blocks(file: DatasetFile, table: pq.ParquetFile, widths: dict[str, int], fields: list[Field]) -> Iterator[Block]:
@@ -58,7 +108,7 @@ def _batches(file: DatasetFile, table: pq.ParquetFile, rows: int) -> Iterator[pa
 
 
 def _block(batch: pa.RecordBatch, widths: dict[str, int], fields: list[Field], start: int) -> Block:
-    columns = [(_values(name, batch[name], width, start)[0], width) for name, width in widths.items()]
+    columns = [(_values(name, batch[name], width, start), width) for name, width in widths.items()]
     numbers = np.hstack([_numbers(values).reshape(len(batch), width) for values, width in columns])
     places = [(values, width, offset) for values, width in columns for offset in range(width)]
     texts = {
@@ -71,20 +121,19 @@ def _block(batch: pa.RecordBatch, widths: dict[str, int], fields: list[Field], s
         values, width, offset = places[index]
         return str(_texts(values.slice(row * width + offset, 1))[0].as_py())
 
-    return Block(numbers, dict(texts), np.arange(len(batch)) + start + 1, cell)
+    return Block(numbers, texts, np.arange(len(batch)) + start + 1, cell)
 
 
-def _values(name: str, column: pa.Array, width: int | None, start: int) -> tuple[pa.Array, int]:
-    """The column's values in one run, and how many each row has."""
+def _values(name: str, column: pa.Array, width: int, start: int) -> pa.Array:
+    """Return the column's values in one run, `width` for each row."""
     if not _is_list(column.type):
-        return column, 1
+        return column
     lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-    width = int(lengths[0]) if width is None else width
     if (lengths != width).any():
         row = int((lengths != width).argmax())
         detail = f"Row {start + row + 1} of column {name!r} holds {lengths[row]} values, but the first row {width}."
         raise Refusal("invalid_dataset", detail)
-    return column.flatten(), width
+    return column.flatten()
 
 
 def _is_list(kind: pa.DataType) -> bool:

@@ -1,43 +1,64 @@
 """A table as a dataset."""
 
+from abc import abstractmethod
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
+from pydantic import JsonValue
 
 from onnxfit.config.data import DataConfig
 from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Notice, Refusal, listing
-from onnxfit.core.uploads import DatasetFile
+from onnxfit.data import labels
 from onnxfit.data.cache import check_room, converted, mapped
-from onnxfit.data.dataset import Dataset, Needs
-from onnxfit.data.examples import chunks, first_offender
-from onnxfit.data.labels import are_numbers as are_indices
-from onnxfit.data.tables.cells import MISSING, are_numbers, parse_numbers
-from onnxfit.data.tables.delimited import read_delimited
+from onnxfit.data.dataset import Dataset, Decision, DecisionT, Needs, Reading
+from onnxfit.data.examples import chunks
+from onnxfit.data.reader import Reader
+from onnxfit.data.tables.checks import check_features, check_for_totals, check_target
 from onnxfit.data.tables.names import folded
-from onnxfit.data.tables.parquet import read_parquet
-from onnxfit.data.tables.roles import Roles
-from onnxfit.data.tables.sheet import MAX_LABELS, Field, Sheet, load_sheet
+from onnxfit.data.tables.roles import Roles, assign_roles
+from onnxfit.data.tables.sheet import Sheet
 
-_CLASSES_REMEDY = " If the column holds the names of classes, list them in `data.classes`."
 _LISTED_LABELS = 100
-_RARE_BESIDE = 5
-_LEAST_SUMMED_ROWS, _SAMPLE_ROWS = 4, 1000
-_FEW_ROWS = 8
-"""In a table this small, each row may be a class of its own."""
 
 
-@dataclass
-class TableReader:
-    file: DatasetFile
-    format: str
-    config: DataConfig
+class Selection(Decision):
+    """The columns that make up one of the dataset's arrays."""
 
-    def describe(self, thorough: bool) -> dict[str, Any]:
-        sheet = self._sheet()
+    name: str
+    columns: list[int]
+    """Indices among the sheet's fields."""
+
+
+class TableDecision(Decision):
+    layout: dict[str, JsonValue]
+    """The JSON of the format's `layout_type`."""
+    as_text: list[int]
+    """The positions of targets that look like numbers, but hold the names of classes."""
+    names: list[str]
+    """The name of each field."""
+    inputs: list[Selection]
+    targets: list[Selection]
+    main_target: str | None
+
+
+class TableReader(Reader, Generic[DecisionT]):
+    """The base of every format of tables. A format finds its file's layout, and converts the file to a sheet."""
+
+    layout_type: type[DecisionT]
+
+    @abstractmethod
+    def detect_layout(self, config: DataConfig, like: Dataset | None) -> DecisionT:
+        """Work out where the table is in the file. `like` is the training data, if this is validation data."""
+
+    @abstractmethod
+    def sheet(self, layout: DecisionT, as_text: Collection[int]) -> Sheet:
+        """Convert the table. The columns at the positions `as_text` hold labels, whatever they look like."""
+
+    def describe(self, config: DataConfig, thorough: bool) -> dict[str, Any]:
+        sheet = self.sheet(self.detect_layout(config, None), ())
         columns = [
             {
                 "name": item.name,
@@ -47,140 +68,130 @@ class TableReader:
             }
             for item in sheet.fields
         ]
-        return {"format": self.format, "rows": len(sheet.numbers), "columns": columns}
+        return {"rows": len(sheet.numbers), "columns": columns}
 
-    def read(self, needs: Needs) -> Dataset:
-        roles = Roles(self._sheet_like(needs), needs).assign()
-        if as_text := _unread_labels(roles):
-            again = Roles(self._sheet_like(needs, as_text), needs).assign()
-            if not all(are_indices(item.labels or ()) for item in again.sheet.fields if item.position in as_text):
-                roles = again
+    def decide(self, needs: Needs) -> tuple[TableDecision, list[Notice]]:
+        layout = self.detect_layout(needs.config, needs.like)
+        roles, as_text = self._assign_roles(layout, needs)
         sheet = roles.sheet
-        dataset = Dataset(self.format, {}, target=roles.main_target, notices=roles.notices)
-        for name, indices in roles.inputs.items():
-            dataset.arrays[name] = self._numbers(sheet, indices, _feature_remedy(roles))
-        for name, indices in roles.targets.items():
-            key = f"{name} (target)" if name in roles.inputs else name
-            dataset.target = key if name == roles.main_target else dataset.target
-            if len(indices) == 1 and (labels := sheet.fields[indices[0]].labels) is not None:
-                _check_labels(sheet, indices[0], needs.class_names or [], self.config.header)
-                dataset.arrays[key], dataset.categories[key] = sheet.codes[indices[0]], labels
+        for columns in roles.inputs.values():
+            check_features(sheet, columns, roles.main_target if roles.is_guessed else None)
+        _check_targets(roles, needs)
+        check_for_totals(sheet, [column for columns in roles.inputs.values() for column in columns])
+
+        # A target may have an input's name, and each array needs its own.
+        keys = {name: f"{name} (target)" if name in roles.inputs else name for name in roles.targets}
+        decision = TableDecision(
+            layout=layout.model_dump(mode="json"),
+            as_text=as_text,
+            names=[item.name for item in sheet.fields],
+            inputs=[Selection(name=name, columns=columns) for name, columns in roles.inputs.items()],
+            targets=[Selection(name=keys[name], columns=columns) for name, columns in roles.targets.items()],
+            main_target=keys.get(roles.main_target, roles.main_target) if roles.main_target else None,
+        )
+        return decision, roles.notices + _notices(roles, needs.config)
+
+    def read(self, reading: Reading) -> Dataset:
+        decision = reading.decided_as(TableDecision)
+        sheet = self.sheet(self.layout_type.model_validate(decision.layout), decision.as_text)
+        dataset = Dataset(reading, {}, target=decision.main_target, choices=sheet.facts | _column_names(decision))
+        for selection in decision.inputs:
+            dataset.arrays[selection.name] = self._numbers(sheet, selection.columns)
+        for selection in decision.targets:
+            texts = sheet.labels_of(selection.columns)
+            if texts is None:
+                dataset.arrays[selection.name] = self._numbers(sheet, selection.columns)
             else:
-                dataset.arrays[key] = self._numbers(sheet, indices, _CLASSES_REMEDY)
-        _check_for_totals(sheet, [index for indices in roles.inputs.values() for index in indices])
-        dataset.choices = sheet.facts | {
-            "columns": [item.name for item in sheet.fields],
-            "features": roles.names(next(iter(roles.inputs.values()))) if len(roles.inputs) == 1 else None,
-            "target": roles.names(roles.targets[roles.main_target]) if roles.main_target in roles.targets else None,
-        }
-        if skipped := sheet.facts.get("skipped_rows"):
-            detail = f"The rows {listing(skipped)} are taken for a title, units, totals or notes, and left out."
-            dataset.notices.append(Notice("rows_skipped", detail))
-        foreign = [text for texts in dataset.categories.values() for text in texts if not text.isascii()]
-        if foreign and sheet.facts.get("encoding") == "cp1252" and not self.config.encoding:
-            detail = f"The file is taken to be Windows-1252. If {listing(foreign, 3)} look wrong, set `data.encoding`."
-            dataset.notices.append(Notice("encoding_guessed", detail))
+                dataset.arrays[selection.name] = sheet.codes[selection.columns[0]]
+                dataset.categories[selection.name] = texts
         return dataset
 
-    def _sheet_like(self, needs: Needs, as_text: Collection[int] = ()) -> Sheet:
-        """Validation data has the training data's columns, unless both name theirs."""
-        like = needs.like.choices if needs.like else {}
-        sheet = self._sheet(as_text, like)
-        if not (sheet.facts["header"] and like.get("header")) and len(like.get("columns", ())) == len(sheet.fields):
-            for item, name in zip(sheet.fields, like["columns"], strict=True):
-                item.name = name
-        return sheet
+    def _assign_roles(self, layout: DecisionT, needs: Needs) -> tuple[Roles, list[int]]:
+        """Return the roles, and the positions of the targets that had to be converted again as text."""
+        roles = assign_roles(_named_like(self.sheet(layout, ()), needs.like), needs)
+        as_text = _unread_labels(roles, needs.class_names or [])
+        if not as_text:
+            return roles, []
+        again = assign_roles(_named_like(self.sheet(layout, as_text), needs.like), needs)
+        if all(labels.are_numbers(item.labels or ()) for item in again.sheet.fields if item.position in as_text):
+            return roles, []
+        return again, as_text
 
-    def _sheet(self, as_text: Collection[int] = (), like: dict[str, Any] | None = None) -> Sheet:
-        config = self.config
-        if self.format == "parquet":
-            return load_sheet(self.file, ["sheet", list(as_text)], lambda: read_parquet(self.file, as_text))
-        given = [*(config.target if isinstance(config.target, list) else [config.target]), *(config.features or ())]
-        names = [name for name in given if isinstance(name, str)]
-        return read_delimited(self.file, config, names, as_text, like or {})
-
-    def _numbers(self, sheet: Sheet, indices: list[int], remedy: str) -> Array:
-        faulty = [(item.fault, item) for index in indices if (item := sheet.fields[index]).fault]
-        if faulty:
-            (row, text), item = min(faulty, key=lambda pair: pair[0])
-            raise _bad_cell(sheet, item, row, text, remedy)
-        if indices == list(range(indices[0], indices[0] + len(indices))):
-            return sheet.numbers[:, indices[0] : indices[-1] + 1]
+    def _numbers(self, sheet: Sheet, columns: list[int]) -> Array:
+        """Return a view of adjacent columns, or else a cached copy."""
+        first = columns[0]
+        if columns == list(range(first, first + len(columns))):
+            return sheet.numbers[:, first : first + len(columns)]
 
         def gather(folder: Path) -> None:
-            check_room(self.file, 8 * len(sheet.numbers) * len(indices))
+            check_room(self.file, 8 * len(sheet.numbers) * len(columns))
             with (folder / "numbers").open("wb") as target:
                 for _, chunk in chunks(sheet.numbers):
-                    target.write(chunk[:, indices].tobytes())
+                    target.write(chunk[:, columns].tobytes())
 
-        folder, _ = converted(self.file, [sheet.key, indices], gather)
-        return mapped(folder / "numbers", np.float64, (len(sheet.numbers), len(indices)))
-
-
-def _unread_labels(roles: Roles) -> list[int]:
-    """The targets' positions, if they seemed to hold numbers, but may hold the names of known classes."""
-    names = roles.needs.class_names or []
-    are_truths = {"true", "false"} & set(map(folded, names))
-    fields = [roles.sheet.fields[indices[0]] for indices in roles.targets.values() if len(indices) == 1 and names]
-    return [item.position for item in fields if item.labels is None and (are_truths or (item.fault and item.fault[1]))]
+        folder, _ = converted(self.file, [sheet.key, columns], gather)
+        return mapped(folder / "numbers", np.float64, (len(sheet.numbers), len(columns)))
 
 
-def _check_for_totals(sheet: Sheet, features: list[int]) -> None:
-    """A spreadsheet's row of sums need not have a caption."""
-    above, last = sheet.numbers[:-1], sheet.numbers[-1, features]
-    if len(above) < _LEAST_SUMMED_ROWS or np.count_nonzero(last) < 2:
-        return
-    stands_out = (np.abs(last) > np.abs(above[:_SAMPLE_ROWS, features]).max(axis=0)).any()
-    if stands_out and np.allclose(last, sum(chunk[:, features].sum(axis=0) for _, chunk in chunks(above)), rtol=1e-3):
-        raise Refusal("invalid_value", f"Row {sheet.row_numbers[-1]} holds the sums of the rows above it. Remove it.")
+def _named_like(sheet: Sheet, like: Dataset | None) -> Sheet:
+    """Give validation data the training data's column names, unless both files name theirs."""
+    if like is None or (sheet.facts["header"] and like.choices.get("header")):
+        return sheet
+    names = like.choices.get("columns", ())
+    if len(names) == len(sheet.fields):
+        for item, name in zip(sheet.fields, names, strict=True):
+            item.name = name
+    return sheet
 
 
-def _feature_remedy(roles: Roles) -> str:
-    target = f" The target was taken to be {roles.main_target!r}; `data.target` sets it." if roles.is_guessed else ""
-    return f" Correct it, or leave the column out of `data.features`.{target}"
+def _unread_labels(roles: Roles, class_names: list[str]) -> list[int]:
+    """Return the positions of the targets that seemed to hold numbers, but may hold the names of known classes."""
+    if not class_names:
+        return []
+    are_truths = not {"true", "false"}.isdisjoint(map(folded, class_names))
+    positions = []
+    for columns in roles.targets.values():
+        item = roles.sheet.fields[columns[0]]
+        has_word = item.fault is not None and item.fault[1] != ""
+        if len(columns) == 1 and item.labels is None and (are_truths or has_word):
+            positions.append(item.position)
+    return positions
 
 
-def _bad_cell(sheet: Sheet, item: Field, row: int, text: str, remedy: str) -> Refusal:
-    place = f"Row {row}, {item.title}"
-    if text.lower() in MISSING:
-        what = f"holds {text!r}" if text else "is empty"
-        return Refusal("invalid_value", f"{place} {what}. Fill in the value, or remove the row.")
-    if sheet.facts.get("decimal", ".") is None and are_numbers([text])[0]:
-        detail = f"{place} holds {text!r}, and the file does not show whether that mark is the decimal one."
-        return Refusal("ambiguous_number", f'{detail} Set `data.decimal` to "." or ",".')
-    if row == sheet.row_numbers[0] and not sheet.facts["header"]:
-        remedy += " If this row names the columns, set `data.header` to true."
-    mark = sheet.facts.get("decimal")
-    if mark and {".", ","} & set(text) and are_numbers([text])[0] and np.isnan(parse_numbers([text], mark)[0]):
-        detail = f"{place} holds {text!r}, which is not a number with the decimal mark {mark!r}."
-        return Refusal("invalid_value", f"{detail} Correct it, or set `data.decimal`.")
-    return Refusal("invalid_value", f"{place} holds {text!r}, which is not a usable number.{remedy}")
+def _check_targets(roles: Roles, needs: Needs) -> None:
+    """Refuse unusable targets, or drop them from the roles if the job works without."""
+    try:
+        for columns in roles.targets.values():
+            check_target(roles.sheet, columns, needs.class_names or [], needs.config.header)
+    except Refusal as refusal:
+        # A row that may be a header puts the features in doubt too.
+        if needs.labelled or needs.like or refusal.code == "ambiguous_header":
+            raise
+        roles.targets = {}
+        roles.main_target = None
+        roles.notices.append(Notice("labels_unused", f"The job has no metrics. {refusal.detail}"))
 
 
-def _check_labels(sheet: Sheet, index: int, known: list[str], header: bool | None) -> None:
-    item, codes = sheet.fields[index], sheet.codes[index]
-    labels = item.labels or []
-    if len(labels) >= MAX_LABELS:
-        raise Refusal(
-            "invalid_value", f"The target, {item.title}, holds over {MAX_LABELS:,} labels. Set `data.target`."
-        )
-    bad = [code for code, text in enumerate(labels) if (text.lower() in MISSING and text not in known) or "\n" in text]
-    if bad and (found := first_offender(codes, lambda chunk: np.isin(chunk, bad))):
-        text = labels[int(found[1])]
-        what = f"holds {text[:60]!r}. If that is a class, list it in `data.classes`" if text else "is empty"
-        raise Refusal(
-            "invalid_value", f"Row {sheet.row_numbers[found[0]]}, {item.title} {what}. Each row needs a label."
-        )
-    fractions = [text for text in labels if {".", ","} & set(text)]
-    if not known and item.fault and 2 * are_numbers(fractions).sum() >= len(labels):
-        raise _bad_cell(sheet, item, *item.fault, _CLASSES_REMEDY)
-    if not known and len(labels) == len(codes) > _FEW_ROWS:
-        detail = f"The target, {item.title}, has another text in every row, such as {labels[0][:60]!r}."
-        raise Refusal(
-            "invalid_value", f"{detail} Save amounts as plain numbers, or set `data.target`.{_CLASSES_REMEDY}"
-        )
-    if not sheet.facts["header"] and header is None and len(labels) > 2 and labels[0] not in known:
-        counts = np.bincount(codes)
-        if counts[0] == 1 and counts[1:].min() >= _RARE_BESIDE and labels[0].lower() not in map(str.lower, labels[1:]):
-            detail = f"Row {sheet.row_numbers[0]} alone has the label {labels[0]!r}, so it may name the columns."
-            raise Refusal("ambiguous_header", f"{detail} Set `data.header` to true or false.")
+def _notices(roles: Roles, config: DataConfig) -> list[Notice]:
+    sheet = roles.sheet
+    notices = []
+    if skipped := sheet.facts.get("skipped_rows"):
+        detail = f"The rows {listing(skipped)} are taken for a title, units, totals or notes, and left out."
+        notices.append(Notice("rows_skipped", detail))
+    texts = [text for columns in roles.targets.values() for text in sheet.labels_of(columns) or ()]
+    foreign = [text for text in texts if not text.isascii()]
+    if foreign and sheet.facts.get("encoding") == "cp1252" and not config.encoding:
+        detail = f"The file is taken to be Windows-1252. If {listing(foreign, 3)} look wrong, set `data.encoding`."
+        notices.append(Notice("encoding_guessed", detail))
+    return notices
+
+
+def _column_names(decision: TableDecision) -> dict[str, list[str] | None]:
+    """Return the names of all columns, of a lone input's, and of the main target's."""
+    found: dict[str, list[str] | None] = {"columns": decision.names, "features": None, "target": None}
+    if len(decision.inputs) == 1:
+        found["features"] = [decision.names[column] for column in decision.inputs[0].columns]
+    for selection in decision.targets:
+        if selection.name == decision.main_target:
+            found["target"] = [decision.names[column] for column in selection.columns]
+    return found

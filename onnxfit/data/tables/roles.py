@@ -3,18 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-
-import numpy as np
 
 from onnxfit.core.errors import Notice, Refusal, listing
 from onnxfit.core.ports import InputSpec
+from onnxfit.data import remedies
 from onnxfit.data.dataset import Needs
+from onnxfit.data.tables.columns import Columns
 from onnxfit.data.tables.guess import guess_target
-from onnxfit.data.tables.names import COLUMN_TARGETS, folded, may_name_an_index, names_an_index
+from onnxfit.data.tables.names import COLUMN_TARGETS, SURE_TARGETS, folded
 from onnxfit.data.tables.sheet import Sheet
-
-_SAMPLE_ROWS = 1000
 
 
 @dataclass
@@ -22,192 +19,206 @@ class Roles:
     """Columns are given by their index among the sheet's fields."""
 
     sheet: Sheet
-    needs: Needs
     targets: dict[str, list[int]] = field(default_factory=dict)
     inputs: dict[str, list[int]] = field(default_factory=dict)
     main_target: str | None = None
     is_guessed: bool = False
     notices: list[Notice] = field(default_factory=list)
 
-    def assign(self) -> "Roles":
+
+def assign_roles(sheet: Sheet, needs: Needs) -> Roles:
+    return _Assigner(sheet, needs).assign()
+
+
+class _Assigner:
+    def __init__(self, sheet: Sheet, needs: Needs) -> None:
+        self.needs = needs
+        self.columns = Columns(sheet)
+        self.roles = Roles(sheet)
+        self.has_header = bool(sheet.facts["header"])
+        self.needs_labels = needs.labelled and not needs.every_row
+
+    def assign(self) -> Roles:
+        needs = self.needs
+        roles = self.roles
         self._choose_targets()
-        entries = self.needs.inputs
-        for entry in entries:
-            self.inputs[entry.port.name] = self._features(entry) if len(entries) == 1 else self._own_columns(entry)
-        used = {index for indices in (*self.inputs.values(), *self.targets.values()) for index in indices}
-        unused = [index for index in range(len(self.sheet.fields)) if index not in used]
-        if unused and not self.needs.config.features:
-            detail = f"The columns {listing(self.names(unused))} are not used. To choose, set `data.features`."
-            self.notices.append(Notice("columns_unused", detail))
-        return self
-
-    def names(self, indices: Sequence[int]) -> list[str]:
-        return [self.sheet.fields[index].name for index in indices]
-
-    @property
-    def _has_header(self) -> bool:
-        return bool(self.sheet.facts["header"])
-
-    @cached_property
-    def _by_folded_name(self) -> dict[str, list[int]]:
-        found: dict[str, list[int]] = {}
-        for index, item in enumerate(self.sheet.fields):
-            found.setdefault(folded(item.name), []).append(index)
-        return found
-
-    def _find(self, name: str | int) -> list[int]:
-        """One column, or the several of a Parquet list."""
-        fields = self.sheet.fields
-        if isinstance(name, int):
-            return [i for i, item in enumerate(fields) if item.position == name or i - len(fields) == name]
-        alike = self._by_folded_name.get(folded(name), [])
-        if found := [i for i in alike if fields[i].name == name] or alike:
-            if len(found) > 1:
-                detail = f"{len(found)} columns are named {name!r}. Rename them, or give positions from 0."
-                raise Refusal("ambiguous_column", detail)
-            return list(found)
-        return [i for i, item in enumerate(fields) if item.name.startswith(f"{name}[")]
-
-    def _require(self, names: Sequence[str | int], setting: str) -> list[int]:
-        found = {name: self._find(name) for name in names}
-        if missing := [name for name, indices in found.items() if not indices]:
-            columns = listing((item.name for item in self.sheet.fields), 20)
-            raise Refusal(
-                "missing_column", f"The table lacks {listing(missing)} of {setting}; its columns are {columns}."
-            )
-        return [index for name in names for index in found[name]]
+        for entry in needs.inputs:
+            columns = self._features(entry) if len(needs.inputs) == 1 else self._own_columns(entry)
+            roles.inputs[entry.port.name] = columns
+        if needs.every_row:  # The targets were only needed to tell the features.
+            roles = Roles(roles.sheet, inputs=roles.inputs)
+        used = {column for columns in (*roles.inputs.values(), *roles.targets.values()) for column in columns}
+        unused = self.columns.names(column for column in self.columns.all if column not in used)
+        if unused and not needs.config.features:
+            detail = f"The columns {listing(unused)} are not used. To choose, set `data.features`."
+            roles.notices.append(Notice("columns_unused", detail))
+        return roles
 
     def _choose_targets(self) -> None:
-        needs, config = self.needs, self.needs.config
+        needs = self.needs
+        roles = self.roles
         inputs = [entry.port.name for entry in needs.inputs]
-        self.targets = {name: self._require([name], "`loss`") for name in needs.targets if name not in inputs}
-        if len(needs.outputs) > 1 and config.target is None:
-            self.targets |= {port.name: found for port in needs.outputs if (found := self._find(port.name))}
-        given = config.target if config.target is not None else self._earlier("target")
-        if given in inputs and not self._find(str(given)):  # an autoencoder
-            self.main_target = str(given)
-        elif given is not None:
-            self._set_main(self._require(given if isinstance(given, list) else [given], "`data.target`"))
-        elif not self.targets and (guess := self._guess_target()) is not None:
-            self._set_main([guess])
-            self.is_guessed = True
+        for name in self._wanted(needs.targets):
+            if name not in inputs:
+                roles.targets[str(name)] = self.columns.require([name], "`loss`", "loss")
+        if len(needs.outputs) > 1 and needs.config.target is None:
+            for port in needs.outputs:
+                if found := self.columns.find(port.name):
+                    roles.targets[port.name] = found
 
-    def _set_main(self, indices: list[int]) -> None:
-        self.main_target = ", ".join(self.names(indices))
-        self.targets[self.main_target] = indices
+        given = self._wanted(needs.config.targets or self._of_training_data("target") or [])
+        if needs.config.target in inputs and not self.columns.find(str(needs.config.target)):
+            roles.main_target = str(needs.config.target)  # An autoencoder's target is its input.
+        elif given:
+            self._set_main_target(self.columns.require(given, "`data.target`", "data.target"))
+        elif not roles.targets and (guess := self._guess_target()) is not None:
+            self._set_main_target([guess])
+            roles.is_guessed = True
 
-    def _earlier(self, key: str) -> list[str | int] | None:
-        """The columns that the training data had in this role; or those that the model was last trained on."""
+    def _wanted(self, targets: Sequence[str | int]) -> list[str | int]:
+        """A prediction does not mind if a target is missing."""
+        return [name for name in targets if not self.needs.every_row or self.columns.find(name)]
+
+    def _set_main_target(self, columns: list[int]) -> None:
+        name = ", ".join(self.columns.names(columns))
+        self.roles.main_target = name
+        self.roles.targets[name] = columns
+
+    def _shares_training_columns(self) -> bool:
         like = self.needs.like
-        if like and (
-            like.choices.get("columns") == self.names(range(len(self.sheet.fields)))
-            or (like.choices.get("header") and self._has_header)
-        ):
-            return like.choices.get(key)
-        names = self.needs.inputs[0].earlier.get("features") if key == "features" and self._has_header else None
-        if isinstance(names, list) and names and all(isinstance(name, str) and self._find(name) for name in names):
-            return names
-        return None
+        if like is None:
+            return False
+        are_same = like.choices.get("columns") == self.columns.names(self.columns.all)
+        return are_same or bool(like.choices.get("header") and self.has_header)
+
+    def _of_training_data(self, role: str) -> list[str | int] | None:
+        """Return the columns that the training data has in this role, if this is its validation data."""
+        like = self.needs.like
+        return like.choices.get(role) if like and self._shares_training_columns() else None
+
+    def _named_features(self) -> list[int]:
+        """Return the features that the config, the training data or the model's metadata names."""
+        needs = self.needs
+        if needs.config.features:
+            return self.columns.require(needs.config.features, "`data.features`", "data.features")
+        if self._shares_training_columns():
+            return self.columns.require(self._of_training_data("features") or [], "the training data")
+        names = needs.inputs[0].earlier.get("features")
+        if not (self.has_header and isinstance(names, list) and all(isinstance(name, str) for name in names)):
+            return []
+        # A fine-tune may bring other features. A prediction from them would be silently wrong.
+        if needs.every_row or all(map(self.columns.find, names)):
+            return self.columns.require(names, "the features that the model was trained on", "data.features")
+        return []
 
     def _guess_target(self) -> int | None:
-        needs, taken = self.needs, self._claimed()
-        free = [i for i in range(len(self.sheet.fields)) if not (i in taken or self._is_index(i) or self._is_empty(i))]
+        needs = self.needs
+        columns = self.columns
+        if len(needs.inputs) == 1:
+            taken = set(self._named_features())
+        else:
+            taken = {column for entry in needs.inputs for column in columns.find(entry.port.name)}
+        free = [i for i in columns.all if not (i in taken or columns.is_index(i) or columns.is_padding(i))]
+        if not free or (taken and needs.every_row):
+            return None
+        try:
+            return self._target_among(free, features_known=bool(taken))
+        except Refusal:
+            if taken and not self.needs_labels:
+                return None
+            raise
+
+    def _target_among(self, free: list[int], features_known: bool) -> int | None:
+        needs = self.needs
         width = _width(needs.inputs[0].shape) if len(needs.inputs) == 1 else None
-        if not free or (not needs.labelled and len(free) == width):
+        if not self.needs_labels and len(free) == width and not self._has_sure_target(free):
             return None
         if (chosen := self._named_target(free)) is not None:
             if chosen == free[-1]:
                 return chosen
             why = "told by its name"
-        elif not needs.labelled and sum(not self._is_counter(i) and not self._names_a_key(i) for i in free) == width:
+        elif not self.needs_labels and self._are_all_features(free, width):
             return None
         else:
-            spare = len(free) - (0 if taken else width or len(free) - 1)
+            spare = len(free) if features_known else len(free) - (width or len(free) - 1)
             outputs = _width(needs.outputs[0].shape) if len(needs.outputs) == 1 else None
-            chosen, why = guess_target(self.sheet, free, spare, outputs)
-        detail = f"The target is {why}, {self.sheet.fields[chosen].name!r}. For another, set `data.target`."
-        self.notices.append(Notice("target_guessed", detail))
+            chosen, why = guess_target(self.roles.sheet, free, spare, outputs, may_be_constant=needs.every_row)
+        detail = f"The target is {why}, {self.roles.sheet.fields[chosen].name!r}. For another, set `data.target`."
+        self.roles.notices.append(Notice("target_guessed", detail))
         return chosen
 
+    def _has_sure_target(self, free: list[int]) -> bool:
+        """A prediction must not take the labels for a feature that the table lacks."""
+        return self.needs.every_row and any(folded(name) in SURE_TARGETS for name in self.columns.names(free))
+
+    def _are_all_features(self, free: list[int], width: int | None) -> bool:
+        columns = self.columns
+        if self.needs.every_row and (width is None or len(self._without_identifiers(free, width)) == width):
+            return True
+        return sum(not columns.is_counter(i) and not columns.is_named_like_a_key(i) for i in free) == width
+
     def _named_target(self, free: list[int]) -> int | None:
-        if not self._has_header:
+        if not self.has_header:
             return None
-        names = [folded(item.name) for item in self.sheet.fields]
-        is_coordinate = "x" in names[:-2] and names[names.index("x") + 1] == "y"
-        own = [*self.needs.inputs[0].earlier_targets, *(port.name for port in self.needs.outputs)]
-        usual = dict.fromkeys([*map(folded, own), *COLUMN_TARGETS])
-        found = [i for name in usual for i in free if names[i] == name and not (name == "y" and is_coordinate)]
-        rivals = [i for i in found if names[i] in COLUMN_TARGETS[:5]]
-        if len(rivals) > 1 and found[0] in rivals and names[found[0]] not in map(folded, own):
-            detail = f"{listing(self.names(rivals))} could each be the target. Set `data.target`."
-            raise Refusal("ambiguous_target", detail)
-        return found[0] if found else None
-
-    def _claimed(self) -> set[int]:
-        if len(self.needs.inputs) > 1:
-            return {index for entry in self.needs.inputs for index in self._find(entry.port.name)}
-        return set(self._require(self.needs.config.features or self._earlier("features") or [], "`data.features`"))
-
-    def _is_index(self, index: int) -> bool:
-        item = self.sheet.fields[index]
-        return names_an_index(item.name) and (item.name != "" or index == 0) and self._is_distinct(index)
-
-    def _is_empty(self, index: int) -> bool:
-        item = self.sheet.fields[index]
-        is_unnamed = names_an_index(item.name) and item.labels is None  # as a trailing comma leaves it
-        return is_unnamed and bool(np.isnan(self.sheet.numbers[:_SAMPLE_ROWS, index]).all())
-
-    def _is_text(self, index: int) -> bool:
-        item = self.sheet.fields[index]
-        return item.labels is not None or bool(np.isnan(self.sheet.numbers[:_SAMPLE_ROWS, index]).all())
-
-    def _names_a_key(self, index: int) -> bool:
-        return may_name_an_index(self.sheet.fields[index].name)
-
-    def _is_counter(self, index: int) -> bool:
-        values = self.sheet.numbers[:_SAMPLE_ROWS, index]
-        return index == 0 and len(values) > 2 and bool((values[1:] == values[:-1] + 1).all())
-
-    def _is_distinct(self, index: int) -> bool:
-        values = self.sheet.codes.get(index, self.sheet.numbers[:, index])[:_SAMPLE_ROWS]
-        is_whole = bool((values == np.floor(values)).all())
-        return is_whole and (len(np.unique(values)) == len(values) or self.sheet.fields[index].name.lower() != "row")
+        names = [folded(name) for name in self.columns.names(self.columns.all)]
+        outputs = [port.name for port in self.needs.outputs]
+        from_model = [folded(name) for name in (*self.needs.inputs[0].earlier_targets, *outputs)]
+        candidates = dict.fromkeys([*from_model, *COLUMN_TARGETS])
+        if "x" in names[:-2] and names[names.index("x") + 1] == "y":
+            del candidates["y"]  # It is a coordinate.
+        found = [column for name in candidates for column in free if names[column] == name]
+        if not found:
+            return None
+        rivals = [column for column in found if names[column] in SURE_TARGETS]
+        if len(rivals) > 1 and found[0] in rivals and names[found[0]] not in from_model:
+            rival_names = self.columns.names(rivals)
+            detail = f"{listing(rival_names)} could each be the target. Set `data.target`."
+            offers = remedies.targets(self.roles.sheet.reference(column) for column in rivals)
+            raise Refusal("ambiguous_target", detail, remedies=offers, setting="data.target")
+        return found[0]
 
     def _own_columns(self, entry: InputSpec) -> list[int]:
         if self.needs.config.features:
-            raise Refusal("invalid_config", "`data.features` needs a model with one input. Name a column after each.")
-        return self._require([entry.port.name], "the model's inputs")
+            detail = "`data.features` needs a model with one input. Name a column after each."
+            raise Refusal("invalid_config", detail, setting="data.features")
+        return self.columns.require([entry.port.name], "the model's inputs")
 
     def _features(self, entry: InputSpec) -> list[int]:
-        targets = {index for indices in self.targets.values() for index in indices}
-        width, given = _width(entry.shape), self.needs.config.features or self._earlier("features")
-        if given:
-            chosen = self._require(given, "`data.features`" if self.needs.config.features else "the training data")
-        elif (own := self._find(entry.port.name)) and len(own) == width and targets.isdisjoint(own) and width > 1:
-            chosen = own
-        else:
-            chosen = [i for i in range(len(self.sheet.fields)) if i not in targets and not self._is_index(i)]
-            if width and len(chosen) > width:
-                chosen = self._without_identifiers(chosen, width)
+        width = _width(entry.shape)
+        chosen = self._named_features() or self._guess_features(entry, width)
         if not chosen or (width and len(chosen) != width):
-            target = f" beside the target {self.main_target!r}" if self.main_target else ""
+            target = f" beside the target {self.roles.main_target!r}" if self.roles.main_target else ""
             detail = (
                 f"Input {entry.port.name!r} takes {width or 'some'} values a row, but the table gives {len(chosen)}"
-                f"{target}: {listing(self.names(chosen), 20)}. Set `data.features` and `data.target`."
+                f"{target}: {listing(self.columns.names(chosen), 20)}. Set `data.features` and `data.target`."
             )
-            raise Refusal("shape_mismatch", detail)
+            raise Refusal("shape_mismatch", detail, setting="data.features")
         return chosen
 
+    def _guess_features(self, entry: InputSpec, width: int | None) -> list[int]:
+        columns = self.columns
+        targets = {column for found in self.roles.targets.values() for column in found}
+        own = columns.find(entry.port.name)  # A Parquet list may be named after the input.
+        if len(own) > 1 and len(own) == width and targets.isdisjoint(own):
+            return own
+        others = [column for column in columns.all if column not in targets and not columns.is_index(column)]
+        if width and len(others) > width:
+            return self._without_identifiers(others, width)
+        return others
+
     def _without_identifiers(self, chosen: list[int], width: int) -> list[int]:
-        """Only as many kinds of them as make the number fit."""
+        """Leave out text, then keys, then a counter, until exactly `width` columns remain. Otherwise keep all."""
         rest = chosen
-        for identifies in (self._is_text, self._names_a_key, self._is_counter):
-            if len(rest := [index for index in rest if not identifies(index)]) == width:
+        for identifies in (self.columns.is_text, self.columns.is_named_like_a_key, self.columns.is_counter):
+            rest = [column for column in rest if not identifies(column)]
+            if len(rest) == width:
                 return rest
         return chosen
 
 
 def _width(shape: Sequence[int | str | None] | None) -> int | None:
-    """The number of values in a row."""
-    dims = shape[1:] if shape else [None]
-    return math.prod(dim for dim in dims if isinstance(dim, int)) if all(isinstance(dim, int) for dim in dims) else None
+    """Return the number of values in a row, if the shape fixes it."""
+    if not shape:
+        return None
+    fixed = [dim for dim in shape[1:] if isinstance(dim, int)]
+    return math.prod(fixed) if len(fixed) == len(shape) - 1 else None

@@ -40,18 +40,17 @@ class Block:
 
     numbers: Array
     """NaN where a cell is no number."""
-    texts: dict[int, Sequence[str]]
+    texts: dict[int, list[str]]
     row_numbers: Array
     cell: Callable[[int, int], str]
 
 
 @dataclass
 class Contents:
-    """What a format's reader gives. `facts` is complete once the blocks are used up."""
+    """A table as a format's reader gives it, a block at a time."""
 
     fields: list[Field]
     blocks: Iterable[Block]
-    facts: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -61,12 +60,24 @@ class Sheet:
     codes: dict[int, Array]
     """By the index of the field."""
     row_numbers: Array
-    facts: dict[str, Any]
     key: object
+    """Identifies this conversion in the cache."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    """How the file was saved: `header`, and for text also the dialect."""
+
+    def labels_of(self, columns: list[int]) -> list[str] | None:
+        """Return the text of each code, if these columns are one column of text."""
+        return self.fields[columns[0]].labels if len(columns) == 1 else None
+
+    def reference(self, column: int) -> str | int:
+        """Return how a config names a column: by its name, or by its position if another has the same name."""
+        item = self.fields[column]
+        is_unique = [other.name for other in self.fields].count(item.name) == 1
+        return item.name if item.name and is_unique else item.position
 
 
 def load_sheet(file: DatasetFile, key: object, read: Callable[[], Contents]) -> Sheet:
-    folder, stored = converted(file, key, lambda folder: _write(file, read(), folder))
+    folder, stored = converted(file, key, lambda folder: write_sheet(file, read(), folder))
     fields, rows = [Field(**item) for item in stored["fields"]], stored["rows"]
     text = [index for index, item in enumerate(fields) if item.labels is not None]
     codes = dict(zip(text, mapped(folder / "codes", np.int32, (rows, len(text))).T, strict=True))
@@ -74,10 +85,10 @@ def load_sheet(file: DatasetFile, key: object, read: Callable[[], Contents]) -> 
         mapped(folder / "numbers", np.float64, (rows, len(fields))),
         mapped(folder / "rows", np.int64, (rows,)),
     )
-    return Sheet(fields, numbers, codes, row_numbers, stored["facts"], key)
+    return Sheet(fields, numbers, codes, row_numbers, key)
 
 
-def _write(file: DatasetFile, contents: Contents, folder: Path) -> dict[str, Any]:
+def write_sheet(file: DatasetFile, contents: Contents, folder: Path) -> dict[str, Any]:
     fields, rows = contents.fields, 0
     known: dict[int, dict[str, int]] = {index: {} for index, item in enumerate(fields) if item.labels is not None}
     with (
@@ -98,7 +109,7 @@ def _write(file: DatasetFile, contents: Contents, folder: Path) -> dict[str, Any
         raise Refusal("empty_dataset", f"{file.filename!r} has no rows of data.")
     for index, seen in known.items():
         fields[index].labels = list(seen)
-    return {"fields": [asdict(item) for item in fields], "rows": rows, "facts": contents.facts}
+    return {"fields": [asdict(item) for item in fields], "rows": rows}
 
 
 def _note_faults(fields: list[Field], block: Block) -> None:

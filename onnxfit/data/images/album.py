@@ -1,0 +1,108 @@
+"""The pictures of an archive: listed once, and decoded once for each size."""
+
+import io
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Collection
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from onnxfit.core.arrays import Array, Shape
+from onnxfit.core.errors import Refusal, listing
+from onnxfit.data.archive import Archive, is_litter
+from onnxfit.data.cache import check_room, converted, mapped
+from onnxfit.data.images.pictures import (
+    NotAnImage,
+    Outline,
+    decode_mask,
+    decode_picture,
+    has_image_suffix,
+    opened,
+    outline,
+)
+
+_THREADS = 4
+_MAX_FILE_BYTES = 1 << 30
+
+
+@dataclass
+class Album:
+    archive: Archive
+
+    @cached_property
+    def outlines(self) -> dict[str, Outline]:
+        """Every picture in the archive, by its path."""
+        file = self.archive.file
+        _, found = converted(file, "outlines", lambda _: self._read_outlines())
+        if not found:
+            held = f"only {listing(self.archive.names, 3)}" if self.archive.names else "no files"
+            raise Refusal("empty_dataset", f"{file.filename!r} has no images, table or arrays; it holds {held}.")
+        return {name: Outline(*values) for name, values in found.items()}
+
+    def other_files(self) -> list[str]:
+        return [name for name in self.archive.names if name not in self.outlines and not is_litter(name)]
+
+    def verify(self) -> None:
+        """Refuse the archive if a picture cannot be decoded."""
+        self._for_each(self.outlines, lambda name, data: decode_picture(name, data, (1, 1, 1), False))
+
+    def images(self, names: list[str], shape: tuple[int, int, int], deep: bool) -> Array:
+        dtype = np.dtype(np.uint16 if deep else np.uint8)
+        return self._stack(names, shape, dtype, lambda name, data: decode_picture(name, data, shape, deep))
+
+    def masks(self, names: list[str], size: tuple[int, int], binary: bool) -> Array:
+        dtype: type = np.uint8
+        if binary:
+            dtype = bool
+        elif any(self.outlines[name].deep for name in names):
+            dtype = np.int32
+        return self._stack(names, size, np.dtype(dtype), lambda name, data: decode_mask(name, data, size))
+
+    def _read_outlines(self) -> dict[str, Outline]:
+        found = {}
+        for member in self.archive.members():
+            if is_litter(member.name):
+                continue
+            if member.size > _MAX_FILE_BYTES:
+                raise Refusal("invalid_image", f"{member.name!r} is over {_MAX_FILE_BYTES >> 30} GiB. Remove it.")
+            data = io.BytesIO(self.archive.read(member))  # Read whole, since a seek back restarts the decompression.
+            try:
+                with opened(member.name, data, self.archive.file.limits.pixels) as image:
+                    found[member.name] = outline(image)
+            except NotAnImage as error:
+                if has_image_suffix(member.name):
+                    raise Refusal(error.code, error.detail) from error
+        return found
+
+    def _stack(self, names: list[str], shape: Shape, dtype: np.dtype, decode: Callable[[str, bytes], Array]) -> Array:
+        rows = {name: row for row, name in enumerate(names)}
+        row_bytes = math.prod(shape) * dtype.itemsize
+
+        def convert(folder: Path) -> None:
+            check_room(self.archive.file, len(names) * row_bytes)
+            with (folder / "array").open("wb") as target:
+
+                def write(name: str, data: bytes) -> None:
+                    os.pwrite(target.fileno(), decode(name, data).astype(dtype).tobytes(), rows[name] * row_bytes)
+
+                self._for_each(rows, write)
+
+        folder, _ = converted(self.archive.file, [names, shape, dtype.name], convert)
+        return mapped(folder / "array", dtype, (len(names), *shape))
+
+    def _for_each(self, names: Collection[str], use: Callable[[str, bytes], object]) -> None:
+        """Go in the archive's order, since a compressed tar cannot seek, and keep only a few files in memory."""
+        pending: deque[Future[object]] = deque()
+        with ThreadPoolExecutor(_THREADS) as pool:
+            for member in self.archive.members():
+                if member.name in names:
+                    pending.append(pool.submit(use, member.name, self.archive.read(member)))
+                    if len(pending) > 2 * _THREADS:
+                        pending.popleft().result()
+            for future in pending:
+                future.result()
