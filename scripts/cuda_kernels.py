@@ -11,7 +11,7 @@ import onnx
 import onnxruntime
 from onnx import helper
 
-from onnxfit.compiler.builder import OPSET, schema_of
+from onnxfit.compiler.schemas import OPSET, schema_of
 from onnxfit.runtime.cuda import PROVIDER, prepare
 from onnxfit.runtime.installed import installed_runtime
 from onnxfit.runtime.sessions import IR_VERSION, session_options

@@ -50,6 +50,30 @@ They compute masks, indices and shapes, and never stand in the way.
 Nor does any operator of another domain, such as `com.microsoft`. A model's report lists such nodes under `unsupported`.
 They still run, if the installed ONNX Runtime has them in opset 18 or in their own domain. So the layers behind them
 train once those in front are frozen, and the 422 gives that `freeze`.
+
+## Adding an operator
+
+| The operator | Write | In `onnxfit/compiler/` |
+|---|---|---|
+| can be restated in others that train | a function with `@lowers("Op")` | its family's file in `lowerings/` |
+| needs a gradient of its own | a function with `@rule("Op")` | its family's file in `gradients/` |
+| has an ONNX function body | its name in `EXPANDED` | `tracer.py` |
+
+Then add a line to `tests/compiler/gradients/cases.py`, and run `make docs`. From that line, the tests check the
+gradient against finite differences, replay it under vmap, and see that damaged forms of the node are refused.
+
+## Adding a kernel
+
+A kernel is another way to compute an operator on some backends. Write a file in `onnxfit/kernels/` with a list
+`KERNELS`, and add that list to `onnxfit/kernels/registry.py`. The first kernel that matches is taken.
+
+| Kind | Replaces | The gradient comes from |
+|---|---|---|
+| `Rewrite` | the operator, by others | those operators |
+| `ForwardKernel` | how its outputs are computed | the operator's own rule |
+| `GradientKernel` | its gradient rule | the kernel |
+
+Each has `ops`, `runs_on(backend)`, `matches(call)`, which adds no nodes, and `build(call)`.
 """
 
 

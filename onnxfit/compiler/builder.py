@@ -2,23 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
 from typing import Any, TypeVar, cast
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
 
 from onnxfit.compiler.backend import PLAIN, Backend, ForwardKernel, GradientKernel, Rewrite
+from onnxfit.compiler.schemas import OPSET, default_attributes, evaluate, infer_types
 from onnxfit.compiler.tape import Call, Origin, Rule, TapeEntry
 from onnxfit.compiler.tensor import FLOAT, Tensor, as_list
 from onnxfit.core.arrays import Array
 from onnxfit.runtime.sessions import IR_VERSION
 
-# All four runtime packages load this opset, and the training wheel loses CUDA kernels from opset 19 on.
-OPSET = 18
-_SMALL = 64  # elements; such constants are shared, and shown to shape inference
+_SMALL = 64  # elements
 _NEVER_FOLDED = ("Random", "Multinomial", "Bernoulli", "Sequence", "SplitToSequence", "Optional")
 
 Input = Tensor | Array | list[int] | None
@@ -29,21 +26,9 @@ class Unsupported(Exception):
     """An operator is used in a way that cannot be traced or differentiated. The message says why."""
 
 
-@cache
-def schema_of(op: str, opset: int = OPSET) -> onnx.defs.OpSchema:
-    """The runtime's optimiser writes some operators into opsets that lack them; they get their first form."""
-    versions = range(opset, onnx.defs.onnx_opset_version() + 1)
-    return onnx.defs.get_schema(op, next((version for version in versions if onnx.defs.has(op, version)), opset))
-
-
-@cache
-def default_attributes(op: str, opset: int = OPSET) -> Mapping[str, Any]:
-    defaults = {name: attribute.default_value for name, attribute in schema_of(op, opset).attributes.items()}
-    values = {name: helper.get_attribute_value(proto) for name, proto in defaults.items() if proto.name}
-    return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
-
-
 class Builder:
+    """A graph under construction. Rules, lowerings and kernels reach it as `g`."""
+
     def __init__(self, backend: Backend = PLAIN) -> None:
         self.backend = backend
         self.tape: list[TapeEntry] = []
@@ -61,6 +46,7 @@ class Builder:
         return Tensor(self, name, helper.make_tensor_type_proto(dtype, list(shape)))
 
     def constant(self, value: Array | np.generic) -> Tensor:
+        """Return the value as a tensor. Equal small values share one."""
         array = np.asarray(value)
         key = (array.dtype, array.shape, array.tobytes()) if array.size <= _SMALL else None
         if key in self._small_constants:
@@ -72,12 +58,13 @@ class Builder:
         return tensor
 
     def zeros(self, shape: Iterable[int]) -> Tensor:
-        """Float zeros that are made at run time, so that a large block does not swell the file."""
+        """Return float zeros that are made at run time, so that a large block does not swell the file."""
         dims = list(shape)
         node = helper.make_node("ConstantOfShape", [], [])
         kind = helper.make_tensor_type_proto(FLOAT, dims)
         inputs = [self.constant(np.array(dims, np.int64))]
-        self.record(node.op_type, inputs, outputs := self.append(node, inputs, [kind]))
+        outputs = self.append(node, inputs, [kind])
+        self.record(node.op_type, inputs, outputs)
         return outputs[0]
 
     def op(self, op: str, *inputs: Input, **attrs: Any) -> Tensor:
@@ -91,12 +78,13 @@ class Builder:
         given = [tensor for tensor in tensors if tensor is not None]
         node = helper.make_node(op, [t.name if t else "" for t in tensors], [str(i) for i in range(outputs)], **attrs)
         if all(tensor.value is not None for tensor in given) and not op.startswith(_NEVER_FOLDED):
-            if (folded := _evaluate(node, given)) is not None:
+            folded = evaluate(node, given)
+            if folded is not None:
                 return [self.constant(value) for value in folded]
         call = Call(self, op, tensors, dict(attrs))
         if rewritten := self.rewrite(call):
             return rewritten
-        plain = self._reshape(node, given) if op == "Reshape" else self.append(node, tensors, _infer(node, given))
+        plain = self._reshape(node, given) if op == "Reshape" else self.append(node, tensors, infer_types(node, given))
         results = self._through_kernel(TapeEntry(self, op, tensors, call.attrs, plain, self.origin))
         self.record(op, tensors, results, {**default_attributes(op), **attrs})
         return results
@@ -126,13 +114,16 @@ class Builder:
         return cast(_T, self._notes[kind])
 
     def _reshape(self, node: onnx.NodeProto, inputs: list[Tensor]) -> list[Tensor]:
-        """A chain of reshapes becomes one node, or none."""
+        """Add a Reshape. A chain of them becomes one node, or none."""
         x, shape = inputs
         if shape.value is None or x.static_shape is None or not (shape.value > 0).all() or shape.value.prod() != x.size:
-            return self.append(node, inputs, _infer(node, inputs))
-        source, kind = self._reshaped.get(x, x), helper.make_tensor_type_proto(x.dtype, shape.ints())
-        is_same = list(source.shape) == shape.ints()
-        (y,) = [Tensor(self, source.name, kind)] if is_same else self.append(node, [source, shape], [kind])
+            return self.append(node, inputs, infer_types(node, inputs))
+        source = self._reshaped.get(x, x)
+        kind = helper.make_tensor_type_proto(x.dtype, shape.ints())
+        if list(source.shape) == shape.ints():
+            y = Tensor(self, source.name, kind)
+        else:
+            (y,) = self.append(node, [source, shape], [kind])
         self._reshaped[y] = source
         return [y]
 
@@ -167,6 +158,7 @@ class Builder:
         attrs: dict[str, Any] | None = None,
         rule: Rule | None = None,
     ) -> None:
+        """Put an entry on the tape, unless this is inside `off_tape`."""
         if self._taping:
             self.tape.append(TapeEntry(self, op, list(inputs), attrs or {}, outputs, self.origin, rule))
 
@@ -183,7 +175,8 @@ class Builder:
     @contextmanager
     def off_tape(self) -> Iterator[None]:
         """No gradient flows through what is built here."""
-        was_taping, self._taping = self._taping, False
+        was_taping = self._taping
+        self._taping = False
         try:
             yield
         finally:
@@ -194,7 +187,7 @@ class Builder:
         return f"~{self._count}"
 
     def needed_for(self, outputs: Iterable[Tensor]) -> tuple[list[onnx.NodeProto], dict[str, Tensor]]:
-        """The nodes that compute the outputs, in order, and every tensor on the way."""
+        """Return the nodes that compute the outputs, in order, and every tensor on the way."""
         tensors = {tensor.name: tensor for tensor in outputs}
         nodes = []
         for node, inputs in reversed(self._nodes):
@@ -204,6 +197,7 @@ class Builder:
         return nodes[::-1], tensors
 
     def model(self, inputs: Sequence[Tensor], outputs: Mapping[str, Tensor]) -> onnx.ModelProto:
+        """Write out the nodes that the outputs need."""
         nodes, tensors = self.needed_for(outputs.values())
         opsets = [helper.make_opsetid(domain, version) for domain, version in self.domains.items()]
         model = onnx.ModelProto(ir_version=IR_VERSION, opset_import=opsets, producer_name="onnxfit")
@@ -237,29 +231,3 @@ def _name_outputs(graph: onnx.GraphProto, outputs: Mapping[str, Tensor]) -> None
     for node in graph.node:
         node.input[:] = [renamed.get(name, name) for name in node.input]
         node.output[:] = [renamed.get(name, name) for name in node.output]
-
-
-def _infer(node: onnx.NodeProto, inputs: Sequence[Tensor]) -> list[onnx.TypeProto]:
-    data = {t.name: numpy_helper.from_array(t.value) for t in inputs if t.value is not None and t.value.ndim <= 1}
-    types = onnx.shape_inference.infer_node_outputs(
-        schema_of(node.op_type),
-        node,
-        {tensor.name: tensor.type for tensor in inputs},
-        data,
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-    )
-    return [types.get(name, onnx.TypeProto()) for name in node.output]
-
-
-def _evaluate(node: onnx.NodeProto, inputs: Sequence[Tensor]) -> list[Array] | None:
-    """The node's outputs, or None to leave them to the runtime."""
-    feeds = {tensor.name: tensor.value for tensor in inputs}
-    try:
-        with np.errstate(all="ignore"):
-            results = ReferenceEvaluator(node, opsets={"": OPSET}).run(None, feeds)
-    except Exception:  # the evaluator has gaps; a node that is truly wrong fails shape inference next
-        return None
-    types = _infer(node, inputs)
-    dtypes = [helper.tensor_dtype_to_np_dtype(kind.tensor_type.elem_type) for kind in types]
-    return [np.asarray(result, dtype) for result, dtype in zip(results, dtypes, strict=False)]

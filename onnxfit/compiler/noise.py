@@ -30,7 +30,7 @@ class Noise:
         self._salts = np.random.default_rng(0)
 
     def uniform(self, shape: Shape) -> Tensor:
-        """Draws from the open interval (0, 1)."""
+        """Draw from the open interval (0, 1)."""
         size = math.prod(shape)
         rows = max(d for d in range(1, math.isqrt(size) + 1) if size % d == 0)
         draws = self._hashes(rows).reshape([rows, 1]) * self._hashes(size // rows) % _PRIME
@@ -42,7 +42,7 @@ class Noise:
         return radius * (2 * math.pi * self.uniform(shape)).apply("Cos")
 
     def _hashes(self, count: int) -> Tensor:
-        """`count` numbers in [1, P) that change with the step and with each call."""
+        """Return `count` numbers in [1, P) that change with the step and with each call."""
         first, second = self._keys
         x = (first * 1_103_515_245 + self._salts.integers(_PRIME, size=count)) % _PRIME
         x = (x * x + second) % _PRIME

@@ -12,8 +12,10 @@ import onnx
 import onnx_ir as ir
 from onnx import helper, numpy_helper, version_converter
 
-from onnxfit.compiler.builder import OPSET, Unsupported
+from onnxfit.compiler.builder import Unsupported
+from onnxfit.compiler.schemas import OPSET
 from onnxfit.compiler.sequences import as_tensor
+from onnxfit.compiler.tape import Origin
 from onnxfit.compiler.tensor import Tensor
 from onnxfit.core.errors import one_line
 from onnxfit.model.flow import captured_by
@@ -46,13 +48,21 @@ def _carry_over(tracer: Tracer, node: ir.Node, opset: int) -> list[Tensor]:
     read = list(dict.fromkeys(tensor for tensor in (*inputs, *captured.values()) if tensor))
     model = _alone(proto, read, g.domains | {"": opset})
     if opset != OPSET:
-        model = version_converter.convert_version(model, OPSET)
+        model = _converted(model)
     outputs = g.append(model.graph.node[-1], inputs, _output_types(model, read), list(captured.values()))
-    g.record(f"{node.domain}.{node.op_type}".lstrip("."), read, outputs)
+    g.record(Origin.of(node).op, read, outputs)
     return outputs
 
 
+def _converted(model: onnx.ModelProto) -> onnx.ModelProto:
+    try:
+        return version_converter.convert_version(model, OPSET)
+    except (version_converter.ConvertError, onnx.shape_inference.InferenceError, RuntimeError) as error:
+        raise Unsupported(f"it has no form in opset {OPSET}: {one_line(error)}") from error
+
+
 def _rename(node: onnx.NodeProto, names: dict[str, str]) -> None:
+    """Rename what the node's subgraphs read from outside."""
     for attribute in node.attribute:
         for inner in attribute.g.node:
             inner.input[:] = [names.get(name, name) for name in inner.input]
@@ -72,7 +82,7 @@ def _alone(node: onnx.NodeProto, inputs: list[Tensor], domains: dict[str, int]) 
 
 
 def _output_types(model: onnx.ModelProto, inputs: list[Tensor]) -> list[onnx.TypeProto]:
-    """Runs on two different inputs; an axis that differs between the runs depends on the data."""
+    """Run the model on two different inputs. An axis that differs between the runs depends on the data."""
     variables = [tensor for tensor in inputs if tensor.value is None]
     if any(tensor.static_shape is None for tensor in variables):
         return [output.type for output in onnx.shape_inference.infer_shapes(model).graph.output]

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from onnxfit.compiler.gradients import RULES, ZERO_GRADIENT
 from onnxfit.compiler.lowerings import LOWERINGS
 from onnxfit.compiler.sequences import SEQUENCE_OPS
+from onnxfit.compiler.tape import Origin
 from onnxfit.compiler.tracer import EXPANDED
 from onnxfit.compiler.versions import RENAMED
 from onnxfit.model.edit import input_of, is_standard, name_of, subgraphs_of
@@ -27,15 +28,17 @@ class Blocker:
 
 
 def find_blockers(model: ir.Model, parameters: dict[str, Parameter]) -> list[Blocker]:
-    """Every node that a gradient could reach but not pass."""
+    """Return every node that a gradient could reach but not pass."""
     data = downstream(model.graph, data_inputs(model.graph))
     weights = [value for node in model.graph.all_nodes() for value in content_inputs(node) if value.name in parameters]
     varying = data | downstream(model.graph, weights)
-    return [
-        Blocker(name_of(node), f"{node.domain}.{node.op_type}".lstrip("."), reason)
-        for node in model.graph.all_nodes()
-        if any(value in varying for value in node.outputs) and (reason := _why_not(node, varying))
-    ]
+    blockers = []
+    for node in model.graph.all_nodes():
+        if not any(value in varying for value in node.outputs):
+            continue
+        if reason := _why_not(node, varying):
+            blockers.append(Blocker(name_of(node), Origin.of(node).op, reason))
+    return blockers
 
 
 def _why_not(node: ir.Node, varying: set[ir.Value]) -> str | None:

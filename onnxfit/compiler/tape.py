@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from onnxfit.compiler.tensor import Tensor
+import onnx_ir as ir
+
+from onnxfit.compiler.tensor import Mismatch, Tensor
 
 if TYPE_CHECKING:
     from onnxfit.compiler.builder import Builder
@@ -24,6 +26,14 @@ class Origin:
     name: str
     op: str
 
+    @classmethod
+    def of(cls, node: ir.Node) -> Origin:
+        return cls(node.name or "", f"{node.domain}.{node.op_type}".lstrip("."))
+
+    @property
+    def label(self) -> str:
+        return f"Node {self.name!r} ({self.op})"
+
 
 @dataclass(eq=False)
 class Call:
@@ -37,7 +47,7 @@ class Call:
     def __getitem__(self, index: int) -> Tensor:
         tensor = self.optional(index)
         if tensor is None:
-            raise ValueError(f"input {index} is missing")
+            raise Mismatch(f"input {index} is missing")
         return tensor
 
     def optional(self, index: int) -> Tensor | None:

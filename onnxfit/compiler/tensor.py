@@ -24,21 +24,26 @@ class DependsOnData(Exception):
     """A shape or a value that was needed while building is only known when the graph runs."""
 
 
+class Mismatch(Exception):
+    """Tensors or attributes do not fit the operator that gets them. The message says how."""
+
+
 @dataclass(eq=False)
 class Tensor:
     g: Builder
     name: str
     type: onnx.TypeProto
     value: Array | None = None
+    """The contents of a constant."""
     twin: Tensor | None = None
     """The same values in the layout of the backend's kernels, such as NCHWc."""
 
     def __post_init__(self) -> None:
         tensor_type = self.type.tensor_type
         dims = tensor_type.shape.dim
-        static = tensor_type.HasField("shape") and all(dim.HasField("dim_value") for dim in dims)
+        is_static = tensor_type.HasField("shape") and all(dim.HasField("dim_value") for dim in dims)
         self.dtype: int = tensor_type.elem_type
-        self.static_shape: Shape | None = tuple(dim.dim_value for dim in dims) if static else None
+        self.static_shape: Shape | None = tuple(dim.dim_value for dim in dims) if is_static else None
 
     @property
     def shape(self) -> Shape:
@@ -56,6 +61,7 @@ class Tensor:
 
     @property
     def known(self) -> Array:
+        """The contents, which must be constant."""
         if self.value is None:
             raise DependsOnData("one of its settings is computed from the data")
         return self.value
@@ -64,8 +70,25 @@ class Tensor:
         """Return the shape with the leading ones that broadcasting to this rank would add."""
         return (1,) * (rank - self.rank) + self.shape
 
+    def shape_without(self, axes: Iterable[int]) -> Shape:
+        dropped = self.axes(axes)
+        return tuple(size for axis, size in enumerate(self.shape) if axis not in dropped)
+
+    def require_rank(self, rank: int) -> None:
+        if self.rank != rank:
+            raise Mismatch(f"a tensor of shape {list(self.shape)} should have {rank} axes")
+
+    def require_elements(self, axes: Iterable[int] | None = None) -> None:
+        if self.count(self.axes(axes)) == 0:
+            raise Mismatch(f"a tensor of shape {list(self.shape)} is empty")
+
     def ints(self) -> list[int]:
         return [int(item) for item in self.known.flat]
+
+    def first_int(self) -> int:
+        """Return a constant scalar. Exporters often write it as a vector of one."""
+        self.require_elements()
+        return self.ints()[0]
 
     def __add__(self, other: Operand) -> Tensor:
         return self._arithmetic("Add", other)
@@ -116,7 +139,7 @@ class Tensor:
 
     def _arithmetic(self, op: str, operand: Operand) -> Tensor:
         other = self.like(operand)
-        if other.static_shape == () and self.static_shape and self.shape[-1] == 1 < self.size:
+        if other.static_shape == () and self.static_shape and self.shape[-1] == 1 and self.size > 1:
             # With a scalar of a lower rank, the runtime would go through a 1×1 kernel one element at a time.
             other = other.reshape([1] * self.rank)
         return self.g.op(op, self, other)
@@ -125,7 +148,7 @@ class Tensor:
         return self.g.op("Equal", self, self.like(other))
 
     def like(self, operand: Operand) -> Tensor:
-        """The operand as a tensor; a number or an array takes this tensor's type."""
+        """Return the operand as a tensor. A number or an array takes this tensor's type."""
         if isinstance(operand, Tensor):
             return operand
         return self.g.constant(np.asarray(operand, onnx.helper.tensor_dtype_to_np_dtype(self.dtype)))
@@ -134,14 +157,14 @@ class Tensor:
         return self.g.op(op, self, **attrs)
 
     def is_positive(self) -> Tensor:
-        """1 or 0, for all but denormal floats. The runtime's Greater, Cast, Sign and Where are much slower."""
+        """Return 1 or 0, for all but denormal floats. The runtime's Greater, Cast, Sign and Where are much slower."""
         return self.apply("HardSigmoid", alpha=2.0**126, beta=0.0)
 
     def cast(self, dtype: int = FLOAT) -> Tensor:
         return self if dtype == self.dtype else self.apply("Cast", to=dtype)
 
     def where(self, chosen: Operand, otherwise: Operand) -> Tensor:
-        """`chosen` where this condition holds, and `otherwise` elsewhere. Numbers become float32."""
+        """Return `chosen` where this condition holds, and `otherwise` elsewhere. Numbers become float32."""
         a, b = (x if isinstance(x, Tensor) else self.g.constant(np.float32(x)) for x in (chosen, otherwise))
         return self.g.op("Where", self, a, b)
 
@@ -149,8 +172,8 @@ class Tensor:
         dims = list(shape)
         if -1 in dims:
             dims[dims.index(-1)] = self.size // max(1, -math.prod(dims))
-        if math.prod(dims) != self.size:
-            raise ValueError(f"a tensor of shape {list(self.shape)} cannot be reshaped to {dims}")
+        if math.prod(dims) != self.size or min(dims, default=0) < 0:
+            raise Mismatch(f"a tensor of shape {list(self.shape)} cannot be reshaped to {dims}")
         if tuple(dims) == self.shape:
             return self
         if self.value is not None:
@@ -162,7 +185,7 @@ class Tensor:
         return self.reshape([*self.shape[:axis], 1, *self.shape[axis:]])
 
     def along(self, axis: int, rank: int) -> Tensor:
-        """This vector, shaped to broadcast along one axis of a tensor of the given rank."""
+        """Shape this vector to broadcast along one axis of a tensor of the given rank."""
         return self.reshape(self.size if i == axis % rank else 1 for i in range(rank))
 
     def transpose(self, perm: Iterable[int]) -> Tensor:
@@ -174,7 +197,8 @@ class Tensor:
 
     def swap(self, first: int, second: int) -> Tensor:
         order = list(range(self.rank))
-        order[first], order[second] = order[second], order[first]
+        order[self.axis(first)] = self.axis(second)
+        order[self.axis(second)] = self.axis(first)
         return self.transpose(order)
 
     def broadcast_to(self, shape: Iterable[int]) -> Tensor:
@@ -182,6 +206,7 @@ class Tensor:
         return self if dims == self.shape else self.g.op("Expand", self, list(dims))
 
     def narrow(self, axis: int, start: int, stop: int) -> Tensor:
+        """Keep the positions from `start` up to `stop` along the axis."""
         if (start, stop) == (0, self.shape[axis]):
             return self
         return self.g.op("Slice", self, [start], [stop], [axis])
@@ -200,7 +225,7 @@ class Tensor:
         return self.g.ops("Split", [self, list(sizes)], {"axis": axis}, outputs=len(sizes))
 
     def unstack(self, axis: int) -> list[Tensor]:
-        shape = [size for i, size in enumerate(self.shape) if i != axis % self.rank]
+        shape = self.shape_without([axis])
         return [part.reshape(shape) for part in self.split([1] * self.shape[axis], axis)]
 
     def sum(self, axes: Iterable[int] | None = None) -> Tensor:
@@ -224,11 +249,20 @@ class Tensor:
         return self.sum(chosen) / self.count(chosen)
 
     def count(self, axes: Iterable[int]) -> int:
+        """Return the product of the sizes of these axes."""
         return math.prod(self.shape[axis] for axis in axes)
 
     def axes(self, axes: Iterable[int] | None) -> list[int]:
-        """The axes as sorted, non-negative numbers; all of them for None."""
-        return list(range(self.rank)) if axes is None else sorted(axis % self.rank for axis in axes)
+        """Return the axes as sorted, non-negative numbers. None stands for all of them."""
+        if axes is None:
+            return list(range(self.rank))
+        return sorted(self.axis(axis) for axis in axes)
+
+    def axis(self, axis: int) -> int:
+        """Return the axis as a non-negative number."""
+        if not -self.rank <= axis < self.rank:
+            raise Mismatch(f"a tensor of shape {list(self.shape)} has no axis {axis}")
+        return axis % self.rank
 
 
 Operand = Tensor | Array | float
@@ -244,6 +278,13 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
     return concat([part.unsqueeze(axis) for part in parts], axis)
+
+
+def index_into(position: int, length: int) -> int:
+    """Return a position that may count from the end as a non-negative number."""
+    if not -length <= position < length:
+        raise Mismatch(f"there is no position {position} among {length}")
+    return position % length
 
 
 def add_all(parts: Sequence[Tensor]) -> Tensor:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnxfit.compiler.builder import OPSET, Unsupported, default_attributes, schema_of
+from onnxfit.compiler.builder import Unsupported
 from onnxfit.compiler.noise import Noise
+from onnxfit.compiler.schemas import OPSET, default_attributes, schema_of
 from onnxfit.compiler.tape import Call
 from onnxfit.compiler.tensor import FLOAT, Tensor
 
@@ -29,6 +30,7 @@ _BECAME_INPUTS: dict[str, tuple[int, tuple[str, ...]]] = {
     "Unsqueeze": (13, ("axes",)),
     "Upsample": (9, ("scales",)),
 }
+_FLOAT_INPUTS = ("min", "max", "ratio", "value", "scales")
 RENAMED = {"Scatter": "ScatterElements", "Upsample": "Resize"}
 
 
@@ -38,10 +40,11 @@ class ModelNode(Call):
 
     opset: int
     outputs: int
+    """How many outputs the model asks for."""
     noise: Noise | None = None
 
     def emit(self, *inputs: Tensor | None, **changes: Any) -> list[Tensor]:
-        """The node as it is, or with other inputs or attributes."""
+        """Add the node as it is, or with other inputs or attributes."""
         if not onnx.defs.has(self.op, OPSET):
             raise Unsupported(f"it has no form in opset {OPSET}")
         attrs = {}
@@ -59,25 +62,38 @@ def training_type(dtype: int) -> int:
 
 
 def modernise(node: ModelNode) -> None:
-    since, names = _BECAME_INPUTS.get(node.op, (0, ()))
-    if node.opset < since:
-        for name in names:
-            value = node.attrs.pop(name, None)
-            dtype = np.float32 if name in ("min", "max", "ratio", "value", "scales") else np.int64
-            node.inputs.append(
-                None if value is None else node.g.constant(np.array([value] if name == "k" else value, dtype))
-            )
+    """Change the node in place to the form that the lowerings expect."""
+    _move_attributes_to_inputs(node)
     if node.op in ("Resize", "Upsample") and node.opset < 11:
-        node.inputs.insert(1, None)
-        shrinks = node[2].value is not None and (node[2].known < 1).any()
-        old_meaning = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "ceil" if shrinks else "floor"}
-        node.attrs = {**default_attributes("Resize"), **node.attrs, **old_meaning}
+        _spell_out_old_resize(node)
     if node.op == "RoiAlign" and node.opset < 16:
         node.attrs["coordinate_transformation_mode"] = "output_half_pixel"
     if node.op == "DFT" and node.opset >= 20:
         axis = node.optional(2)
-        node.inputs, node.attrs["axis"] = node.inputs[:2], axis.ints()[0] if axis else -2
+        node.attrs["axis"] = axis.first_int() if axis else -2
+        node.inputs = node.inputs[:2]
     node.op = RENAMED.get(node.op, node.op)
     for name in ("to", "dtype"):
         if name in node.attrs:
             node.attrs[name] = training_type(node.attrs[name])
+
+
+def _move_attributes_to_inputs(node: ModelNode) -> None:
+    since, names = _BECAME_INPUTS.get(node.op, (0, ()))
+    if node.opset >= since:
+        return
+    for name in names:
+        value = node.attrs.pop(name, None)
+        if value is None:
+            node.inputs.append(None)
+            continue
+        array = np.array(value, np.float32 if name in _FLOAT_INPUTS else np.int64)
+        node.inputs.append(node.g.constant(array.reshape(-1) if name == "k" else array))
+
+
+def _spell_out_old_resize(node: ModelNode) -> None:
+    node.inputs.insert(1, None)  # it had no `roi`
+    scales = node[2].value
+    shrinks = scales is not None and (scales < 1).any()
+    old_meaning = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "ceil" if shrinks else "floor"}
+    node.attrs = {**default_attributes("Resize"), **node.attrs, **old_meaning}

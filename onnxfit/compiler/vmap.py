@@ -1,47 +1,38 @@
-"""Runs a model on more rows than the batch size that its exporter baked into its constants.
+"""vmap: runs a model on more rows than the batch size that its exporter baked into its constants.
 
 The model is traced at its own size. That tape is then replayed with one more leading axis on whatever depends on the
-data: one entry for each group of rows. No constant is guessed at, so this
-works however the model uses its batch axis.
+data, with one entry for each group of rows. No constant is guessed at, so this works however the model uses its batch
+axis. Tensors of the first trace are called old, and those of the replay new.
 
 BatchNormalization must see all rows, and random nodes must draw for each, so those are lowered only in the replay.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-import onnx
 
-from onnxfit.compiler.builder import Builder, Unsupported
+from onnxfit.compiler.builder import Builder
 from onnxfit.compiler.lowerings import LOWERINGS, Lowering
-from onnxfit.compiler.lowerings.normalization import standardize
 from onnxfit.compiler.noise import Noise
 from onnxfit.compiler.tape import TapeEntry
-from onnxfit.compiler.tensor import Tensor, stack
-from onnxfit.compiler.versions import REDUCTIONS, ModelNode
+from onnxfit.compiler.tensor import Tensor, as_list
+from onnxfit.compiler.versions import ModelNode
+from onnxfit.compiler.vmap_rules import GroupedCall, Inputs, Result, all_groups_at_once, merge_groups
+from onnxfit.core.errors import Refusal, Remedy
 
 DRAWS = ("Dropout", "Bernoulli", "RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike")
 DEFERRED = ("BatchNormalization", *DRAWS)
-_ELEMENTWISE = frozenset(
-    """Abs Acos Acosh Add And Asin Asinh Atan Atanh Cast Ceil Celu Cos Cosh Div Elu Equal Erf Exp Floor Greater
-    GreaterOrEqual HardSigmoid IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Min Mod Mul Neg Not Or Pow PRelu
-    Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Tan Tanh ThresholdedRelu Where
-    Xor""".split()
-)
-_ALONG_AXIS = ("Softmax", "LogSoftmax", "Hardmax", "ArgMax", "ArgMin", "TopK", "Split", "Gather")
-
-Result = Tensor | Sequence[Tensor]
 
 
-def defer(n: ModelNode) -> Result:
-    """The lowering of `DEFERRED` operators in the first trace: it gives the shapes, and keeps the node for later."""
+def defer(n: ModelNode) -> list[Tensor]:
+    """The lowering of `DEFERRED` operators in the first trace. It gives the shapes, and keeps the node for later."""
     with n.g.off_tape():
-        result = LOWERINGS[n.op](replace(n, outputs=2))
-    outputs = [result] if isinstance(result, Tensor) else list(result)
-    outputs = [n.g.input(n.g.fresh_name(), tensor.dtype, tensor.shape) for tensor in outputs]
+        lowered = as_list(LOWERINGS[n.op](replace(n, outputs=2)))
+    outputs = [n.g.input(n.g.fresh_name(), y.dtype, y.shape) for y in lowered]
     n.g.record(n.op, n.inputs, outputs, {"source": n})
     return outputs
 
@@ -63,36 +54,29 @@ class Vmap:
 
     def bind(self, new_by_old: Mapping[Tensor, Tensor], grouped: bool = False) -> None:
         self._new.update(new_by_old)
-        self._grouped.update(new_by_old if grouped else ())
+        if grouped:
+            self._grouped.update(new_by_old)
 
     def bind_batch(self, old: Tensor, new: Tensor) -> None:
         self.bind({old: self._split_rows(new)}, grouped=True)
 
     def replay(self, tape: Sequence[TapeEntry], outputs: Sequence[Tensor]) -> None:
-        needed, steps = set(outputs), []
-        for step in reversed(tape):
-            if needed.intersection(step.outputs):
-                steps.append(step)
-                needed.update(step.given)
-        for step in reversed(steps):
-            self.g.origin = step.origin
-            grouped = [tensor in self._grouped for tensor in step.inputs]
-            moved = replace(step, g=self.g, inputs=[tensor and self._lookup(tensor) for tensor in step.inputs])
-            if step.op in DEFERRED:
-                result = self._lower(step, moved, grouped)
-            elif any(grouped):
-                result = self._shifted(step, moved, grouped) or self._group_by_group(moved, grouped)
-            else:
-                result = _emit(moved, moved.inputs)
-            self._new.update(zip(step.outputs, _listed(result), strict=False))
-            self._grouped.update(step.outputs if any(grouped) or step.op in DRAWS else [])
+        for old in _needed_for(tape, outputs):
+            self.g.origin = old.origin
+            inputs = [None if x is None else self._lookup(x) for x in old.inputs]
+            grouped = [x in self._grouped for x in old.inputs]
+            call = GroupedCall(self.g, old.op, inputs, old.attrs, old, grouped, self.groups)
+            results = as_list(self._replay_call(call))
+            self.bind(dict(zip(old.outputs, results, strict=False)), grouped=any(grouped) or old.op in DRAWS)
 
     def result(self, old: Tensor) -> Tensor | None:
-        """The tensor for all rows, if it was replayed."""
-        new = self._new.get(old)
-        if new is None or old not in self._grouped:
-            return new or (None if old.value is None else self._lookup(old))
-        return self._join_rows(new) if old.shape[:1] == (self.baked_rows,) else new
+        """Return the tensor for all rows, or None if it was not replayed."""
+        if old not in self._new and old.value is None:
+            return None
+        new = self._lookup(old)
+        if old in self._grouped and old.shape[:1] == (self.baked_rows,):
+            return self._join_rows(new)
+        return new
 
     def _lookup(self, old: Tensor) -> Tensor:
         if old not in self._new:
@@ -106,112 +90,61 @@ class Vmap:
         return x.reshape([self.groups, self.baked_rows, *x.shape[1:]])
 
     def _join_rows(self, x: Tensor) -> Tensor:
-        return _merged(x).narrow(0, 0, self.rows)
+        return merge_groups(x).narrow(0, 0, self.rows)
 
-    def _lower(self, old: TapeEntry, s: TapeEntry, grouped: list[bool]) -> Result:
-        source = replace(old.attrs["source"], g=self.g, inputs=s.inputs, noise=self.noise)
-        lowering = self.overrides.get(old.origin.name) or LOWERINGS[old.op]
-        if old.op in DRAWS:
-            source.attrs = source.attrs | ({"shape": [self.groups, *old.y.shape]} if "Random" in old.op else {})
-            source.inputs = [*self._everywhere(s.inputs[:1], grouped), *s.inputs[1:]]
-            source.outputs = 2
-            return lowering(source)
-        if not any(grouped):
-            return lowering(source)
-        if any(grouped[1:]):  # statistics that are computed from the data
-            return self._group_by_group(s, grouped, lambda inputs: lowering(replace(source, inputs=inputs)))
-        by_row = old.x.shape[0] == self.baked_rows
-        if not by_row and self.rows % self.baked_rows:
-            raise Unsupported(
-                f"it mixes rows with another axis, so `batch_size` must be a multiple of {self.baked_rows}"
-            )
-        source.inputs = [self._join_rows(s.x) if by_row else _merged(s.x), *s.inputs[1:]]
-        (y,) = _listed(lowering(source))
-        return self._split_rows(y) if by_row else y.reshape(s.x.shape)
+    def _replay_call(self, call: GroupedCall) -> Result:
+        if call.op in DRAWS:
+            return self._draw(call)
+        if call.op in DEFERRED:
+            return self._batch_norm(call)
+        if not any(call.grouped):
+            return call.emit(call.inputs)
+        return all_groups_at_once(call) or call.group_by_group(call.emit)
 
-    def _everywhere(self, inputs: Sequence[Tensor | None], grouped: list[bool]) -> list[Tensor | None]:
-        pairs = zip(inputs, grouped, strict=False)
-        return [x if x is None or has else x.broadcast_to([self.groups, *x.shape]) for x, has in pairs]
+    def _lower(self, call: GroupedCall, inputs: Inputs, **changes: Any) -> Result:
+        """Lower the node that `defer` kept."""
+        lowering = self.overrides.get(call.old.origin.name) or LOWERINGS[call.op]
+        return lowering(replace(call.attrs["source"], g=self.g, inputs=list(inputs), noise=self.noise, **changes))
 
-    def _group_by_group(
-        self, s: TapeEntry, grouped: list[bool], run: Callable[[list[Tensor | None]], Result] | None = None
-    ) -> Result:
-        """Right for every operator, but slow."""
-        columns = [x.unstack(0) if x and has else [x] * self.groups for x, has in zip(s.inputs, grouped, strict=True)]
-        results = [_listed(run(list(row)) if run else _emit(s, row)) for row in zip(*columns, strict=True)]
-        return [stack(parts, 0) for parts in zip(*results, strict=True)]
+    def _draw(self, call: GroupedCall) -> Result:
+        attrs = dict(call.attrs["source"].attrs)
+        if call.op.startswith("Random"):
+            attrs["shape"] = call.shape
+        inputs = list(call.inputs)
+        if inputs:
+            inputs[0] = call.with_groups(0)
+        return self._lower(call, inputs, attrs=attrs, outputs=2)
 
-    def _shifted(self, old: TapeEntry, s: TapeEntry, grouped: list[bool]) -> Result | None:
-        """The step as one operation on all groups, where that is simple."""
-        op, x, shape, only_x = s.op, s.x, [self.groups, *old.y.shape], not any(grouped[1:])
+    def _batch_norm(self, call: GroupedCall) -> Result:
+        if not any(call.grouped):
+            return self._lower(call, call.inputs)
+        if any(call.grouped[1:]):  # its statistics are computed from the data
+            return call.group_by_group(partial(self._lower, call))
+        if call.old.x.shape[0] == self.baked_rows:
+            (y,) = as_list(self._lower(call, [self._join_rows(call.x), *call.inputs[1:]]))
+            return self._split_rows(y)
+        if self.rows % self.baked_rows:
+            raise self._needs_whole_groups()
+        (y,) = as_list(self._lower(call, [merge_groups(call.x), *call.inputs[1:]]))
+        return y.reshape(call.x.shape)
 
-        def aligned() -> list[Tensor | None]:
-            pairs = zip(s.inputs, grouped, strict=True)
-            return [
-                t.reshape([self.groups, *[1] * (len(shape) - t.rank), *t.shape[1:]]) if t and has else t
-                for t, has in pairs
-            ]
-
-        def later(axes: Sequence[int]) -> list[int]:
-            return [axis % old.x.rank + 1 for axis in axes]
-
-        if (op in _ELEMENTWISE and (grouped[0] or op != "PRelu")) or (
-            op == "MatMul" and min(t.rank for t in old.given) > 1
-        ):
-            return _emit(s, aligned())
-        if op in ("Concat", "GatherElements", "ScatterElements"):
-            return _emit(s, self._everywhere(s.inputs, grouped), axis=later([s.attrs["axis"]])[0])
-        if op == "Gather" and not grouped[0]:
-            axis = s.attrs["axis"] % x.rank
-            return x.take(s[1], axis).transpose([axis, *range(axis), *range(axis + 1, len(shape))])
-        if op == "Einsum" and "z" not in s.attrs["equation"]:
-            terms, result = s.attrs["equation"].split("->")
-            marked = ("z" * has + term for term, has in zip(terms.split(","), grouped, strict=True))
-            return _emit(s, s.inputs, equation=f"{','.join(marked)}->z{result}")
-        if not only_x:
-            return None
-        match op:
-            case "Clip" | "Trilu":
-                return _emit(s, s.inputs)
-            case "Reshape":
-                return x.reshape(shape)
-            case "Expand":
-                return aligned()[0].broadcast_to(shape)  # type: ignore[union-attr]
-            case "Transpose":
-                return x.transpose([0, *later(s.attrs["perm"])])
-            case "Tile":
-                return self.g.op("Tile", x, [1, *s[1].ints()])
-            case "Pad":
-                return x.pad([0, *s[1].ints()[: old.x.rank]], [0, *s[1].ints()[old.x.rank :]], s.optional(2))
-            case "Slice":
-                axes = later(s[3].ints() if s.optional(3) else range(s[1].size))
-                return self.g.op("Slice", x, s[1].ints(), s[2].ints(), axes, s[4].ints() if s.optional(4) else None)
-            case "Standardize":
-                return _emit(s, s.inputs, axes=later(s.attrs["axes"]))
-            case "Conv" | "ConvTranspose" | "MaxPool":
-                y, *indices = _listed(_emit(s, [_merged(x), *s.inputs[1:]]))
-                return [y.reshape(shape), *(index.reshape(shape) % old.x.size for index in indices)]
-            case "Gemm" if not s.attrs["transA"] and (not s.optional(2) or s[2].size == math.prod(s[2].shape[-1:])):
-                return _listed(_emit(s, [_merged(x), *s.inputs[1:]]))[0].reshape(shape)
-            case _ if op in _ALONG_AXIS:
-                return _emit(s, s.inputs, axis=later([s.attrs["axis"]])[0])
-            case _ if op in REDUCTIONS and s.optional(1) and s[1].size:
-                return self.g.op(op, x, later(s[1].ints()), **s.attrs)
-        return None
+    def _needs_whole_groups(self) -> Refusal:
+        """The rows that fill up the last group would count in the statistics."""
+        size = self.groups * self.baked_rows
+        detail = (
+            f"Node {self.g.origin.name!r} cannot be rebatched: it mixes rows with another axis, "
+            f"so `batch_size` must be a multiple of {self.baked_rows}."
+        )
+        remedy = Remedy.setting(f"Use batches of {size}", "batch_size", size)
+        return Refusal("unsupported_operator", detail, remedies=[remedy], setting="batch_size")
 
 
-def _merged(x: Tensor) -> Tensor:
-    return x.reshape([x.shape[0] * x.shape[1], *x.shape[2:]])
-
-
-def _listed(result: Result) -> list[Tensor]:
-    return [result] if isinstance(result, Tensor) else list(result)
-
-
-def _emit(s: TapeEntry, inputs: Sequence[Tensor | None], **changes: Any) -> Result:
-    attrs = s.attrs | changes
-    if s.op == "Standardize" and inputs[0]:
-        return standardize(inputs[0], attrs["axes"], attrs["epsilon"], *inputs[1:])[0]
-    if not onnx.defs.has(s.op) or s.op in ("If", "Loop", "Scan"):
-        raise Unsupported("it cannot be repeated for more rows")
-    return s.g.ops(s.op, inputs, attrs, len(s.outputs))
+def _needed_for(tape: Sequence[TapeEntry], outputs: Sequence[Tensor]) -> list[TapeEntry]:
+    """Return the entries that the outputs depend on, in order."""
+    needed = set(outputs)
+    entries = []
+    for entry in reversed(tape):
+        if needed.intersection(entry.outputs):
+            entries.append(entry)
+            needed.update(entry.given)
+    return entries[::-1]

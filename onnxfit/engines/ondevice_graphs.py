@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from onnxfit.compiler.builder import OPSET
+from onnxfit.compiler.schemas import OPSET
 from onnxfit.compiler.tensor import BOOL, FLOAT, Tensor
 from onnxfit.config.job import OptimizerConfig
 from onnxfit.engines.program import Program

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 from onnxfit.compiler.backend import PLAIN
-from onnxfit.compiler.builder import schema_of
+from onnxfit.compiler.schemas import schema_of
 from onnxfit.engines.ondevice_graphs import ondevice_graphs
 from onnxfit.engines.portable_graph import step_graph
 from onnxfit.jobs.example import small_cnn

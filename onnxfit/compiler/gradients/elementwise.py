@@ -1,3 +1,5 @@
+"""Gradients of operators that work on each element alone."""
+
 import math
 from collections.abc import Callable
 
@@ -11,12 +13,19 @@ def _sqrt(x: Tensor) -> Tensor:
 
 
 def _between(x: Tensor, low: float, high: float) -> Tensor:
-    """1 or 0, for an x that is clipped to these bounds."""
-    above = (x - low if low else x).is_positive() if low > -math.inf else x.like(1)
+    """For an x that is clipped to these bounds, return 1 strictly between them and 0 at either."""
+    if low == -math.inf:
+        above = x.like(1)
+    elif low == 0:
+        above = x.is_positive()
+    else:
+        above = (x - low).is_positive()
+    if high == math.inf:
+        return above
     if 2**-20 < high < 2**20:  # one pass: x·scale is exact, and a whole number apart from high·scale
         scale = 2.0 ** (25 - math.floor(math.log2(high)))
         return above * x.apply("HardSigmoid", alpha=-scale, beta=high * scale)
-    return above * (high - x).is_positive() if high < math.inf else above
+    return above * (high - x).is_positive()
 
 
 # dy/dx of the functions of one tensor.
@@ -72,25 +81,30 @@ def sub(s: TapeEntry, dy: Tensor) -> Gradients:
 
 @rule("Mul")
 def mul(s: TapeEntry, dy: Tensor) -> Gradients:
-    return dy * s[1], dy * s[0]
+    a, b = s.given
+    return dy * b, dy * a
 
 
 @rule("Div")
 def div(s: TapeEntry, dy: Tensor) -> Gradients:
-    da = dy / s[1]
+    _, b = s.given
+    da = dy / b
     return da, -da * s.y
 
 
 @rule("Pow")
 def power(s: TapeEntry, dy: Tensor) -> Gradients:
-    base, exponent = s[0], s[1]
+    base, exponent = s.given
     lowered = exponent.equals(0).where(1, exponent - 1)  # 0·x⁻¹ would be NaN at x = 0
-    return dy * (exponent * base**lowered), dy * s.y * (base > 0).where(base, 1).apply("Log")
+    d_base = dy * (exponent * base**lowered)
+    d_exponent = dy * s.y * (base > 0).where(base, 1).apply("Log")
+    return d_base, d_exponent
 
 
 @rule("Mod")
 def mod(s: TapeEntry, dy: Tensor) -> Gradients:
-    return dy, -dy * ((s[0] - s.y) / s[1]).apply("Round")
+    a, b = s.given
+    return dy, -dy * ((a - s.y) / b).apply("Round")
 
 
 @rule("Max", "Min")
@@ -104,20 +118,25 @@ def extreme(s: TapeEntry, dy: Tensor) -> Gradients:
 @rule("Clip")
 def clip(s: TapeEntry, dy: Tensor) -> Gradients:
     """At a bound the gradient goes to the bound, as in PyTorch's ReLU6."""
+    low = s.optional(1)
+    high = s.optional(2)
     if all(bound.value is not None for bound in s.given[1:]):
-        low, high = (s[i].known.item() if s.optional(i) else edge for i, edge in ((1, -math.inf), (2, math.inf)))
-        return dy * _between(s.y, low, high)
-    d_low = dy * (~(s.x > s[1])).cast() if s.optional(1) else None
-    d_high = dy * (~(s.x < s[2])).cast() if s.optional(2) else None
-    inside = s.g.op("And", s.x > (s.optional(1) or -math.inf), s.x < (s.optional(2) or math.inf))
+        return dy * _between(s.y, low.known.item() if low else -math.inf, high.known.item() if high else math.inf)
+    d_low = dy * (~(s.x > low)).cast() if low else None
+    d_high = dy * (~(s.x < high)).cast() if high else None
+    inside = (s.x > (low or -math.inf)) & (s.x < (high or math.inf))
     return dy * inside.cast(), d_low, d_high
 
 
 @rule("PRelu")
 def prelu(s: TapeEntry, dy: Tensor) -> Gradients:
-    return dy * (s.x.is_positive() * (1 - s[1]) + s[1]), dy * (s.x - s.x.apply("Relu"))
+    x, slope = s.given
+    dx = dy * (x.is_positive() * (1 - slope) + slope)
+    d_slope = dy * (x - x.apply("Relu"))
+    return dx, d_slope
 
 
 @rule("Where")
 def where(s: TapeEntry, dy: Tensor) -> Gradients:
-    return None, s.x.where(dy, 0), s.x.where(0, dy)
+    condition = s[0]
+    return None, condition.where(dy, 0), condition.where(0, dy)

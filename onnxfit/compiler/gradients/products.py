@@ -1,3 +1,5 @@
+"""Gradients of products. For y = a·b, da = dy·bᵀ and db = aᵀ·dy."""
+
 import numpy as np
 
 from onnxfit.compiler.gradients.registry import rule
@@ -10,15 +12,20 @@ def matmul(s: TapeEntry, dy: Tensor) -> Gradients:
     a = s[0].unsqueeze(0) if s[0].rank == 1 else s[0]
     b = s[1].unsqueeze(1) if s[1].rank == 1 else s[1]
     if b.rank == 2:  # a dense layer: one product over all rows, instead of one for each and a sum
-        a, dy = a.reshape([-1, b.shape[0]]), dy.reshape([-1, b.shape[1]])
-        return s.g.op("Gemm", dy, b, transB=1).reshape(s[0].shape), s.g.op("Gemm", a, dy, transA=1).reshape(s[1].shape)
+        a = a.reshape([-1, b.shape[0]])
+        dy = dy.reshape([-1, b.shape[1]])
+        da = s.g.op("Gemm", dy, b, transB=1).reshape(s[0].shape)
+        db = s.g.op("Gemm", a, dy, transA=1).reshape(s[1].shape)
+        return da, db
     dy = dy.reshape([*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]])
     return dy @ b.swap(-1, -2), a.swap(-1, -2) @ dy
 
 
 @rule("Gemm")
 def gemm(s: TapeEntry, dy: Tensor) -> Gradients:
-    a, b, flip_a, flip_b = s[0], s[1], s.attrs["transA"], s.attrs["transB"]
+    a, b = s.given[:2]
+    flip_a = s.attrs["transA"]
+    flip_b = s.attrs["transB"]
 
     def product(left: Tensor, flip_left: int, right: Tensor, flip_right: int) -> Tensor:
         return s.g.op("Gemm", left, right, transA=flip_left, transB=flip_right, alpha=s.attrs["alpha"])
@@ -31,17 +38,23 @@ def gemm(s: TapeEntry, dy: Tensor) -> Gradients:
 @rule("Einsum")
 def einsum(s: TapeEntry, dy: Tensor) -> Gradients:
     """An operand's gradient is the same sum with that operand and the result exchanged."""
-    operands, result = s.attrs["equation"].split("->")
-    terms, gradients = operands.split(","), []
-    for i, (term, x) in enumerate(zip(terms, s.given, strict=True)):
-        others = [(result, dy), *(pair for j, pair in enumerate(zip(terms, s.given, strict=True)) if j != i)]
-        scalars = [tensor for letters, tensor in others if not letters]
-        others = [pair for pair in others if pair[0]]
-        shared = "".join(letter for letter in term if any(letter in letters for letters, _ in others))
-        equation = ",".join(letters for letters, _ in others) + "->" + shared
-        dx = s.g.op("Einsum", *(tensor for _, tensor in others), equation=equation) if others else dy.like(1)
-        for scalar in scalars:
-            dx *= scalar
-        sizes = [size if letter in shared else 1 for letter, size in zip(term, x.shape, strict=True)]
-        gradients.append(dx.reshape(sizes).broadcast_to(x.shape))
+    terms, result = s.attrs["equation"].split("->")
+    operands = list(zip(terms.split(","), s.given, strict=True))
+    gradients = []
+    for i, (term, x) in enumerate(operands):
+        others = [(result, dy), *operands[:i], *operands[i + 1 :]]
+        gradients.append(_contract(others, term, x))
     return gradients
+
+
+def _contract(factors: list[tuple[str, Tensor]], term: str, x: Tensor) -> Tensor:
+    """Sum the product of the factors into the axes of x, and repeat it along those that no factor has."""
+    scalars = [factor for letters, factor in factors if not letters]
+    terms = [letters for letters, _ in factors if letters]
+    tensors = [factor for letters, factor in factors if letters]
+    shared = "".join(letter for letter in term if letter in "".join(terms))
+    product = x.g.op("Einsum", *tensors, equation=f"{','.join(terms)}->{shared}") if tensors else scalars[0].like(1)
+    for scalar in scalars:
+        product *= scalar
+    sizes = [size if letter in shared else 1 for letter, size in zip(term, x.shape, strict=True)]
+    return product.reshape(sizes).broadcast_to(x.shape)

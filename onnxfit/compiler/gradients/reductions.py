@@ -1,4 +1,4 @@
-"""Lowering leaves every reduction with explicit axes, which it keeps."""
+"""Gradients of reductions. After lowering, each has its axes as its second input, and keeps them in its output."""
 
 from onnxfit.compiler.gradients.registry import rule
 from onnxfit.compiler.tape import Gradients, TapeEntry
@@ -12,17 +12,20 @@ def reduce_sum(s: TapeEntry, dy: Tensor) -> Gradients:
 
 @rule("ReduceMax", "ReduceMin")
 def reduce_extreme(s: TapeEntry, dy: Tensor) -> Gradients:
-    chosen = s.x.equals(s.y).cast()
-    return chosen * (dy / chosen.sum(s[1].ints()))
+    """Ties share the gradient, as in PyTorch."""
+    x, axes = s.given
+    chosen = x.equals(s.y).cast()
+    return chosen * (dy / chosen.sum(axes.ints()))
 
 
 @rule("ReduceProd")
 def reduce_prod(s: TapeEntry, dy: Tensor) -> Gradients:
     """The product of the other factors, which dividing by x would lose at a zero."""
-    zero = s.x.equals(0).cast()
-    nonzero = s.x + zero
-    no_other_zero = zero.sum(s[1].ints()).equals(zero).cast()
-    return dy * s.g.op("ReduceProd", nonzero, s[1]) / nonzero * no_other_zero
+    x, axes = s.given
+    zero = x.equals(0).cast()
+    nonzero = x + zero
+    no_other_zero = zero.sum(axes.ints()).equals(zero).cast()
+    return dy * s.g.op("ReduceProd", nonzero, axes) / nonzero * no_other_zero
 
 
 @rule("ReduceL2")

@@ -1,3 +1,5 @@
+"""The gradient rules, by operator."""
+
 from collections.abc import Callable
 
 from onnxfit.compiler.tape import Rule
@@ -14,6 +16,8 @@ ZERO_GRADIENT = frozenset(
 
 
 def rule(*ops: str) -> Callable[[Rule], Rule]:
+    """Register the decorated function as the gradient rule of these operators."""
+
     def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(ops, function))
         return function

@@ -1,3 +1,5 @@
+"""Gradients of operators that only move elements. Each moves the gradient back."""
+
 import numpy as np
 
 from onnxfit.compiler.gradients.indexing import scatter_rows
@@ -18,6 +20,7 @@ def transpose(s: TapeEntry, dy: Tensor) -> Gradients:
 
 @rule("Expand")
 def expand(s: TapeEntry, dy: Tensor) -> Gradients:
+    """The walk sums over the broadcast axes."""
     return dy
 
 
@@ -39,17 +42,20 @@ def split(s: TapeEntry, *dy: Tensor) -> Gradients:
 
 @rule("Slice")
 def slice_(s: TapeEntry, dy: Tensor) -> Gradients:
-    starts, ends = s[1].ints(), s[2].ints()
+    starts = s[1].ints()
+    ends = s[2].ints()
     axes = s[3].ints() if s.optional(3) else range(len(starts))
     steps = s[4].ints() if s.optional(4) else [1] * len(starts)
     if dy.size == 0:
         return [None]
-    before, after = [0] * s.x.rank, [0] * s.x.rank
+    before = [0] * s.x.rank
+    after = [0] * s.x.rank
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         length = s.x.shape[axis]
         kept = range(length)[max(start, -length) : end : step]
         if step == 1:
-            before[axis], after[axis] = kept.start, length - kept.stop
+            before[axis] = kept.start
+            after[axis] = length - kept.stop
         else:
             dy = scatter_rows(dy, s.g.constant(np.array(kept)), axis % dy.rank, length)
     return dy.pad(before, after)
@@ -57,12 +63,16 @@ def slice_(s: TapeEntry, dy: Tensor) -> Gradients:
 
 @rule("Pad")
 def pad(s: TapeEntry, dy: Tensor) -> Gradients:
-    pads, rank = s[1].ints(), s.x.rank
+    """Positive pads are cut off dy, and negative ones, which cropped x, are filled with zeros."""
+    pads = s[1].ints()
+    rank = s.x.rank
     inner = dy
     for axis in range(rank):
         inner = inner.narrow(axis, max(0, pads[axis]), inner.shape[axis] - max(0, pads[rank + axis]))
     cropped = [max(0, -amount) for amount in pads]
-    return inner.pad(cropped[:rank], cropped[rank:]), None, dy.sum() - inner.sum()
+    dx = inner.pad(cropped[:rank], cropped[rank:])
+    d_fill = dy.sum() - inner.sum()
+    return dx, None, d_fill
 
 
 @rule("Trilu", "ReverseSequence")

@@ -1,4 +1,4 @@
-"""The reverse walk: applies each step's rule, undoes broadcasting, and sums the contributions."""
+"""The reverse walk: applies each tape entry's rule, undoes broadcasting, and sums the contributions."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -21,59 +21,64 @@ class Blocked(Exception):
 
 
 def gradients(loss: Tensor, variables: Sequence[Tensor]) -> dict[Tensor, Tensor]:
-    """The gradient of a scalar for each variable that it depends on."""
+    """Return the gradient of a scalar for each variable that it depends on."""
     g = loss.g
-    tape, active = _active_steps(g.tape, variables)
+    tape, active = _active_entries(g.tape, variables)
     pending: defaultdict[Tensor, list[Tensor]] = defaultdict(list, {loss: [loss.like(1).reshape(loss.shape)]})
     reasons: dict[Origin, str] = {}
     cut_off: set[Tensor] = set()
     with g.off_tape():
-        for step in reversed(tape):
-            g.origin = step.origin
-            if any(output in cut_off for output in step.outputs):
-                cut_off.update(step.given)
-            if not any(output in pending for output in step.outputs):
+        for entry in reversed(tape):
+            g.origin = entry.origin
+            if any(output in cut_off for output in entry.outputs):
+                cut_off.update(entry.given)
+            if not any(output in pending for output in entry.outputs):
                 continue
             try:
-                for x, dx in _apply_rule(step, pending):
+                for x, dx in _apply_rule(entry, pending):
                     if x in active:
                         pending[x].append(unbroadcast(dx, x))
             except (Unsupported, DependsOnData) as error:
-                reasons.setdefault(step.origin, str(error))
-                cut_off.update(step.given)
+                reasons.setdefault(entry.origin, str(error))
+                cut_off.update(entry.given)
         if reasons:
             raise Blocked(dict(reversed(reasons.items())), [x for x in variables if x in cut_off])
         return {x: add_all(pending[x]) for x in variables if x in pending}
 
 
 def unbroadcast(dx: Tensor, x: Tensor) -> Tensor:
-    extra = dx.rank - x.rank
-    return dx.sum([*range(extra), *(extra + i for i, size in enumerate(x.shape) if size == 1)]).reshape(x.shape)
+    """Sum dx over the axes along which x was broadcast."""
+    sizes = x.shape_at_rank(dx.rank)
+    broadcast = [axis for axis in range(-dx.rank, 0) if sizes[axis] == 1]
+    return dx.sum(broadcast).reshape(x.shape)
 
 
-def _active_steps(tape: Iterable[TapeEntry], variables: Iterable[Tensor]) -> tuple[list[TapeEntry], set[Tensor]]:
-    """The steps and the tensors that vary with the variables.
+def _active_entries(tape: Iterable[TapeEntry], variables: Iterable[Tensor]) -> tuple[list[TapeEntry], set[Tensor]]:
+    """Return the entries and the tensors that vary with the variables.
 
     An operator without a rule taints even its integer outputs: quantising must block a gradient, not zero it.
     """
-    steps, active = [], set(variables)
-    for step in tape:
-        if step.op in ZERO_GRADIENT or not any(x in active for x in step.given):
+    entries = []
+    active = set(variables)
+    for entry in tape:
+        if entry.op in ZERO_GRADIENT or not any(x in active for x in entry.given):
             continue
-        tainted = any(x in active and x.dtype != FLOAT for x in step.given)
-        opaque = step.rule is None and step.op not in RULES
-        active.update(y for y in step.outputs if y.dtype == FLOAT or opaque or tainted)
-        steps.append(step)
-    return steps, active
+        tainted = any(x in active and x.dtype != FLOAT for x in entry.given)
+        opaque = entry.rule is None and entry.op not in RULES
+        active.update(y for y in entry.outputs if y.dtype == FLOAT or opaque or tainted)
+        entries.append(entry)
+    return entries, active
 
 
-def _apply_rule(step: TapeEntry, pending: dict[Tensor, list[Tensor]]) -> list[tuple[Tensor, Tensor]]:
-    rule = step.rule or step.g.gradient_kernel(step) or RULES.get(step.op)
+def _apply_rule(entry: TapeEntry, pending: dict[Tensor, list[Tensor]]) -> list[tuple[Tensor, Tensor]]:
+    """Take the gradients of the entry's outputs out of `pending`, and return each input with its own."""
+    rule = entry.rule or entry.g.gradient_kernel(entry) or RULES.get(entry.op)
     if rule is None:
         raise Unsupported(NO_RULE)
-    floats = [y for y in step.outputs if y.dtype == FLOAT]
-    if not floats or (step.op == "Cast" and step.x.dtype != FLOAT):
+    floats = [y for y in entry.outputs if y.dtype == FLOAT]
+    if not floats or (entry.op == "Cast" and entry.x.dtype != FLOAT):
         raise Unsupported("it works on integers that were computed from trained weights")
-    result = rule(step, *(add_all(pending.pop(y)) if y in pending else step.g.zeros(y.shape) for y in floats))
-    pairs = zip(step.inputs, [result] if isinstance(result, Tensor) else result, strict=False)
+    dys = [add_all(pending.pop(y)) if y in pending else entry.g.zeros(y.shape) for y in floats]
+    result = rule(entry, *dys)
+    pairs = zip(entry.inputs, [result] if isinstance(result, Tensor) else result, strict=False)
     return [(x, dx) for x, dx in pairs if x is not None and dx is not None]

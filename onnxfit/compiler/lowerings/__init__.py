@@ -1,4 +1,8 @@
-"""A lowering restates an operator in a few canonical ones, so that their gradient rules serve all of its forms."""
+"""A lowering restates an operator in a few canonical ones, so that their gradient rules serve all of its forms.
+
+It takes the model's node `n`, whose inputs are `n[0]`, `n[1]` and so on, and returns the outputs. It may assume what
+ONNX's shape inference checks, and raises `Mismatch` for anything else that a model could get wrong.
+"""
 
 from onnxfit.compiler.lowerings import (  # noqa: F401  (importing registers them)
     arithmetic,

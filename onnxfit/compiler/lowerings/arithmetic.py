@@ -7,13 +7,14 @@ from collections import Counter
 import numpy as np
 
 from onnxfit.compiler.lowerings.registry import lowers
-from onnxfit.compiler.tensor import FLOAT, Tensor, add_all, stack
+from onnxfit.compiler.tensor import FLOAT, Mismatch, Tensor, add_all, stack
 from onnxfit.compiler.versions import REDUCTIONS, ModelNode
 
 
 @lowers("Sum", "Mean")
 def sum_or_mean(n: ModelNode) -> Tensor:
-    return add_all(n.given) / len(n.given) if n.op == "Mean" else add_all(n.given)
+    total = add_all(n.given)
+    return total / len(n.given) if n.op == "Mean" else total
 
 
 @lowers("Pow")
@@ -51,7 +52,7 @@ def hard_swish(n: ModelNode) -> Tensor:
 
 @lowers("Softmax", "LogSoftmax", "Hardmax")
 def softmax(n: ModelNode) -> Tensor | list[Tensor]:
-    axis = n.attrs["axis"] % n.x.rank
+    axis = n.x.axis(n.attrs["axis"])
     if n.opset >= 13 or math.prod(n.x.shape[axis + 1 :]) == 1:
         return n.emit(axis=axis)
     # Before opset 13 these work on all the axes from `axis` on, as one.
@@ -62,14 +63,15 @@ def softmax(n: ModelNode) -> Tensor | list[Tensor]:
 def reduction(n: ModelNode) -> Tensor | list[Tensor]:
     if n.x.dtype != FLOAT:
         return n.emit()
-    given = n[1].ints() if n.optional(1) else []
-    axes = n.x.axes(given or ([] if n.attrs.get("noop_with_empty_axes") else None))
+    axes = n.x.axes(n[1].ints()) if n.optional(1) else []
+    if not axes and not n.attrs.get("noop_with_empty_axes"):
+        axes = list(range(n.x.rank))
     y = reduce(n.op.removeprefix("Reduce"), n.x, axes)
-    return y if n.attrs["keepdims"] else y.reshape(size for i, size in enumerate(y.shape) if i not in axes)
+    return y if n.attrs["keepdims"] else y.reshape(y.shape_without(axes))
 
 
 def reduce(kind: str, x: Tensor, axes: list[int]) -> Tensor:
-    """Keeps the axes."""
+    """Apply the operator Reduce<kind>, keeping the axes."""
     match kind:
         case "Sum":
             return x.sum(axes)
@@ -88,42 +90,60 @@ def reduce(kind: str, x: Tensor, axes: list[int]) -> Tensor:
 
 @lowers("CumProd")
 def cumulative_product(n: ModelNode) -> Tensor:
-    axis, direction = n[1].ints()[0], -1 if n.attrs["reverse"] else 1
+    axis = n[1].first_int()
+    direction = -1 if n.attrs["reverse"] else 1
+    n.x.require_elements([axis])
     items = n.x.unstack(axis)[::direction]
     products = [n.x.like(np.ones(items[0].shape))]
     for item in items:
         products.append(products[-1] * item)
-    return stack((products[:-1] if n.attrs["exclusive"] else products[1:])[::direction], axis)
+    kept = products[:-1] if n.attrs["exclusive"] else products[1:]
+    return stack(kept[::direction], axis)
 
 
 @lowers("Einsum")
 def einsum(n: ModelNode) -> Tensor:
-    """Spells out the ellipsis and the result, and takes diagonals first, so that each axis has its own letter."""
-    terms, arrow, result = n.attrs["equation"].replace(" ", "").partition("->")
-    if not arrow:
-        counts = Counter(letter for letter in terms if letter.isalpha())
-        result = "..." + "".join(sorted(letter for letter, count in counts.items() if count == 1))
-    pairs = list(zip(terms.split(","), n.given, strict=True))
-    spans = [x.rank - len(term.replace("...", "")) for term, x in pairs]
-    ellipsis = string.digits[: max(spans)]
-    operands = [
-        _diagonal(term.replace("...", ellipsis[len(ellipsis) - span :]), x)
-        for (term, x), span in zip(pairs, spans, strict=True)
-    ]
-    equation = ",".join(term for term, _ in operands) + "->" + result.replace("...", ellipsis)
-    used = "".join(dict.fromkeys(symbol for symbol in equation if symbol.isalnum()))
-    equation = equation.translate(str.maketrans(used, string.ascii_lowercase[: len(used)]))
+    """Give each axis its own lower-case letter: spell out the ellipsis, take diagonals, and broadcast."""
+    terms, result = _spelled_out(n.attrs["equation"], n.given)
+    operands = [_diagonal(term, x) for term, x in zip(terms, n.given, strict=True)]
     sizes: dict[str, int] = {}
     for term, x in operands:
-        sizes |= {letter: size for letter, size in zip(term, x.shape, strict=True) if sizes.get(letter, 1) == 1}
-    full = [x.broadcast_to(sizes[letter] for letter in term) for term, x in operands]
-    return n.g.op("Einsum", *full, equation=equation)
+        for symbol, size in zip(term, x.shape, strict=True):
+            if sizes.get(symbol, 1) == 1:
+                sizes[symbol] = size
+    full = [x.broadcast_to(sizes[symbol] for symbol in term) for term, x in operands]
+
+    equation = ",".join(term for term, _ in operands) + "->" + result
+    symbols = "".join(dict.fromkeys(symbol for symbol in equation if symbol.isalnum()))
+    letters = str.maketrans(symbols, string.ascii_lowercase[: len(symbols)])
+    return n.g.op("Einsum", *full, equation=equation.translate(letters))
+
+
+def _spelled_out(equation: str, operands: list[Tensor]) -> tuple[list[str], str]:
+    """Return each operand's term and that of the result, with a digit for each axis of an ellipsis."""
+    left, arrow, result = equation.replace(" ", "").partition("->")
+    if not arrow:
+        counts = Counter(letter for letter in left if letter.isalpha())
+        result = "..." + "".join(sorted(letter for letter, count in counts.items() if count == 1))
+    terms = left.split(",")
+    if len(terms) != len(operands):
+        raise Mismatch(f"its equation has {len(terms)} operands, and it gets {len(operands)}")
+    spans = [x.rank - len(term.replace("...", "")) for term, x in zip(terms, operands, strict=True)]
+    digits = string.digits[: max(spans)]
+    terms = [term.replace("...", digits[len(digits) - span :]) for term, span in zip(terms, spans, strict=True)]
+    return terms, result.replace("...", digits)
 
 
 def _diagonal(term: str, x: Tensor) -> tuple[str, Tensor]:
+    """Take the diagonal of any two axes that have the same letter."""
+    x.require_rank(len(term))
     for second, letter in enumerate(term):
-        if (first := term.index(letter)) < second:
-            eye = np.eye(x.shape[first]).reshape([x.shape[i] if i in (first, second) else 1 for i in range(x.rank)])
-            picked = (x * eye).sum([second]).reshape(x.shape[:second] + x.shape[second + 1 :])
-            return _diagonal(term[:second] + term[second + 1 :], picked)
+        first = term.index(letter)
+        if first == second:
+            continue
+        if x.shape[first] != x.shape[second]:
+            raise Mismatch(f"a tensor of shape {list(x.shape)} has no diagonal along {letter!r}")
+        eye = np.eye(x.shape[first]).reshape([x.shape[i] if i in (first, second) else 1 for i in range(x.rank)])
+        picked = (x * eye).sum([second]).reshape(x.shape_without([second]))
+        return _diagonal(term[:second] + term[second + 1 :], picked)
     return term, x

@@ -10,17 +10,20 @@ DENSE_LIMIT = 1 << 20  # matrix entries; up to here a matrix product beats a gat
 
 def map_axis(x: Tensor, axis: int, positions: Array, weights: Array) -> Tensor:
     """y[i] = Σₖ weights[i, k] · x[positions[i, k]] along the axis. Positions outside it count as zero."""
-    length, count = x.shape[axis], len(positions)
+    x.require_elements([axis])
+    length = x.shape[axis]
+    count = len(positions)
     weights = np.where((positions >= 0) & (positions < length), weights, 0).astype(np.float32)
     positions = np.clip(positions, 0, length - 1)
     picks_one = positions.shape[1] == 1 and (weights == 1).all()
     if picks_one and np.array_equal(positions[:, 0], np.arange(length)):
         return x
-    if picks_one and (x.dtype != FLOAT or length * count > DENSE_LIMIT):
+    is_large = length * count > DENSE_LIMIT
+    if picks_one and (x.dtype != FLOAT or is_large):
         return x.take(positions[:, 0], axis)
 
     shape = [*x.shape[:axis], count, *x.shape[axis + 1 :]]
-    if length * count > DENSE_LIMIT:
+    if is_large:
         taps = x.take(positions, axis) * weights.reshape([*weights.shape, *[1] * (x.rank - axis - 1)])
         return taps.sum([axis + 1]).reshape(shape)
     matrix = np.zeros((count, length), np.float32)

@@ -5,25 +5,28 @@ import math
 import numpy as np
 
 from onnxfit.compiler.lowerings.registry import lowers
-from onnxfit.compiler.tensor import INT64, Tensor
+from onnxfit.compiler.tensor import INT64, Tensor, index_into
 from onnxfit.compiler.versions import ModelNode
 
 
 @lowers("Gather")
 def gather(n: ModelNode) -> Tensor | list[Tensor]:
-    """One known position is a slice, whose gradient is a cheap pad."""
-    x, indices = n.x, n[1]
+    """A single constant position becomes a slice, whose gradient is a cheap pad."""
+    x = n.x
+    indices = n[1]
     if indices.value is None or indices.size != 1:
         return n.emit()
-    axis = n.attrs["axis"] % x.rank
-    position = range(x.shape[axis])[indices.ints()[0]]
+    axis = x.axis(n.attrs["axis"])
+    position = index_into(indices.first_int(), x.shape[axis])
     return x.narrow(axis, position, position + 1).reshape([*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]])
 
 
 @lowers("Compress")
 def compress(n: ModelNode) -> Tensor:
     positions = np.flatnonzero(n[1].known)
-    return n.x.take(positions, n.attrs["axis"]) if "axis" in n.attrs else n.x.reshape([-1]).take(positions, 0)
+    if "axis" in n.attrs:
+        return n.x.take(positions, n.attrs["axis"])
+    return n.x.reshape([-1]).take(positions, 0)
 
 
 @lowers("GatherND")
@@ -35,7 +38,7 @@ def gather_nd(n: ModelNode) -> Tensor:
 
 @lowers("ScatterND")
 def scatter_nd(n: ModelNode) -> Tensor:
-    """Also avoids the runtime's ScatterND, whose threads race where an index repeats."""
+    """This also avoids the runtime's ScatterND, whose threads race where an index repeats."""
     positions, indexed = _flat_positions(n.x, n[1], 0)
     updates = n[2].reshape([positions.size, math.prod(n.x.shape[indexed:])])
     rows = positions.reshape([-1, 1]).broadcast_to(updates.shape)
@@ -56,8 +59,8 @@ def _scatter(x: Tensor, indices: Tensor, updates: Tensor, axis: int, reduction: 
 
 
 def _flat_positions(x: Tensor, indices: Tensor, batch_axes: int) -> tuple[Tensor, int]:
-    """Index tuples as positions in the leading axes of x taken as one, and how many axes those are."""
-    indexed = batch_axes + indices.shape[-1]
+    """Turn index tuples into positions along the flattened leading axes of x. Also return how many axes those are."""
+    indexed = batch_axes + indices.shape[indices.axis(-1)]
     sizes = np.array(x.shape[batch_axes:indexed])
     strides = np.array([math.prod(sizes[i + 1 :]) for i in range(len(sizes))])
     positions = (indices.cast(INT64) % sizes * strides).sum([-1]).reshape(indices.shape[:-1])

@@ -9,7 +9,7 @@ from onnxfit.compiler.lowerings.arithmetic import reduce
 from onnxfit.compiler.lowerings.axis_map import map_axis
 from onnxfit.compiler.lowerings.registry import lowers
 from onnxfit.compiler.lowerings.windows import Window, explicit, windows
-from onnxfit.compiler.tensor import FLOAT, Tensor
+from onnxfit.compiler.tensor import FLOAT, Mismatch, Tensor
 from onnxfit.compiler.versions import ModelNode
 
 
@@ -23,7 +23,8 @@ def _spatial(x: Tensor) -> list[int]:
 
 @lowers("MaxPool")
 def max_pool(n: ModelNode) -> list[Tensor]:
-    x, axes = n.x, [replace(window, after=max(0, window.overhang), ceil_mode=False) for window in _windows(n)]
+    x = n.x
+    axes = [replace(window, after=max(0, window.overhang), ceil_mode=False) for window in _windows(n)]
     if x.dtype == FLOAT and n.outputs == 1 and any(max(w.before, w.after) >= w.kernel for w in axes):
         # The runtime refuses padding as wide as the kernel, which dilated pools need.
         x = x.pad([0, 0, *(w.before for w in axes)], [0, 0, *(w.after for w in axes)], -math.inf)
@@ -64,7 +65,9 @@ def global_lp_pool(n: ModelNode) -> Tensor:
 
 
 def _root(x: Tensor, p: int) -> Tensor:
-    """The p-th root, with a zero gradient at zero, where a window of ReLU outputs often lies."""
+    """Return the p-th root, with a zero gradient at zero, where a window of ReLU outputs often lies."""
+    if p == 0:
+        raise Mismatch("p cannot be 0")
     positive = x > 0
     return positive.where(positive.where(x, 1) ** (1 / p), 0)
 

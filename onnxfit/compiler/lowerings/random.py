@@ -3,8 +3,9 @@
 from onnxfit.compiler.builder import Unsupported
 from onnxfit.compiler.lowerings.registry import lowers
 from onnxfit.compiler.noise import Noise
-from onnxfit.compiler.tensor import Tensor
+from onnxfit.compiler.tensor import Mismatch, Tensor
 from onnxfit.compiler.versions import ModelNode
+from onnxfit.core.arrays import Shape
 
 
 def _noise(n: ModelNode) -> Noise:
@@ -15,26 +16,33 @@ def _noise(n: ModelNode) -> Noise:
 
 @lowers("Dropout")
 def dropout(n: ModelNode) -> list[Tensor]:
-    """Active whatever `training_mode` says: the model for inference holds no Dropout."""
+    """It is active whatever `training_mode` says, since the model for inference holds no Dropout."""
     ratio = n[1].reshape([]) if n.optional(1) else n.x.like(0.5)
     if ratio.value is not None and ratio.value == 0 and n.outputs == 1:
         return [n.x]
-    kept = _noise(n).uniform(n.x.shape) > ratio
+    kept = _noise(n).uniform(_shape(n)) > ratio
     return [n.x * (kept.cast() / n.g.op("Max", 1 - ratio, ratio.like(1e-12))), kept]
+
+
+def _shape(n: ModelNode) -> Shape:
+    shape = tuple(n.attrs["shape"]) if "shape" in n.attrs else n.x.shape
+    if min(shape, default=1) < 1:
+        raise Mismatch(f"it cannot draw a tensor of shape {list(shape)}")
+    return shape
 
 
 @lowers("RandomUniform", "RandomUniformLike")
 def random_uniform(n: ModelNode) -> Tensor:
-    low, high = float(n.attrs["low"]), float(n.attrs["high"])
-    return _noise(n).uniform(tuple(n.attrs["shape"]) if "shape" in n.attrs else n.x.shape) * (high - low) + low
+    low = float(n.attrs["low"])
+    high = float(n.attrs["high"])
+    return _noise(n).uniform(_shape(n)) * (high - low) + low
 
 
 @lowers("RandomNormal", "RandomNormalLike")
 def random_normal(n: ModelNode) -> Tensor:
-    mean, scale = float(n.attrs["mean"]), float(n.attrs["scale"])
-    return _noise(n).normal(tuple(n.attrs["shape"]) if "shape" in n.attrs else n.x.shape) * scale + mean
+    return _noise(n).normal(_shape(n)) * float(n.attrs["scale"]) + float(n.attrs["mean"])
 
 
 @lowers("Bernoulli")
 def bernoulli(n: ModelNode) -> Tensor:
-    return (_noise(n).uniform(n.x.shape) < n.x).cast(n.attrs.get("dtype", n.x.dtype))
+    return (_noise(n).uniform(_shape(n)) < n.x).cast(n.attrs.get("dtype", n.x.dtype))

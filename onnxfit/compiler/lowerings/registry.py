@@ -14,6 +14,8 @@ class KeepAsIs(Exception):
 
 
 def lowers(*ops: str) -> Callable[[_L], _L]:
+    """Register the decorated function as the lowering of these operators."""
+
     def register(lowering: _L) -> _L:
         LOWERINGS.update(dict.fromkeys(ops, lowering))
         return lowering

@@ -1,4 +1,4 @@
-"""A convolution, its transpose and its weight gradient, all three through the CPU's blocked convolution kernel.
+"""A convolution, its transpose and its weight gradient, all three through the CPU's NCHWc convolution kernel.
 
 The runtime uses that kernel only for constant weights, which it reorders once. Here the graph reorders them each step.
 The kernel has three forms, with these layouts of the weights (i and o run within a block):
@@ -6,13 +6,13 @@ The kernel has three forms, with these layouts of the weights (i and o run withi
     dense        [O/B, I/B, taps, i, o]
     depthwise    [C/B, taps, c]
     few inputs   [O/B, I, taps, o]      for fewer than B input channels, which it reads in the plain layout
+
+Throughout, response = Conv(image, weight), so a ConvTranspose takes a response and gives an image.
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
 
 import numpy as np
 
@@ -51,23 +51,33 @@ def _suits(s: TapeEntry) -> bool:
     return (is_dense or is_depthwise) and 2 * max(outputs, inputs) >= s.g.backend.block
 
 
-def planar(image: Shape, weight: Tensor, attrs: Mapping[str, Any]) -> list[Window]:
-    """The windows of a convolution of this image. One dimension becomes the width of a single row."""
-    axes = windows(image[2:], weight.shape[2:], dict(attrs))
-    return [Window(1, 1, 1, 1, 0, 0)] * (2 - len(axes)) + axes
+def _windows(s: TapeEntry, image: Shape) -> list[Window]:
+    """Return the windows down and across the image. One dimension becomes the width of a single row."""
+    axes = windows(image[2:], s[1].shape[2:], s.attrs)
+    if len(axes) == 1:
+        return [Window(length=1, kernel=1, stride=1, dilation=1, before=0, after=0), *axes]
+    return axes
+
+
+def _plane(x: Tensor) -> Shape:
+    """Return the height and the width."""
+    return (1, *x.shape[2:])[-2:]
 
 
 def _run(
     x: Tensor, filters: Tensor, axes: list[Window], group: int, bias: Tensor | None = None, plus: Tensor | None = None
 ) -> Tensor:
+    """Add the runtime's kernel. The filters are in its layout already, and `plus` is added to the result."""
     x = x.reshape([*x.shape[:2], *(axis.length for axis in axes)])
     filters = filters.reshape([-1, x.shape[1] // group, *(axis.kernel for axis in axes)])
+    if bias is not None:
+        bias = pad_to_blocks(bias, 0)
     shape = [x.shape[0], filters.shape[0], *(axis.count for axis in axes)]
-    return nchwc_op("Conv", [x, filters, bias and pad_to_blocks(bias, 0), plus], shape, group=group, **explicit(axes))
+    return nchwc_op("Conv", [x, filters, bias, plus], shape, group=group, **explicit(axes))
 
 
-def _rows(x: Tensor, order: Array) -> Tensor:
-    """Rearranges runs of one block, which the runtime copies far more quickly than it transposes."""
+def _reorder_runs(x: Tensor, order: Array) -> Tensor:
+    """Rearrange runs of one block, which the runtime copies far more quickly than it transposes."""
     return pick(x.reshape([-1, x.g.backend.block]), order, 0)
 
 
@@ -75,16 +85,22 @@ def _numbered(*shape: int) -> Array:
     return np.arange(math.prod(shape)).reshape(shape)
 
 
-def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, attrs: Mapping[str, Any], shape: Shape) -> Tensor:
-    axes, block, taps = planar(x.shape, weight, attrs), x.g.backend.block, weight.count(range(2, weight.rank))
-    if attrs["group"] > 1:
+def _conv(s: TapeEntry) -> Tensor:
+    x, weight = s.given[:2]
+    bias = s.optional(2)
+    axes = _windows(s, x.shape)
+    block = s.g.backend.block
+    taps = weight.count(range(2, weight.rank))
+    if s.attrs["group"] > 1:
         twin = twin_of(x)
-        return with_twin(_run(twin, to_blocks(weight.reshape([1, -1, taps])), axes, twin.shape[1], bias), shape)
-    if x.shape[1] <= _FEW_CHANNELS:
-        return with_twin(_run(x, to_blocks(weight.reshape([1, weight.shape[0], -1])), axes, 1, bias), shape)
-    by_output = to_blocks(pad_to_blocks(weight, 1).reshape([1, weight.shape[0], -1]))  # [O/B, I, taps, o]
-    filters = pick(by_output.reshape([-1, block * taps, block]), _numbered(block, taps).T, 1)
-    return with_twin(_run(twin_of(x), filters, axes, 1, bias), shape)
+        y = _run(twin, to_blocks(weight.reshape([1, -1, taps])), axes, twin.shape[1], bias)
+    elif x.shape[1] <= _FEW_CHANNELS:
+        y = _run(x, to_blocks(weight.reshape([1, weight.shape[0], -1])), axes, 1, bias)
+    else:
+        by_output = to_blocks(pad_to_blocks(weight, 1).reshape([1, weight.shape[0], -1]))  # [O/B, I, taps, o]
+        filters = pick(by_output.reshape([-1, block * taps, block]), _numbered(block, taps).T, 1)
+        y = _run(twin_of(x), filters, axes, 1, bias)
+    return with_twin(y, s.y.shape)
 
 
 @dataclass(frozen=True)
@@ -97,6 +113,7 @@ class _Phase:
 
 
 def _phases(axis: Window, responses: int) -> list[_Phase]:
+    """Return the phases of an axis of the image, along which the response has this many positions."""
     phases = []
     for first in range(min(axis.stride, axis.length)):
         taps = [t for t in reversed(range(axis.kernel)) if (first + axis.before - t * axis.dilation) % axis.stride == 0]
@@ -104,51 +121,82 @@ def _phases(axis: Window, responses: int) -> list[_Phase]:
         if not taps:
             continue
         # The q-th position reads the response at q + offset.
-        start, stop = min(-offsets[0], max(0, -offsets[-1])), len(range(first, axis.length, axis.stride))
-        stop = max(responses - offsets[-1], min(stop, responses - offsets[0]))
+        start = min(-offsets[0], max(0, -offsets[-1]))
+        count = len(range(first, axis.length, axis.stride))
+        stop = max(responses - offsets[-1], min(count, responses - offsets[0]))
         dilation = offsets[1] - offsets[0] if len(taps) > 1 else 1
         window = Window(responses, len(taps), 1, dilation, -offsets[0] - start, stop + offsets[-1] - responses)
         phases.append(_Phase(window, taps, range(first + start * axis.stride, first + stop * axis.stride, axis.stride)))
     return phases
 
 
-def spread(response: Tensor, weight: Tensor, attrs: Mapping[str, Any], shape: Shape) -> Tensor:
-    """ConvTranspose, as one convolution for each phase of the stride, so that nothing is multiplied by zero."""
-    axes, block, twin = planar(shape, weight, attrs), weight.g.backend.block, twin_of(response)
-    taps, (height, width) = _numbered(axes[0].kernel, axes[1].kernel), (axis.length for axis in axes)
-    depthwise, sizes = attrs["group"] > 1, [1, *response.shape[2:]][-2:]
-    by_input = to_blocks(
-        weight.reshape([1, -1, taps.size]) if depthwise else pad_to_blocks(weight, 0)
-    )  # [O, I/B, taps, i]
+def _conv_transpose(s: TapeEntry) -> Tensor:
+    image = _spread(s)
+    if bias := s.optional(2):
+        return Affine(image, shift=bias.reshape([1, -1])).build()
+    return image
+
+
+def _spread(s: TapeEntry) -> Tensor:
+    """Run one convolution for each phase of the stride, so that nothing is multiplied by zero, and interleave them."""
+    response, weight = s.given[:2]
+    down, across = _windows(s, s.y.shape)
+    block = s.g.backend.block
+    twin = twin_of(response)
+    taps = _numbered(down.kernel, across.kernel)
+    is_depthwise = s.attrs["group"] > 1
+    group = twin.shape[1] if is_depthwise else 1
+    # As [O, I/B, taps, i], where a depthwise weight has O = 1.
+    by_input = to_blocks(weight.reshape([1, -1, taps.size]) if is_depthwise else pad_to_blocks(weight, 0))
+
+    def filters(chosen: Array) -> Tensor:
+        if is_depthwise:
+            return pick(pixels(by_input), chosen, 1)
+        order = _numbered(twin.shape[1] // block, block, by_input.shape[1] // block, taps.size)[..., chosen]
+        return _reorder_runs(by_input, order.transpose(2, 0, 3, 1))
+
     parts: list[Tensor] = []
-    sources = np.full((height, width), -1)
-    for rows, columns in product(*map(_phases, axes, sizes)):
+    sources = np.full((down.length, across.length), -1)
+    for rows, columns in product(*map(_phases, (down, across), _plane(response))):
         chosen = taps[np.ix_(rows.taps, columns.taps)].ravel()
-        if depthwise:
-            filters = pick(pixels(by_input), chosen, 1)
-        else:
-            order = _numbered(twin.shape[1] // block, block, by_input.shape[1] // block, taps.size)[..., chosen]
-            filters = _rows(by_input, order.transpose(2, 0, 3, 1))
-        part = _run(twin, filters, [rows.window, columns.window], twin.shape[1] if depthwise else 1)
-        ys, xs = np.array(rows.positions), np.array(columns.positions)
-        inside = np.ix_((ys >= 0) & (ys < height), (xs >= 0) & (xs < width))
-        sources[ys[inside[0]], xs[inside[1]]] = _numbered(len(ys), len(xs))[inside] + sum(p.shape[1] for p in parts)
+        part = _run(twin, filters(chosen), [rows.window, columns.window], group)
+        _note_sources(sources, rows, columns, first=sum(earlier.shape[1] for earlier in parts))
         parts.append(pixels(part))
-    parts = parts or [weight.g.zeros([shape[0] * round_up(shape[1], block) // block, 1, block])]
-    return with_twin(place(parts, sources.ravel()).reshape([shape[0], -1, 1, height * width]), shape)
+    batch, channels = s.y.shape[:2]
+    if not parts:  # the padding crops away all that the taps reach
+        parts = [s.g.zeros([batch * round_up(channels, block) // block, 1, block])]
+    return with_twin(place(parts, sources.ravel()).reshape([batch, -1, 1, sources.size]), s.y.shape)
 
 
-def correlate(image: Tensor, response: Tensor, weight: Tensor, attrs: Mapping[str, Any]) -> Tensor:
-    """The gradient of the weight: the image convolved with the response, summed over the batch."""
-    axes, sizes = planar(image.shape, weight, attrs), [1, *response.shape[2:]][-2:]
+def _note_sources(sources: Array, rows: _Phase, columns: _Phase, first: int) -> None:
+    """Number a phase's pixels from `first`, and write each number at its place in the image, if it has one."""
+    height, width = sources.shape
+    ys = np.array(rows.positions)
+    xs = np.array(columns.positions)
+    inside_y, inside_x = np.ix_((ys >= 0) & (ys < height), (xs >= 0) & (xs < width))
+    sources[ys[inside_y], xs[inside_x]] = first + _numbered(len(ys), len(xs))[inside_y, inside_x]
+
+
+def _weight_gradient(s: TapeEntry, image: Tensor, response: Tensor) -> Tensor:
+    """Convolve the image with the response, and sum over the batch."""
+    axes = _windows(s, image.shape)
     # The response is the kernel, so stride and dilation change places.
     swapped = [
-        Window(a.length, size, a.dilation, a.stride, a.before, a.after) for a, size in zip(axes, sizes, strict=True)
+        replace(axis, kernel=size, stride=axis.dilation, dilation=axis.stride)
+        for axis, size in zip(axes, _plane(response), strict=True)
     ]
-    if attrs["group"] == 1:
-        return _correlate_dense(image, response, weight, axes, swapped)
-    rows, channels = image.shape[0], round_up(image.shape[1], image.g.backend.block)
-    each = _run(twin_of(image).reshape([1, rows * channels, 1, -1]), twin_of(response), swapped, rows * channels)
+    correlate = _correlate_dense if s.attrs["group"] == 1 else _correlate_depthwise
+    with s.g.without_kernels():
+        return correlate(image, response, s[1], axes, swapped)
+
+
+def _correlate_depthwise(
+    image: Tensor, response: Tensor, weight: Tensor, axes: list[Window], swapped: list[Window]
+) -> Tensor:
+    """The rows of the batch count as more channels, and are summed afterwards."""
+    rows, channels = twin_of(image).shape[:2]
+    planes = twin_of(image).reshape([1, rows * channels, 1, -1])
+    each = _run(planes, twin_of(response), swapped, rows * channels)
     wanted = _numbered(*each.shape[2:])[: axes[0].kernel, : axes[1].kernel]
     total = pick(pixels(each.reshape([rows, channels, 1, -1]).sum([0])), wanted, 1)
     return from_blocks(total.reshape([1, channels, 1, -1]), (1, weight.shape[0], wanted.size)).reshape(weight.shape)
@@ -157,47 +205,37 @@ def correlate(image: Tensor, response: Tensor, weight: Tensor, attrs: Mapping[st
 def _correlate_dense(
     image: Tensor, response: Tensor, weight: Tensor, axes: list[Window], swapped: list[Window]
 ) -> Tensor:
-    """In the form for few inputs, which are rows of the batch. Its filters are the blocked response as it is.
+    """Use the form for few inputs, which are rows of the batch. Its filters are the response's twin as it is.
 
-    A blocked plane [H, W, B] is read as a plain one of width W·B, with the dilation B. Each output column is then one
+    A plane [H, W, B] is read as a plain one of width W·B, with the dilation B. Each output column is then one
     pair of a tap and an input channel, and neither operand is transposed or unfolded.
     """
-    block, rows, (down, across) = weight.g.backend.block, image.shape[0], swapped
+    block = weight.g.backend.block
+    rows = image.shape[0]
+    down, across = swapped
     lanes = 1 if image.shape[1] <= _FEW_CHANNELS else block
     planes = (image if lanes == 1 else twin_of(image)).reshape([-1, down.length, across.length * lanes])
     planes = planes.pad([0, down.before, across.before * lanes], [0, down.after, across.after * lanes])
     geometry = [
-        Window(planes.shape[1], down.kernel, down.stride, down.dilation, 0, 0),
-        Window(planes.shape[2], across.kernel, 1, across.dilation * lanes, 0, 0),
+        Window(planes.shape[1], down.kernel, down.stride, down.dilation, before=0, after=0),
+        Window(planes.shape[2], across.kernel, 1, across.dilation * lanes, before=0, after=0),
     ]
     filters = twin_of(response).reshape([-1, block * response.count(range(2, response.rank))])
-    groups, outputs = planes.shape[0] // rows, filters.shape[0] // rows
+    input_blocks = planes.shape[0] // rows
+    output_blocks = filters.shape[0] // rows
+
     total = None
-    for some in np.array_split(np.arange(rows), -(-rows // (block - 1))):
-        x = pick(planes, _numbered(rows, groups)[some].T, 0).reshape([groups, len(some), 1, -1])
-        total = _run(x, pick(filters, _numbered(rows, outputs)[some].T, 0), geometry, 1, plus=total)
+    for some_rows in np.array_split(np.arange(rows), math.ceil(rows / (block - 1))):  # that form takes fewer than B
+        x = pick(planes, _numbered(rows, input_blocks)[some_rows].T, 0).reshape([input_blocks, len(some_rows), 1, -1])
+        some_filters = pick(filters, _numbered(rows, output_blocks)[some_rows].T, 0)
+        total = _run(x, some_filters, geometry, 1, plus=total)
     assert total is not None
-    found = _numbered(groups, outputs, total.shape[2], total.shape[3] // lanes, lanes)
+
+    found = _numbered(input_blocks, output_blocks, total.shape[2], total.shape[3] // lanes, lanes)
     found = found[:, :, : axes[0].kernel, :: axes[1].dilation][:, :, :, : axes[1].kernel]
-    order = found.transpose(1, 0, 4, 2, 3).reshape(outputs, groups * lanes, -1)[:, : weight.shape[1]]
-    by_output = _rows(total, order).reshape([1, outputs * block, 1, -1])
+    order = found.transpose(1, 0, 4, 2, 3).reshape(output_blocks, input_blocks * lanes, -1)[:, : weight.shape[1]]
+    by_output = _reorder_runs(total, order).reshape([1, output_blocks * block, 1, -1])
     return from_blocks(by_output, (1, weight.shape[0], by_output.shape[3])).reshape(weight.shape)
-
-
-def _conv(s: TapeEntry) -> Tensor:
-    return convolve(s.x, s[1], s.optional(2), s.attrs, s.y.shape)
-
-
-def _conv_transpose(s: TapeEntry) -> Tensor:
-    image = spread(s.x, s[1], s.attrs, s.y.shape)
-    if bias := s.optional(2):
-        return Affine(image, shift=bias.reshape([1, -1])).build()
-    return image
-
-
-def _weight_gradient(s: TapeEntry, image: Tensor, response: Tensor) -> Tensor:
-    with s.g.without_kernels():
-        return correlate(image, response, s[1], s.attrs)
 
 
 def _gradients(s: TapeEntry, dy: Tensor) -> Gradients:
