@@ -2,6 +2,7 @@
 
 import errno
 import json
+import logging
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
@@ -12,19 +13,24 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from onnxfit.config.job import config_refusal
-from onnxfit.core.errors import Conflict, DiskFull, Fault, NotFound, Problem, TooLarge, Unavailable
-from workers.isolation import Crash, Interrupted
+from onnxfit.core.errors import Conflict, DiskFull, NotFound, Problem, Refusal, TooLarge, Unavailable
+from workers.isolation import Interrupted
 
 MEDIA_TYPE = "application/problem+json"
-_STATUS: dict[type[Problem], int] = {
+_STATUS: dict[type, int] = {
     NotFound: 404,
     Conflict: 409,
     TooLarge: 413,
-    Crash: 500,
-    Fault: 500,
+    Refusal: 422,
     Unavailable: 503,
     DiskFull: 507,
+    Problem: 500,  # a `Fault`, and whatever else does not blame the request
 }
+
+
+def status_of(problem: Problem) -> int:
+    """Return the status of the problem's nearest class that has one."""
+    return next(_STATUS[kind] for kind in type(problem).__mro__ if kind in _STATUS)
 
 
 def problem_response(status: int, code: str, detail: str) -> Response:
@@ -37,9 +43,17 @@ def _render(status: int, problem: Problem) -> Response:
 
 
 def render_error(request: Request, error: Exception) -> Response:
+    """Return the answer to an error. A fault of the service is also logged, with its traceback."""
+    response = _response_to(request, error)
+    if response.status_code == 500:
+        logging.getLogger(__name__).error("A request failed through a fault of the service", exc_info=error)
+    return response
+
+
+def _response_to(request: Request, error: Exception) -> Response:
     match error:
         case Problem():
-            return _render(_STATUS.get(type(error), 422), error)
+            return _render(status_of(error), error)
         case RequestValidationError():
             return _render_invalid(error)
         case HTTPException():
@@ -52,7 +66,7 @@ def render_error(request: Request, error: Exception) -> Response:
         case Interrupted():
             return problem_response(503, "shutting_down", "The service is shutting down. Send the request again later.")
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):
-            return render_error(request, DiskFull())
+            return _response_to(request, DiskFull())
     return problem_response(500, "internal_error", "The service failed unexpectedly. Its log has the cause.")
 
 

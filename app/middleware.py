@@ -22,23 +22,27 @@ _REQUEST_ID = re.compile(r"[\w.:-]{1,100}", re.ASCII)
 
 class RequestMiddleware:
     def __init__(self, app: ASGIApp, service: Service) -> None:
-        self._app, self._service = app, service
+        self._app = app
+        self._service = service
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        request, started = Request(scope), time.monotonic()
+        request = Request(scope)
+        started = time.monotonic()
         given = request.headers.get("x-request-id", "")
         request_id = given if _REQUEST_ID.fullmatch(given) else f"req_{secrets.token_hex(8)}"
-        status, location = 0, ""
+        status = 0
+        location = ""
 
         async def answer(message: Message) -> None:
             nonlocal status, location
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 headers.update({"X-Request-Id": request_id, "X-Content-Type-Options": "nosniff"})
-                status, location = message["status"], headers.get("location", "")
+                status = message["status"]
+                location = headers.get("location", "")
             await send(message)
 
         with logged_as(request_id=request_id):
@@ -47,8 +51,6 @@ class RequestMiddleware:
                 await handler(scope, receive, answer)
             except Exception as error:
                 response = render_error(request, error)
-                if response.status_code == 500:
-                    logger.exception("Unexpected error")
                 if not status:
                     await response(scope, receive, answer)
             self._record(request, status, location, time.monotonic() - started)
@@ -58,13 +60,14 @@ class RequestMiddleware:
         self._service.measurements.count_request(request.method if route else "", route or "", status, seconds)
         if status >= 400 or request.method not in ("GET", "HEAD"):  # polls would drown the rest
             path = request.scope["raw_path"].decode("ascii", "replace")
-            job = {"job_id": found[0]} if (found := _JOB_ID.search(path + location)) else {}
-            fields = {"status": status, "seconds": round(seconds, 3)} | job
+            fields: dict[str, object] = {"status": status, "seconds": round(seconds, 3)}
+            if job_id := _JOB_ID.search(path + location):
+                fields["job_id"] = job_id[0]
             logger.info("%s %s", request.method, path, extra={"fields": fields})
 
 
 def _oversized(request: Request) -> ASGIApp | None:
-    """Every body but an upload's is read into memory."""
+    """Refuse a large body unless it is an upload, since any other is read into memory."""
     if request.scope["path"] in _UPLOADS:
         return None
     if "transfer-encoding" in request.headers:

@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, TypeVar, TypeVarTuple
 
 import anyio
 from fastapi import Depends, Header, Request
@@ -15,12 +15,16 @@ from app.measurements import Measurements
 from onnxfit.config.job import Config
 from onnxfit.core.uploads import Limits
 from onnxfit.store import jobs
+from onnxfit.store.integrity import verify_uploads
 from onnxfit.store.records import Job, Json
 from onnxfit.store.store import Store, StoreSettings
 from onnxfit.store.uploads import NewUpload, UploadIds
 from workers.isolation import Bounds, run_isolated
 from workers.machine import available_cores
 from workers.queue import dispatch, make_celery
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 
 @dataclass(frozen=True)
@@ -44,14 +48,18 @@ class Service:
         # Their own limit, so that slow checks never use up the threads that answer status polls.
         self._checks = anyio.CapacityLimiter(max(2, min(8, available_cores())))
 
-    async def check(self, function: str, *arguments: object) -> Any:
-        """Run a function of `workers.checks` in a child process."""
+    async def check(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        """Run a function of `workers.in_child.checks` in a child process."""
 
-        def run() -> Any:
-            target, bounds = f"workers.checks:{function}", self.settings.check_bounds
-            return run_isolated(target, *arguments, bounds=bounds, interrupted=lambda: self.stopping)
+        def run() -> T:
+            bounds = self.settings.check_bounds
+            return run_isolated(function, *arguments, bounds=bounds, interrupted=lambda: self.stopping)
 
         return await anyio.to_thread.run_sync(run, limiter=self._checks)
+
+    async def verify(self, ids: UploadIds) -> None:
+        """Raise a `Fault` if a stored file of these uploads is damaged or missing. It reads them whole."""
+        await anyio.to_thread.run_sync(verify_uploads, self.store, ids, limiter=self._checks)
 
     def submit(self, submission: jobs.Submission, ids: UploadIds, preview: Json, new: Sequence[NewUpload] = ()) -> Job:
         job = jobs.add_job(self.store, submission, ids, preview, new)

@@ -1,4 +1,4 @@
-"""What the API has done in a child process before it accepts an upload or a job."""
+"""What a child process checks: an upload or a job before the API accepts it, and the devices before they are used."""
 
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,11 @@ from onnxfit.core.uploads import ModelFiles
 from onnxfit.data.formats import describe_dataset
 from onnxfit.jobs.example import write_example
 from onnxfit.jobs.model_report import describe_model
+from onnxfit.jobs.trial import run_trial
 from onnxfit.model.export import write_model
 from onnxfit.model.network import Network
 from onnxfit.model.reference import confirm_repairs_without_data
+from onnxfit.runtime.cuda import list_gpus
 from onnxfit.runtime.sessions import check_device
 from onnxfit.training.run import preview
 
@@ -20,7 +22,9 @@ __all__ = [
     "describe_dataset",
     "inspect_all",
     "inspect_model",
+    "list_gpus",
     "preview",
+    "run_trial",
     "write_example",
     "write_repaired",
 ]
@@ -36,7 +40,7 @@ def inspect_all(spec: JobSpec) -> dict[str, Any]:
         try:
             reports["validation"] = describe_dataset(spec.validation, spec.config.data)
         except Refusal as refusal:
-            raise Refusal(refusal.code, f"In the validation data: {refusal.detail}") from refusal
+            raise refusal.reworded(f"In the validation data: {refusal.detail}", upload="validation") from refusal
     return reports | {"job": preview(spec)}
 
 

@@ -7,10 +7,11 @@ import numpy as np
 from onnxfit.core.arrays import Arrays
 from onnxfit.core.errors import Problem, listing
 from onnxfit.runtime.installed import installed_runtime
+from workers.in_child import checks
 from workers.isolation import Bounds, run_isolated
 
 TOLERANCE = 1e-3
-_BOUNDS = Bounds(seconds=900, flags=("onnxfit doctor", ""))  # the driver may first compile kernels for a newer GPU
+_BOUNDS = Bounds(seconds=900, time_flag="onnxfit doctor")  # the driver may first compile kernels for a newer GPU
 
 
 @dataclass
@@ -19,7 +20,7 @@ class Trial:
     device: str
     losses: list[float] = field(default_factory=list)
     difference: float | None = None
-    """The largest from the first trial on the CPU, in the losses, the outputs and the trained state."""
+    """The largest difference from the first trial on the CPU, in the losses, the outputs and the trained state."""
     on_cpu: list[str] = field(default_factory=list)
     """The nodes that a GPU left to the CPU."""
 
@@ -30,7 +31,7 @@ class Diagnosis:
     version: str
     engines: list[str]
     devices: dict[str, str]
-    """The model of each, by name."""
+    """Each device's product name, by its name here."""
     trials: list[Trial] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
@@ -40,19 +41,21 @@ def diagnose() -> Diagnosis:
     diagnosis = Diagnosis(runtime.package, runtime.version, runtime.engines, {"cpu": "CPU"})
     if runtime.has_cuda:
         try:
-            diagnosis.devices |= run_isolated("onnxfit.runtime.cuda:list_gpus", bounds=_BOUNDS)
+            diagnosis.devices |= run_isolated(checks.list_gpus, bounds=_BOUNDS)
         except Problem as problem:
             diagnosis.faults.append(problem.detail)
     reference: Arrays = {}
     for device in diagnosis.devices:
         for engine in reversed(runtime.engines):  # `portable` is the plainer, so it is the reference
-            diagnosis.trials.append(trial := Trial(engine, device))
+            trial = Trial(engine, device)
+            diagnosis.trials.append(trial)
             try:
-                result = run_isolated("onnxfit.jobs.trial:run_trial", engine, device, bounds=_BOUNDS)
+                result = run_isolated(checks.run_trial, engine, device, bounds=_BOUNDS)
             except Problem as problem:
                 faults = [problem.detail]
             else:
-                reference = reference or (result["numbers"] if device == "cpu" else {})
+                if device == "cpu" and not reference:
+                    reference = result["numbers"]
                 trial.on_cpu = result["on_cpu"]
                 faults = judge(trial, result["numbers"], reference)
             diagnosis.faults += [f"{engine} on {device}: {fault}" for fault in faults]
@@ -60,7 +63,7 @@ def diagnose() -> Diagnosis:
 
 
 def judge(trial: Trial, numbers: Arrays, reference: Arrays) -> list[str]:
-    """Fills in the trial's figures, and returns its faults."""
+    """Fill in the trial's figures, and return its faults."""
     faults = [f"These nodes ran on the CPU: {', '.join(trial.on_cpu)}."] if trial.on_cpu else []
     if broken := [name for name, array in numbers.items() if not np.isfinite(array).all()]:
         return [*faults, f"The values of {listing(broken)} are not finite."]

@@ -1,12 +1,12 @@
 """Runs a function in a child process, so that a native crash costs one request or one job, and its memory comes back.
 
 Children fork from a server that has imported the compiler but has never run a model or touched CUDA, so they start in
-milliseconds. The function is named, not passed, to keep those imports out of the parent.
+milliseconds. A parent takes the functions from `workers.in_child`, which keeps those imports out of its own process.
 """
 
 import errno
+import faulthandler
 import fcntl
-import importlib
 import logging
 import math
 import multiprocessing
@@ -20,118 +20,147 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any
+from typing import TypeVar, TypeVarTuple, cast
 
-from onnxfit.core.errors import DiskFull, Problem, one_line
+from onnxfit.core.errors import DiskFull, Fault, Problem, Refusal, one_line
 from onnxfit.runtime.memory import is_out_of_memory
 from workers.logs import current_ids, logged_as
 from workers.machine import private_memory
 
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+logger = logging.getLogger(__name__)
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["workers.preload"])
 _POLL_SECONDS = 0.1
 _NICENESS = 10
+_STACK_BYTES = 1 << 16
 
 
 class Interrupted(Exception):
     """The parent ended the child."""
 
 
-class Crash(Problem):
-    """The child ended without an answer that the user could act on."""
-
-
-class Death(Problem):
-    """The child was killed, or ended without a word."""
+class Death(Fault):
+    """The child was killed, or ended without an answer."""
 
 
 @dataclass(frozen=True)
 class Bounds:
     seconds: float = math.inf
     memory_bytes: float = math.inf
-    flags: tuple[str, str] = ("", "")
-    """Those that set the two, for messages."""
+    time_flag: str = ""
+    """The flag that sets `seconds`, for messages."""
+    memory_flag: str = ""
     grace_seconds: float = 0
     """How long the child has to end by itself after SIGTERM."""
 
 
 def run_isolated(
-    target: str, *arguments: object, bounds: Bounds | None = None, interrupted: Callable[[], bool] = lambda: False
-) -> Any:
-    """Call `module:function`, and return its result or raise its `Problem`.
+    function: Callable[[*Arguments], T],
+    *arguments: *Arguments,
+    bounds: Bounds | None = None,
+    interrupted: Callable[[], bool] = lambda: False,
+) -> T:
+    """Call the function in a child process, and return its result or raise its `Problem`.
 
+    A child that passes its bounds raises a `Refusal`, and one that fails in any unforeseen way a `Fault`.
     A child that is asked to stop, and has no result by then, raises `Interrupted`.
     """
     os.environ["PYTHONSAFEPATH"] = "1"  # a folder named `app` or `torch` in the working directory is not ours
-    receiver, sender = _CONTEXT.Pipe(duplex=False)
-    child = _CONTEXT.Process(target=_serve, args=(sender, target, arguments, current_ids()), daemon=True)
-    child.start()
-    sender.close()
-    try:
-        result = _supervise(child, receiver, bounds or Bounds(), interrupted)
-    finally:
-        child.kill()
-        child.join()
-        receiver.close()
-    if isinstance(result, Problem | Interrupted):
-        raise result
-    return result
+    answer_reader, answer_writer = _CONTEXT.Pipe(duplex=False)
+    stack_reader, stack_writer = _CONTEXT.Pipe(duplex=False)
+    for_child = (answer_writer, stack_writer, function, arguments, current_ids())
+    child = _CONTEXT.Process(target=_serve, args=for_child, daemon=True)
+    with answer_reader, stack_reader:
+        with answer_writer, stack_writer:
+            child.start()
+        try:
+            answer = _supervise(child, answer_reader, bounds or Bounds(), interrupted)
+        finally:
+            child.kill()
+            child.join()
+        if isinstance(answer, Death):
+            logger.error("%s\n%s", answer, _last_stack(stack_reader))
+    if isinstance(answer, Problem | Interrupted):
+        raise answer
+    return cast(T, answer)
 
 
-def _supervise(child: BaseProcess, receiver: Connection, bounds: Bounds, interrupted: Callable[[], bool]) -> Any:
-    deadline, stop = time.monotonic() + bounds.seconds, None
-    while not receiver.poll(_POLL_SECONDS):
+def _supervise(child: BaseProcess, answers: Connection, bounds: Bounds, interrupted: Callable[[], bool]) -> object:
+    """Return the child's answer, or else the exception that says why there is none."""
+    deadline = time.monotonic() + bounds.seconds
+    stop_reason: Interrupted | Refusal | None = None
+    while not answers.poll(_POLL_SECONDS):
         if private_memory(child.pid or 0) > bounds.memory_bytes:
-            limit = f"{bounds.memory_bytes / 2**30:.3g} GiB of memory (`{bounds.flags[1]}`)"
-            return Problem("out_of_memory", f"This needs more than {limit}. A smaller `batch_size` needs less.")
-        if stop and time.monotonic() > deadline:
-            return stop
-        if not stop and (interrupted() or time.monotonic() > deadline):
-            late = Problem("timed_out", f"This took more than {bounds.seconds:g} s (`{bounds.flags[0]}`).")
-            stop, deadline = Interrupted() if interrupted() else late, time.monotonic() + bounds.grace_seconds
+            limit = f"{bounds.memory_bytes / 2**30:.3g} GiB of memory (`{bounds.memory_flag}`)"
+            return Refusal("out_of_memory", f"This needs more than {limit}.")
+        is_late = time.monotonic() > deadline
+        if stop_reason:
+            if is_late:
+                return stop_reason
+        elif is_late or interrupted():
+            timed_out = Refusal("timed_out", f"This took more than {bounds.seconds:g} s (`{bounds.time_flag}`).")
+            stop_reason = Interrupted() if interrupted() else timed_out
+            deadline = time.monotonic() + bounds.grace_seconds
             child.terminate()
     try:
-        result = receiver.recv()
+        answer = answers.recv()
     except (EOFError, OSError):
         child.join()
-        return stop or (Interrupted() if interrupted() else _death(child.exitcode or 0))
-    return stop if stop and isinstance(result, Interrupted) else result
+        if stop_reason:
+            return stop_reason
+        return Interrupted() if interrupted() else _death(child.exitcode or 0)
+    if stop_reason and isinstance(answer, Interrupted):
+        return stop_reason
+    return answer
 
 
 def _death(exit_code: int) -> Death:
     if exit_code == -signal.SIGKILL:
-        detail = (
-            "The process was killed with SIGKILL, as when the machine is out of memory. Try a smaller `batch_size`."
-        )
-        return Death("out_of_memory", detail)
+        return Death("out_of_memory", "The process was killed with SIGKILL, as when the machine is out of memory.")
     cause = signal.Signals(-exit_code).name if exit_code < 0 else f"exit status {exit_code}"
     return Death("crashed", f"The process that ran the model ended with {cause}.")
 
 
-def _serve(sender: Connection, target: str, arguments: tuple[object, ...], ids: dict[str, str]) -> None:
+def _last_stack(stacks: Connection) -> str:
+    """Return the traceback that `faulthandler` wrote as the child crashed. SIGKILL leaves none."""
+    if not stacks.poll():
+        return ""
+    return os.read(stacks.fileno(), _STACK_BYTES).decode(errors="replace")
+
+
+def _serve(
+    answers: Connection,
+    stacks: Connection,
+    function: Callable[..., object],
+    arguments: tuple[object, ...],
+    ids: dict[str, str],
+) -> None:
+    faulthandler.enable(stacks.fileno(), all_threads=False)  # the parent logs it, in the log's format
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent decides
     _end_with_parent()
     os.nice(_NICENESS)  # status polls and heartbeats come first
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")  # and if memory runs out, this process goes first
-    module, _, function = target.partition(":")
     with logged_as(**ids):
         try:
-            result = getattr(importlib.import_module(module), function)(*arguments)
+            answer = function(*arguments)
         except Exception as error:
-            result = _as_problem(error)
-    sender.send(result)
+            answer = _as_problem(error)
+            if isinstance(answer, Fault):  # a traceback does not survive pickling
+                logger.exception("Unexpected error in a child process")
+    answers.send(answer)
 
 
 def _as_problem(error: Exception) -> Problem | Interrupted:
     if isinstance(error, Problem | Interrupted):
         return error
     if is_out_of_memory(error):
-        return Problem("out_of_memory", "There is not enough memory for this. Try a smaller `batch_size`.")
+        return Refusal("out_of_memory", "There is not enough memory for this.")
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return DiskFull()
-    logging.getLogger(__name__).error("Unexpected error in a child process", exc_info=error)
-    return Crash("internal_error", f"{type(error).__name__}: {one_line(error)}")
+    return Fault("internal_error", f"{type(error).__name__}: {one_line(error)}")
 
 
 def _end_with_parent() -> None:

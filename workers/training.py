@@ -14,6 +14,7 @@ from onnxfit.core.progress import Cancelled, Progress
 from onnxfit.core.uploads import Limits
 from onnxfit.runtime.sessions import Device
 from onnxfit.store.attempts import Attempt, AttemptWriter, Superseded
+from onnxfit.store.integrity import verify_job_files
 from onnxfit.store.records import Job, Json
 from onnxfit.store.results import artifacts
 from onnxfit.store.staging import Staged
@@ -34,6 +35,7 @@ def run_attempt(settings: StoreSettings, attempt: Attempt, threads: int, scratch
     store.on_outage = partial(_explain_wait, writer)
     job = store.patiently(lambda: store.get(Job, attempt.job_id))
     config, ids = parse_config(job.requested_config), (job.model_id, job.dataset_id, job.validation_dataset_id)
+    store.patiently(lambda: verify_job_files(store, job))
     spec = store.patiently(lambda: job_spec(store, ids, config, scratch, Limits()))
     saved = store.patiently(
         lambda: {item.name: store.files.local(item.sha256) for item in artifacts(store, job.id, for_resuming=True)}

@@ -16,13 +16,14 @@ from typing import Any
 from celery import signals
 from celery.exceptions import SecurityWarning
 
-from onnxfit.core.errors import Problem, Unavailable
+from onnxfit.core.errors import Problem, Refusal, Remedy, Unavailable
 from onnxfit.runtime.installed import installed_runtime
 from onnxfit.store import workers
 from onnxfit.store.attempts import Attempt, AttemptWriter, Superseded, claim, queues_of
 from onnxfit.store.housekeeping import tidy
 from onnxfit.store.records import Job, Worker, new_id
 from onnxfit.store.store import Store, StoreSettings
+from workers.in_child import checks, training
 from workers.isolation import Bounds, Death, Interrupted, run_isolated
 from workers.logs import logged_as
 from workers.machine import reserve_device
@@ -49,13 +50,15 @@ class WorkerSettings:
 class JobWorker:
     def __init__(self, settings: WorkerSettings) -> None:
         runtime = installed_runtime()
-        self._settings, self._lease = settings, timedelta(seconds=settings.lease_seconds)
+        self._settings = settings
+        self._lease = timedelta(seconds=settings.lease_seconds)
         self._stopping = threading.Event()
         self._store = Store(settings.store, keep_trying=lambda: not self._stopping.is_set())
         self._celery = make_celery(settings.broker_url)
         self._attempt: Attempt | None = None
         self._unwanted: Attempt | None = None
-        self._beaten_at = self._steady_since = -math.inf
+        self._last_beat_at = -math.inf
+        self._steady_since = -math.inf
         device, self._device_lock = reserve_device(settings.device, settings.store.data_dir)
         self._record = Worker(
             id=new_id("worker"),
@@ -66,11 +69,11 @@ class JobWorker:
         )
 
     def run(self, on_ready: Callable[[], None] = lambda: None) -> None:
-        """Until SIGTERM or Ctrl-C, which saves a running job's checkpoint and hands the job back."""
+        """Take jobs until SIGTERM or Ctrl-C, which saves a running job's checkpoint and hands the job back."""
         self._store.database.migrate()
         self._store.files.check()
         check_broker(self._celery)
-        run_isolated("workers.checks:check_device", self._record.device)
+        run_isolated(checks.check_device, self._record.device)
 
         def run_job(job_id: str) -> None:
             self._work()
@@ -112,16 +115,21 @@ class JobWorker:
         attempt = self._attempt
         if not workers.beat(self._store, self._record, self._lease, attempt):
             self._unwanted = attempt
-        if time.monotonic() - self._beaten_at > self._settings.lease_seconds / 2:
+        if time.monotonic() - self._last_beat_at > self._settings.lease_seconds / 2:
             self._steady_since = time.monotonic()
-        self._beaten_at = time.monotonic()
+        self._last_beat_at = time.monotonic()
         if self._settings.heartbeat_file:
             self._settings.heartbeat_file.touch()
 
     def _is_steady(self) -> bool:
-        """If this worker could not reach the database, the others could not renew their leases either."""
+        """Return whether this worker's heartbeats have been arriving for half a lease.
+
+        If it could not reach the database, the other workers could not renew their leases either.
+        """
         now = time.monotonic()
-        return now - self._beaten_at < self._settings.lease_seconds / 2 < now - self._steady_since
+        half_a_lease = self._settings.lease_seconds / 2
+        is_beating = now - self._last_beat_at < half_a_lease
+        return is_beating and now - self._steady_since > half_a_lease
 
     def _sweep(self) -> None:
         requeue_lost_jobs(self._store, self._celery, lambda job: self._is_steady())
@@ -130,7 +138,7 @@ class JobWorker:
             dispatch(self._celery, job)  # it waits while this worker is idle, so its message may be lost
 
     def _work(self) -> None:
-        """Until no job waits. A worker whose disk is full takes none, rather than fail them one after another."""
+        """Run jobs until none waits. A worker whose disk is full takes none, rather than fail them all."""
         with suppress(Unavailable, OSError):  # an outage gets here only while stopping; the lease then returns the job
             while not self._stopping.is_set():
                 self._store.files.check_room()
@@ -146,14 +154,23 @@ class JobWorker:
                     self._attempt = None
 
     def _run(self, job: Job, attempt: Attempt) -> None:
-        settings, writer = self._settings, AttemptWriter(self._store, attempt)
-        flags = ("--job-hours", "--job-memory-gib")
-        bounds = Bounds(settings.job_seconds, settings.job_memory_bytes, flags, CHECKPOINT_GRACE_SECONDS)
+        settings = self._settings
+        writer = AttemptWriter(self._store, attempt)
+        bounds = Bounds(
+            seconds=settings.job_seconds,
+            memory_bytes=settings.job_memory_bytes,
+            time_flag="--job-hours",
+            memory_flag="--job-memory-gib",
+            grace_seconds=CHECKPOINT_GRACE_SECONDS,
+        )
         try:
             with self._store.files.scratch() as scratch:
                 status = run_isolated(
-                    "workers.training:run_attempt",
-                    *(settings.store, attempt, settings.threads, scratch),
+                    training.run_attempt,
+                    settings.store,
+                    attempt,
+                    settings.threads,
+                    scratch,
                     bounds=bounds,
                     interrupted=lambda: self._stopping.is_set() or self._unwanted == attempt,
                 )
@@ -162,14 +179,27 @@ class JobWorker:
             dispatch(self._celery, job)
             status = "handed back"
         except Death as death:
-            writer.crashed(death.code, death.detail)
+            writer.crashed(death.code, _with_remedy(death, job).detail)
             status = f"lost: {death.detail}"
         except Problem as problem:
-            writer.finish("failed", problem.describe())
+            writer.finish("failed", _with_remedy(problem, job).describe())
             status = f"failed: {problem.code}"
         except OSError as error:
-            writer.crashed("worker_error", f"The worker could not start the job: {error}.")
+            logger.exception("The job could not be started")
+            writer.crashed("worker_error", f"The worker could not start the job: {error.strerror}.")
             status = f"lost: {error}"
         else:
             writer.finish(status)
         logger.info("Attempt %d %s", attempt.number, status)
+
+
+def _with_remedy(problem: Problem, job: Job) -> Problem:
+    """Offer half the batch to a job that ran out of memory, unless the problem has remedies of its own."""
+    half = job.config["batch_size"] // 2
+    if problem.code != "out_of_memory" or problem.remedies or not half:
+        return problem
+    detail = problem.detail
+    if isinstance(problem, Refusal | Death):  # these come from `run_isolated`, which knows nothing of batches
+        detail += " A smaller `batch_size` needs less."
+    remedy = Remedy.setting(f"Use batches of {half}", "batch_size", half)
+    return Problem(problem.code, detail, remedies=[remedy], setting="batch_size")

@@ -16,6 +16,7 @@ from onnxfit.core.errors import Problem
 from onnxfit.runtime.installed import installed_runtime
 from onnxfit.store.housekeeping import apply_retention, tidy
 from onnxfit.store.workers import live_workers
+from workers.in_child import checks
 from workers.isolation import run_isolated
 from workers.queue import check_broker, drop_delivered
 from workers.sweeper import TIDY_SECONDS, every, requeue_lost_jobs
@@ -32,7 +33,8 @@ class Server:
         installed_runtime()
         self._socket = _listen(host, port, anywhere=bool(settings.access.keys) or settings.access.any_host)
         self._host = f"[{host}]" if ":" in host else host
-        self._service, self._rounds_alone = Service(settings), 0
+        self._service = Service(settings)
+        self._rounds_alone = 0
         self._service.store.database.migrate()
         self._service.store.files.check()
         check_broker(self._service.celery)
@@ -43,7 +45,7 @@ class Server:
             signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
 
     def warm_up(self) -> None:
-        run_isolated("workers.checks:check_device", "cpu")
+        run_isolated(checks.check_device, "cpu")
 
     def run(self) -> None:
         service = self._service
@@ -64,9 +66,12 @@ class Server:
             Uvicorn(config).run([self._socket])
 
     def _sweep(self) -> None:
-        store, settings = self._service.store, self._service.settings
-        self._rounds_alone, alone = 0, self._rounds_alone + 1  # stays 0 if the database does not answer
-        self._rounds_alone = 0 if live_workers(store) else alone
+        store = self._service.store
+        settings = self._service.settings
+        earlier_rounds = self._rounds_alone
+        self._rounds_alone = 0  # it stays so if the database does not answer
+        if not live_workers(store):
+            self._rounds_alone = earlier_rounds + 1
         if self._rounds_alone > 1:  # the workers do this, and after an outage they need a moment to show up
             requeue_lost_jobs(store, self._service.celery)
         if settings.retention_days:

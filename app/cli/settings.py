@@ -32,7 +32,7 @@ def api_settings(common: CommonFlags, flags: ApiFlags, broker_url: str) -> ApiSe
         Access(keys, any_host=flags.no_auth),
         int(flags.max_upload_gib * _GIB),
         Limits(int(flags.max_unpacked_gib * _GIB), flags.max_members, int(flags.max_megapixels * 1e6)),
-        Bounds(flags.check_seconds or math.inf, memory, ("--check-seconds", "--check-memory-gib")),
+        Bounds(flags.check_seconds or math.inf, memory, time_flag="--check-seconds", memory_flag="--check-memory-gib"),
         flags.retention_days,
     )
 

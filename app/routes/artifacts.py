@@ -7,7 +7,7 @@ from fastapi.responses import FileResponse
 
 from app import schemas
 from app.service import CurrentService, Scratch
-from onnxfit.core.errors import NotFound
+from onnxfit.core.errors import Fault
 from onnxfit.store import results
 
 router = APIRouter(prefix="/v1/jobs/{job_id}/artifacts", tags=["artifacts"])
@@ -38,9 +38,10 @@ def download_artifact(job_id: schemas.PathId, name: Name, service: CurrentServic
     for _ in range(_TRIES):  # a running job may replace its checkpoint at any moment
         with suppress(FileNotFoundError):
             artifact, path = results.artifact_file(service.store, job_id, name)
-            media_type, headers = _MEDIA_TYPES.get(name, "application/octet-stream"), {"ETag": f'"{artifact.sha256}"'}
+            media_type = _MEDIA_TYPES.get(name, "application/octet-stream")
+            headers = {"ETag": f'"{artifact.sha256}"'}
             return FileResponse(_linked(path, folder / "file"), media_type=media_type, filename=name, headers=headers)
-    raise NotFound("file_missing", f"The file of {name!r} is not in the store.")
+    raise Fault("file_missing", f"The file of {name!r} is not in the store.")
 
 
 def _linked(path: Path, link: Path) -> Path:

@@ -7,9 +7,11 @@ from app import schemas
 from app.service import CurrentService, IdempotencyKey, submission_of
 from app.views import job_view, job_views
 from onnxfit.config.job import Config
+from onnxfit.core.errors import Fault, Refusal, TooLarge
 from onnxfit.store import jobs, results, uploads
 from onnxfit.store.records import Job
 from onnxfit.store.store import Store
+from workers.in_child import checks
 from workers.queue import dispatch
 from workers.sweeper import requeue_lost_jobs
 
@@ -27,13 +29,18 @@ async def create_job(
     body: schemas.NewJob, response: Response, service: CurrentService, key: IdempotencyKey = None
 ) -> schemas.Job:
     """Start a job on files that were uploaded before."""
-    ids, config = (body.model_id, body.dataset_id, body.validation_dataset_id), body.config or Config()
+    ids = (body.model_id, body.dataset_id, body.validation_dataset_id)
+    config = body.config or Config()
     submission = submission_of(body.name, config, key, ids)
     if (job := await run_in_threadpool(jobs.repeated_job, service.store, submission)) is None:
         with service.store.files.scratch() as folder:
             limits = service.settings.limits
             spec = await run_in_threadpool(uploads.job_spec, service.store, ids, config, folder, limits)
-            preview = await service.check("preview", spec)
+            try:
+                preview = await service.check(checks.preview, spec)
+            except (Refusal, TooLarge, Fault):
+                await service.verify(ids)  # a file that was damaged in the store is not the upload's fault
+                raise
         job = await run_in_threadpool(service.submit, submission, ids, preview)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return await run_in_threadpool(job_view, service.store, job)

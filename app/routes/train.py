@@ -11,6 +11,7 @@ from onnxfit.config.job import Config, parse_config
 from onnxfit.config.spec import JobSpec
 from onnxfit.store import jobs, uploads
 from onnxfit.store.records import Job
+from workers.in_child import checks
 
 router = APIRouter(prefix="/v1", tags=["jobs"])
 _REQUIRED = {"model": "An .onnx file, or a zip of one with its weights.", "dataset": DATASET}
@@ -33,7 +34,8 @@ async def train(
         name = parts.pop("name").text()[:MAX_NAME_LENGTH] if "name" in parts else None
         submission = submission_of(name, config, key, {field: part.file.sha256 for field, part in parts.items()})
         job = await run_in_threadpool(jobs.repeated_job, service.store, submission)
-        job = job or await _accept(service, submission, parts, config)
+        if job is None:
+            job = await _accept(service, submission, parts, config)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return await run_in_threadpool(job_view, service.store, job)
 
@@ -41,9 +43,10 @@ async def train(
 async def _accept(service: Service, submission: jobs.Submission, parts: dict[str, Part], config: Config) -> Job:
     validation = staged_dataset(parts["validation"], service) if "validation" in parts else None
     spec = JobSpec(staged_model(parts, "model"), staged_dataset(parts["dataset"], service), validation, config)
-    reports = await service.check("inspect_all", spec)
+    reports = await service.check(checks.inspect_all, spec)
     new = [new_model(parts, "model", reports["model"])]
-    for field in ("dataset", "validation") if validation else ("dataset",):
-        new.append(uploads.new_dataset(parts[field].filename, parts[field].file, reports[field]))
+    for field in ("dataset", "validation"):
+        if field in parts:
+            new.append(uploads.new_dataset(parts[field].filename, parts[field].file, reports[field]))
     ids = (new[0].record.id, new[1].record.id, new[2].record.id if validation else None)
     return await run_in_threadpool(service.submit, submission, ids, reports["job"], new)

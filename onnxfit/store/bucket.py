@@ -8,7 +8,7 @@ from pathlib import Path
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from onnxfit.core.errors import Problem, Unavailable, one_line
+from onnxfit.core.errors import Fault, Problem, Unavailable, one_line
 from onnxfit.store.staging import Staging
 
 _BLOCK_BYTES = 1 << 23
@@ -20,7 +20,8 @@ class Bucket:
         if not url.startswith("s3://"):
             raise Problem("invalid_setting", "`--files-url` must look like s3://BUCKET/PREFIX.")
         self._url = url
-        self._patient, self._quick = self._open(retries=3, seconds=120), self._open(retries=0, seconds=4)
+        self._patient = self._open(retries=3, seconds=120)
+        self._quick = self._open(retries=0, seconds=4)
 
     def _open(self, retries: int, seconds: int) -> S3Store:
         with self._outages_named():
@@ -43,7 +44,7 @@ class Bucket:
             self._patient.put(sha256, path, chunk_size=_BLOCK_BYTES, max_concurrency=_PARALLEL_BLOCKS)
 
     def get(self, sha256: str, path: Path) -> None:
-        """In blocks, so that no request outlasts its timeout."""
+        """Download the file in blocks, so that no request outlasts its timeout, and verify its checksum."""
         staging = Staging(path)
         try:
             with self._outages_named():
@@ -52,7 +53,7 @@ class Bucket:
                     block = self._patient.get_range(sha256, start=start, end=min(size, start + 4 * _BLOCK_BYTES))
                     staging.write(memoryview(block))
             if staging.finish().sha256 != sha256:
-                raise Problem("file_damaged", f"The file {sha256} at {self._url} does not match its checksum.")
+                raise Fault("file_damaged", f"The file {sha256} in the service's bucket does not match its checksum.")
         finally:
             staging.close()
 

@@ -1,6 +1,7 @@
 """Files addressed by their content, in the data folder or in a bucket; and this machine's scratch space and cache."""
 
 import fcntl
+import hashlib
 import os
 import shutil
 import tempfile
@@ -19,7 +20,9 @@ _COPY = "file"
 class Files:
     def __init__(self, folder: Path, url: str | None) -> None:
         self._bucket = Bucket(url) if url else None
-        self._stored, self._scratch, self._cache = folder / "files", folder / "scratch", folder / "cache"
+        self._stored = folder / "files"
+        self._scratch = folder / "scratch"
+        self._cache = folder / "cache"
         for path in (self._stored, self._scratch, self._cache):
             path.mkdir(parents=True, exist_ok=True)
 
@@ -27,7 +30,7 @@ class Files:
         return self.cache(sha256) / _COPY if self._bucket else self._stored / sha256[:2] / sha256
 
     def local(self, sha256: str) -> Path:
-        """The file on this machine, fetched if it has to be. Raises `FileNotFoundError` if it is gone."""
+        """Return the file's path on this machine, and fetch it if need be. Raise `FileNotFoundError` if it is gone."""
         path = self._place(sha256)
         if self._bucket and not path.exists():
             with self.scratch() as folder:
@@ -37,12 +40,23 @@ class Files:
             os.utime(self.cache(sha256))
         return path.resolve(strict=True)
 
+    def verify(self, sha256: str) -> bool:
+        """Return whether this machine's file still has its checksum.
+
+        If not, its cache is dropped: what was converted from it, and the copy of a bucket's file.
+        """
+        with self.local(sha256).open("rb") as file:
+            is_intact = hashlib.file_digest(file, "sha256").hexdigest() == sha256
+        if not is_intact:
+            self.forget(sha256)
+        return is_intact
+
     def cache(self, sha256: str) -> Path:
-        """For what is converted from the file. It goes with the file, and may be deleted at any other time."""
+        """Return the folder for what is converted from the file. It may be deleted at any time."""
         return self._cache / sha256
 
     def cached(self) -> dict[str, float]:
-        """For each file with a cache, the seconds since it was last used."""
+        """Return, for each file with a cache, the seconds since it was last used."""
         ages = {}
         for folder in self._cache.iterdir():
             with suppress(FileNotFoundError):
@@ -54,7 +68,7 @@ class Files:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A folder on the same disk, removed with whatever was not kept. It is locked for as long as its user lives."""
+        """Yield a temporary folder on the store's disk. It is locked while in use, so that no process clears it."""
         self._scratch.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as name, _locked(Path(name)):
             yield Path(name)
@@ -68,7 +82,7 @@ class Files:
                         shutil.rmtree(folder)
 
     def check_room(self) -> None:
-        """Raises `OSError` if nothing can be written."""
+        """Raise `OSError` if nothing can be written."""
         with self.scratch() as folder:
             (folder / "probe").write_bytes(bytes(1 << 20))
 
@@ -94,7 +108,7 @@ class Files:
 
 
 def _move(source: Path, target: Path) -> None:
-    """Durably, since a record is about to name the target."""
+    """Move the file and flush its new folder to disk, since a record is about to name the target."""
     target.parent.mkdir(exist_ok=True)
     source.replace(target)
     descriptor = os.open(target.parent, os.O_RDONLY)

@@ -1,5 +1,7 @@
 """Models and datasets."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,14 +10,14 @@ from sqlalchemy.orm import InstrumentedAttribute
 
 from onnxfit.config.job import Config
 from onnxfit.config.spec import JobSpec
-from onnxfit.core.errors import Conflict, NotFound, listing
+from onnxfit.core.errors import Conflict, Fault, listing
 from onnxfit.core.uploads import DatasetFile, Limits, ModelFiles
 from onnxfit.store.records import UNFINISHED, Dataset, Job, Json, Model, new_id
 from onnxfit.store.staging import Staged
 from onnxfit.store.store import Store, release, require
 
 UploadIds = tuple[str, str, str | None]
-"""Of a job's model, its dataset and its validation data."""
+"""The ids of a job's model, its dataset and its validation data."""
 
 
 @dataclass(frozen=True)
@@ -56,12 +58,20 @@ def delete_upload(store: Store, table: type[Model] | type[Dataset], upload_id: s
     store.collect()
 
 
-def _local(store: Store, record: Model | Dataset, sha256: str) -> Path:
+@contextmanager
+def missing_file_explained(store: Store, record: Model | Dataset) -> Iterator[None]:
+    """Turn a `FileNotFoundError` into a `Fault`, or into `NotFound` if the upload has just been deleted."""
     try:
-        return store.files.local(sha256)
-    except FileNotFoundError:
+        yield
+    except FileNotFoundError as error:
+        store.get(type(record), record.id)
         detail = f"The file of {record.id!r} is not in the store. All processes need one data folder, or `--files-url`."
-        raise NotFound("file_missing", detail) from None
+        raise Fault("file_missing", detail) from error
+
+
+def _local(store: Store, record: Model | Dataset, sha256: str) -> Path:
+    with missing_file_explained(store, record):
+        return store.files.local(sha256)
 
 
 def model_files(store: Store, model_id: str, scratch: Path | None = None) -> ModelFiles:
@@ -73,8 +83,8 @@ def model_files(store: Store, model_id: str, scratch: Path | None = None) -> Mod
 def job_spec(store: Store, ids: UploadIds, config: Config, scratch: Path, limits: Limits) -> JobSpec:
     def file(record_id: str) -> DatasetFile:
         dataset = store.get(Dataset, record_id)
-        path, cache = _local(store, dataset, dataset.sha256), store.files.cache(dataset.sha256)
-        return DatasetFile(path, dataset.filename, cache, scratch, limits)
+        path = _local(store, dataset, dataset.sha256)
+        return DatasetFile(path, dataset.filename, store.files.cache(dataset.sha256), scratch, limits)
 
     model_id, dataset_id, validation_id = ids
     validation = None if validation_id is None else file(validation_id)

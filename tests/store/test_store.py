@@ -8,8 +8,8 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text, update
 
-from onnxfit.core.errors import Problem
-from onnxfit.store import housekeeping, jobs, results, uploads, workers
+from onnxfit.core.errors import Fault, Problem
+from onnxfit.store import housekeeping, integrity, jobs, results, uploads, workers
 from onnxfit.store.attempts import MAX_LOST_ATTEMPTS, Attempt, AttemptWriter, Superseded, claim, recover_lost_jobs
 from onnxfit.store.records import LONG_AGO, Base, Dataset, Hold, Job, Model, Worker
 from onnxfit.store.staging import Staged
@@ -185,3 +185,17 @@ def test_scratch_folders_and_caches_are_cleared_only_once_nothing_needs_them(sto
             os.utime(folder, (0, 0))
         housekeeping.tidy(store)
         assert [folder.exists() for folder in (in_use, abandoned, named, unnamed)] == [True, False, True, False]
+
+
+def test_a_damaged_file_is_found_and_a_buckets_copy_is_fetched_again(store, settings, add_job):
+    job = add_job()
+    integrity.verify_job_files(store, job)
+    sha256 = store.get(Dataset, job.dataset_id).sha256
+    converted = store.files.cache(sha256) / "converted"
+    converted.parent.mkdir(exist_ok=True)
+    converted.touch()
+    store.files.local(sha256).write_bytes(b"e")
+    with pytest.raises(Fault) as caught:
+        integrity.verify_job_files(store, job)
+    assert (caught.value.code, caught.value.upload, converted.exists()) == ("file_damaged", "dataset", False)
+    assert store.files.verify(sha256) == bool(settings.files_url)
