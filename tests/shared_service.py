@@ -7,13 +7,24 @@ import threading
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
+import pytest
+
 from app.cli.temporary import temporary_service
+from onnxfit import Client
 
 API_KEY = "a-key-for-the-tests"
 
 
-def service_with_key():
-    return temporary_service(variables={"ONNXFIT_API_KEYS": API_KEY})
+@pytest.fixture(scope="package")
+def url():
+    with temporary_service(variables={"ONNXFIT_API_KEYS": API_KEY}) as url:
+        yield url
+
+
+@pytest.fixture(scope="package")
+def client(url):
+    with Client(url, api_key=API_KEY) as client:
+        yield client
 
 
 class Proxy(socketserver.ThreadingTCPServer):

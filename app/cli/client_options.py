@@ -1,11 +1,13 @@
 """The arguments and options that several of the user's commands share."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-_SERVICE, _SETTINGS = "Service", "Settings"
+_SERVICE = "Service"
+_SETTINGS = "Settings"
 
 
 def switch(name: str, description: str, panel: str | None = None) -> Any:
@@ -46,3 +48,25 @@ Target = Annotated[list[str] | None, setting("--target", "The column or array to
 Device = Annotated[str | None, setting("--device", "cpu or cuda.", "NAME")]
 ConfigFile = Annotated[Path | None, setting("--config", "A JSON file of settings. Flags override it.", "FILE")]
 Assignments = Annotated[list[str] | None, setting("--set", "Any setting, as optimizer.name=sgd.", "KEY=VALUE")]
+
+
+@dataclass(frozen=True)
+class JobFlags:
+    """What every command that starts a job takes. See `with_groups`."""
+
+    model: Model
+    data: Data
+    output: Output = None
+    validation: Validation = None
+    model_data: ModelData = None
+    force: Force = False
+    as_json: AsJson = False
+    batch_size: BatchSize = None
+    target: Target = None
+    device: Device = None
+    config: ConfigFile = None
+    assignments: Assignments = None
+    url: UrlOrTemporary = None
+    api_key: ApiKey = None
+    name: Name = None
+    detach: Detach = False

@@ -7,7 +7,8 @@ from enum import IntEnum
 
 import typer
 
-from app.cli.terminal import note, plain, print_json
+from app.cli.remedies import show_remedies
+from app.cli.terminal import err, note, plain, print_json
 from onnxfit.client import ClientError, JobError
 from onnxfit.core.errors import Problem
 
@@ -27,13 +28,6 @@ class UsageError(Problem):
     """The command cannot be carried out as it was typed."""
 
 
-# The service speaks of the API's fields.
-_FLAGS = {
-    "replace_head": "--replace-head",
-    "`model_data`": "--model-data FILE",
-    "`data.target`": "--target NAME",
-    "`freeze`": "--freeze GLOB",
-}
 _ON_THIS_SIDE = ("invalid_url", "invalid_api_key", "invalid_file", "missing_model_data")
 
 
@@ -46,9 +40,11 @@ def reported(as_json: bool) -> Iterator[None]:
         raise
     except (ClientError, Problem, OSError, KeyboardInterrupt) as error:
         problem = _as_problem(error)
-        note(plain("Error:", "bold red") if problem.code != "interrupted" else plain("Stopped:"), _explained(problem))
+        heading = plain("Stopped:") if problem.code == "interrupted" else plain("Error:", "bold red")
+        note(heading, _explained(problem))
+        show_remedies(problem, to=err)
         if as_json:
-            print_json({"error": {"code": problem.code, "detail": problem.detail, "status": problem.status}})
+            print_json({"error": _as_json(problem)})
         raise typer.Exit(exit_code(error)) from None
 
 
@@ -93,5 +89,17 @@ def _explained(problem: ClientError) -> str:
         return f"{problem.detail} Check --url, or start a service with `onnxfit serve`."
     if problem.code == "not_found":  # of a route: a job that is missing has a code of its own
         return f"{problem.detail} Check --url."
-    flags = [flag for field, flag in _FLAGS.items() if field in problem.detail]
-    return f"{problem.detail} The flag is {' or '.join(flags)}." if flags else problem.detail
+    if problem.code == "missing_model_data":
+        return f"{problem.detail} The flag for a single file is --model-data FILE."
+    return problem.detail
+
+
+def _as_json(problem: ClientError) -> dict[str, object]:
+    return {
+        "code": problem.code,
+        "detail": problem.detail,
+        "status": problem.status,
+        "remedies": [remedy.model_dump() for remedy in problem.remedies],
+        "setting": problem.setting,
+        "upload": problem.upload,
+    }

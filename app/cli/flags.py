@@ -71,7 +71,7 @@ class WorkerFlags:
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives the command a flag for each field of its dataclass parameters."""
+    """Give the command a flag for each field of its dataclass parameters."""
     own = inspect.signature(command).parameters
     grouped = [name for name, parameter in own.items() if is_dataclass(parameter.annotation)]
     groups = {name: inspect.signature(own[name].annotation).parameters for name in grouped}
@@ -82,6 +82,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
         command(**built, **given)
 
     flags = [flag for name, parameter in own.items() for flag in groups.get(name, {name: parameter}).values()]
+    flags = [flag.replace(kind=flag.KEYWORD_ONLY) for flag in flags]  # these may come in any order
     run.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
     run.__annotations__ = {flag.name: flag.annotation for flag in flags}
     return run

@@ -1,6 +1,7 @@
 """A job's config, from `--config`, then `--set`, then the flags. The service judges its keys and values."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,10 +35,7 @@ def read_config(file: Path) -> Config:
     if len(data) > _MAX_BYTES:
         raise invalid("is over 1 MiB, so it is hardly a config.")
     try:
-        text = _decode(data)
-        if not text.strip():
-            raise ValueError("it is empty")
-        config = json.loads(text, object_pairs_hook=_without_repeats)
+        config = _parse(data)
     except json.JSONDecodeError as error:
         fault = _in_plain_words(error)
         raise invalid(f"is not valid JSON at line {fault.lineno}, column {fault.colno}: {fault.msg}.") from None
@@ -48,27 +46,27 @@ def read_config(file: Path) -> Config:
     return config
 
 
-def _decode(data: bytes) -> str:
-    """Notepad writes a byte order mark or Windows-1252, PowerShell UTF-16, and old tools end a file with Ctrl-Z."""
-    encoding = json.detect_encoding(data)
+def _parse(data: bytes) -> object:
+    """`json` reads UTF-8, UTF-16 and UTF-32 from bytes, with or without a byte order mark."""
+    data = data.rstrip(b"\x1a")  # old tools end a file with Ctrl-Z
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        if encoding != "utf-8":
-            raise
-        text = data.decode("cp1252")
-    return text.lstrip("\ufeff").rstrip("\x1a\0").replace("\r\n", "\n").replace("\r", "\n")
+        return json.loads(data, object_pairs_hook=_without_repeats)
+    except UnicodeDecodeError:  # Notepad's "ANSI"
+        return json.loads(data.decode("cp1252"), object_pairs_hook=_without_repeats)
 
 
 def _in_plain_words(error: json.JSONDecodeError) -> json.JSONDecodeError:
-    before = error.doc[: error.pos].rstrip()
-    if before.endswith(",") and error.doc.startswith(("}", "]"), error.pos):
-        return json.JSONDecodeError("remove this last comma", error.doc, len(before) - 1)
-    return json.JSONDecodeError(_cause(error), error.doc, error.pos)
+    text = re.sub(r"\r(?!\n)", "\n", error.doc)  # `json` counts only line feeds as the ends of lines
+    before = text[: error.pos].rstrip()
+    if before.endswith(",") and text.startswith(("}", "]"), error.pos):
+        return json.JSONDecodeError("remove this last comma", text, len(before) - 1)
+    return json.JSONDecodeError(_cause(error), text, error.pos)
 
 
 def _cause(error: json.JSONDecodeError) -> str:
     here = error.doc[error.pos :]
+    if not error.doc.strip():
+        return "it is empty"
     if here.startswith(("//", "/*", "#")):
         return "JSON has no comments"
     if here.startswith("```"):

@@ -10,6 +10,7 @@ from typing import Any
 from rich.filesize import decimal
 from rich.text import Text
 
+from app.cli.remedies import show_remedies
 from app.cli.terminal import count, duration, out, plain, print_table, say, warn
 from onnxfit.client import Artifact, Job
 from onnxfit.core.errors import listing
@@ -39,6 +40,7 @@ def show_outcome(job: Job, files: Mapping[str, Path]) -> None:
     say(_status(job, job.status.capitalize()) + plain(f"{_summary(job)}."))
     if job.error:
         say(job.error.detail)
+        show_remedies(job.error, to=out)
     if report:
         _show_report(report)
     else:
@@ -74,6 +76,7 @@ def show_job(job: Job, artifacts: Sequence[Artifact]) -> None:
         warn(warning.detail, to=out)
     if job.error:
         say(plain("Error:", "bold red"), job.error.detail)
+        show_remedies(job.error, to=out)
 
 
 def show_jobs(jobs: Sequence[Job]) -> None:

@@ -6,89 +6,46 @@ from typing import Annotated
 import typer
 
 from app.cli import client_options as options
-from app.cli.client_options import setting, switch
+from app.cli.client_options import JobFlags, setting, switch
+from app.cli.flags import with_groups
 
 cli = typer.Typer()
 
 
-def _target(names: list[str] | None) -> str | list[str] | None:
-    return names[0] if names and len(names) == 1 else names or None
+def _run_job(job: JobFlags, settings: dict[str, object]) -> None:
+    """`settings` are those of the command's own flags, by their dotted keys. None leaves one as it is."""
+    from app.cli.failures import reported
+    from app.cli.submitting import run_job
+
+    with reported(job.as_json):
+        run_job(job, settings)
 
 
 @cli.command()
+@with_groups
 def train(
-    model: options.Model,
-    data: options.Data,
-    output: options.Output = None,
-    validation: options.Validation = None,
-    model_data: options.ModelData = None,
-    force: options.Force = False,
-    as_json: options.AsJson = False,
+    *,
     epochs: Annotated[int | None, setting("--epochs", "Passes over the data; 3.", "N")] = None,
-    batch_size: options.BatchSize = None,
     lr: Annotated[float | None, setting("--lr", "The highest learning rate; 0.001.", "RATE")] = None,
     replace_head: Annotated[bool, setting("--replace-head", "Start a new last layer, for new classes.")] = False,
     freeze: Annotated[list[str] | None, setting("--freeze", "Parameters not to train. Repeatable.", "GLOB")] = None,
-    target: options.Target = None,
-    device: options.Device = None,
-    config: options.ConfigFile = None,
-    assignments: options.Assignments = None,
-    url: options.UrlOrTemporary = None,
-    api_key: options.ApiKey = None,
-    name: options.Name = None,
-    detach: options.Detach = False,
+    job: JobFlags,
 ) -> None:
     """Train a model on a dataset, and save the result."""
-    from app.cli.failures import reported
-    from app.cli.job_config import build_config
-    from app.cli.submitting import Submission
-
-    flags = {
+    settings: dict[str, object] = {
         "epochs": epochs,
-        "batch_size": batch_size,
         "optimizer.lr": lr,
         "replace_head": replace_head or None,
         "freeze": freeze or None,
-        "data.target": _target(target),
-        "device": device,
     }
-    with reported(as_json):
-        submission = Submission(
-            model, data, validation, model_data, name, build_config(config, assignments or [], flags)
-        )
-        submission.run(url=url, api_key=api_key, output=output, force=force, detach=detach, as_json=as_json)
+    _run_job(job, settings)
 
 
 @cli.command()
-def recalibrate(
-    model: options.Model,
-    data: options.Data,
-    output: options.Output = None,
-    validation: options.Validation = None,
-    model_data: options.ModelData = None,
-    force: options.Force = False,
-    as_json: options.AsJson = False,
-    batch_size: options.BatchSize = None,
-    target: options.Target = None,
-    device: options.Device = None,
-    config: options.ConfigFile = None,
-    assignments: options.Assignments = None,
-    url: options.UrlOrTemporary = None,
-    api_key: options.ApiKey = None,
-    name: options.Name = None,
-    detach: options.Detach = False,
-) -> None:
+@with_groups
+def recalibrate(job: JobFlags) -> None:
     """Measure the BatchNormalization statistics anew. Needs no labels."""
-    from app.cli.failures import reported
-    from app.cli.job_config import build_config
-    from app.cli.submitting import Submission
-
-    flags = {"task": "recalibrate", "batch_size": batch_size, "data.target": _target(target), "device": device}
-    with reported(as_json):
-        submission = Submission(
-            model, data, validation, model_data, name, build_config(config, assignments or [], flags)
-        )
-        submission.run(url=url, api_key=api_key, output=output, force=force, detach=detach, as_json=as_json)
+    _run_job(job, {"task": "recalibrate"})
 
 
 @cli.command()

@@ -2,6 +2,18 @@
 
 from onnxfit.client.client import Client
 from onnxfit.client.errors import ClientError, JobError
-from onnxfit.client.results import Artifact, Event, Job, ModelReport, Notice, Point
+from onnxfit.client.results import Artifact, Event, Failure, Job, ModelReport, Notice, Point, Remedy
 
-__all__ = ["Artifact", "Client", "ClientError", "Event", "Job", "JobError", "ModelReport", "Notice", "Point"]
+__all__ = [
+    "Artifact",
+    "Client",
+    "ClientError",
+    "Event",
+    "Failure",
+    "Job",
+    "JobError",
+    "ModelReport",
+    "Notice",
+    "Point",
+    "Remedy",
+]

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
 from urllib.parse import quote
 
 import httpx
@@ -15,7 +15,7 @@ from onnxfit.client.connection import Connection
 from onnxfit.client.downloads import download_artifacts, download_file, refuse_to_replace
 from onnxfit.client.errors import ClientError, JobError
 from onnxfit.client.folders import dataset_part
-from onnxfit.client.form import Form, OnBytes, text_part
+from onnxfit.client.form import Form, OnBytes
 from onnxfit.client.results import Artifact, Event, Job, ModelReport, Point, Result
 from onnxfit.client.sidecars import model_parts
 from onnxfit.core.errors import listing
@@ -23,7 +23,8 @@ from onnxfit.core.errors import listing
 T = TypeVar("T")
 FilePath = str | os.PathLike[str]
 DEFAULT_URL = "http://127.0.0.1:8000"
-_FIRST_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.05, 0.5
+_FIRST_POLL_SECONDS = 0.05
+_SLOWEST_POLL_SECONDS = 0.5
 _LARGE_UPLOAD_BYTES = 8 << 20
 
 
@@ -35,6 +36,17 @@ class _Page(Result, Generic[T]):
 
 class _Stored(Result):
     id: str
+
+
+class SubmitOptions(TypedDict, total=False):
+    """The options of `Client.submit`, for the methods that submit one kind of job."""
+
+    config: Mapping[str, Any] | None
+    validation: FilePath | None
+    model_data: FilePath | None
+    name: str | None
+    idempotency_key: str | None
+    on_upload: OnBytes | None
 
 
 class Client:
@@ -76,18 +88,26 @@ class Client:
         on_upload: OnBytes | None = None,
     ) -> Job:
         """Upload a model with its sidecars and a dataset, which may be a folder, and return the queued job."""
-        parts = {"config": text_part(_json(config or {})), "dataset": dataset_part(Path(dataset))}
-        parts |= {"name": text_part(name)} if name else {}
-        parts |= {"validation": dataset_part(Path(validation))} if validation else {}
+        texts = {"config": _json(config or {})}
+        if name:
+            texts["name"] = name
+        parts = {"dataset": dataset_part(Path(dataset))}
+        if validation:
+            parts["validation"] = dataset_part(Path(validation))
         with model_parts("model", Path(model), Path(model_data) if model_data else None) as of_model:
-            form = Form(parts | of_model, on_upload)
+            form = Form(texts, parts | of_model, on_upload)
             return self._connection.parse(Job, self._upload("/v1/train", form, idempotency_key or str(uuid.uuid4())))
+
+    def recalibrate(self, model: FilePath, dataset: FilePath, **options: Unpack[SubmitOptions]) -> Job:
+        """Submit a job that measures the BatchNormalization statistics anew. It needs no labels."""
+        return self.submit(model, dataset, **_with_task("recalibrate", options))
 
     def wait(
         self, job: Job | str, *, timeout: float | None = None, on_update: Callable[[Job], object] | None = None
     ) -> Job:
-        """The job, once it has succeeded; otherwise a `JobError`. After a `TimeoutError` the job goes on."""
-        deadline, pause = time.monotonic() + (math.inf if timeout is None else timeout), _FIRST_POLL_SECONDS
+        """Return the job once it has succeeded, or raise a `JobError`. After a `TimeoutError` the job goes on."""
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        pause = _FIRST_POLL_SECONDS
         while True:
             job = self._connection.get(Job, _route(job), deadline=deadline)
             if on_update:
@@ -112,9 +132,11 @@ class Client:
     ) -> dict[str, Path]:
         """Save the artifacts that the job has, or those in `names`, and return their paths by name."""
         route = f"{_route(job)}/artifacts"
+        if isinstance(names, str):
+            names = [names]
 
         def save(listed: list[Artifact]) -> dict[str, Path]:
-            chosen = listed if names is None else _named(listed, [names] if isinstance(names, str) else names)
+            chosen = listed if names is None else _named(listed, names)
             return download_artifacts(self._connection, route, chosen, Path(folder), overwrite, on_download)
 
         first = self.artifacts(job)
@@ -126,11 +148,11 @@ class Client:
         return save(second)
 
     def job(self, job: Job | str) -> Job:
-        """The job as it is now."""
+        """Return the job as it is now."""
         return self._connection.get(Job, _route(job))
 
     def jobs(self, *, status: str | None = None) -> Iterator[Job]:
-        """Newest first. Pages are fetched as they are needed."""
+        """Yield the jobs, newest first. Pages are fetched as they are needed."""
         cursor = None
         while True:
             page = self._connection.get(_Page[Job], "/v1/jobs", status=status, cursor=cursor)
@@ -139,18 +161,18 @@ class Client:
                 return
 
     def metrics(self, job: Job | str, *, after: int = 0) -> list[Point]:
-        """The loss and the learning rate of every step after that one."""
+        """Return the loss and the learning rate of every step after that one."""
         return self._all(_Page[Point], f"{_route(job)}/metrics", after, lambda point: point.step)
 
     def events(self, job: Job | str, *, after: int = 0) -> list[Event]:
-        """The job's log, after the event with that id."""
+        """Return the job's log, after the event with that id."""
         return self._all(_Page[Event], f"{_route(job)}/events", after, lambda event: event.id)
 
     def artifacts(self, job: Job | str) -> list[Artifact]:
         return self._connection.get(_Page[Artifact], f"{_route(job)}/artifacts").data
 
     def cancel(self, job: Job | str) -> Job:
-        """A running job stays so until it has saved its checkpoint."""
+        """Stop a job. A running job stays so until it has saved its checkpoint."""
         return self._connection.parse(Job, self._connection.send("POST", f"{_route(job)}/cancel", repeatable=True))
 
     def resume(
@@ -170,7 +192,7 @@ class Client:
         self._connection.send("DELETE", _route(job), repeatable=False)
 
     def inspect(self, model: FilePath, *, model_data: FilePath | None = None) -> ModelReport:
-        """What can be trained in a model, and what its BatchNormalization layers need. The upload is not kept."""
+        """Report what can be trained in a model, and what its BatchNormalization needs. The upload is not kept."""
         with self._uploaded(model, model_data) as (report, _):
             return report
 
@@ -195,7 +217,7 @@ class Client:
     @contextmanager
     def _uploaded(self, model: FilePath, model_data: FilePath | None) -> Iterator[tuple[ModelReport, str]]:
         with model_parts("file", Path(model), Path(model_data) if model_data else None) as parts:
-            response = self._upload("/v1/models", Form(parts, None), idempotency_key=None)
+            response = self._upload("/v1/models", Form({}, parts, None), idempotency_key=None)
         route = f"/v1/models/{self._connection.parse(_Stored, response).id}"
         try:
             yield self._connection.parse(ModelReport, response), route
@@ -207,10 +229,17 @@ class Client:
         connection = self._connection
         if form.size > _LARGE_UPLOAD_BYTES:  # a wrong key should show before the upload, and not after it
             connection.get(_Page[Job], "/v1/jobs", limit=1)
-        headers = form.headers | ({"Idempotency-Key": idempotency_key} if idempotency_key else {})
+        headers = dict(form.headers)
+        if idempotency_key:
+            headers["Idempotency-Key"] = idempotency_key
         return connection.send(
             "POST", route, repeatable=bool(idempotency_key), content=form, headers=headers, timeout=connection.patient
         )
+
+
+def _with_task(task: str, options: SubmitOptions) -> SubmitOptions:
+    config = options.get("config") or {}
+    return {**options, "config": {**config, "task": task}}
 
 
 def _route(job: Job | str) -> str:

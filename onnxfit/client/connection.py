@@ -13,11 +13,12 @@ from pydantic import TypeAdapter, ValidationError
 
 from onnxfit import __version__
 from onnxfit.client.errors import ClientError
-from onnxfit.client.results import Notice
+from onnxfit.client.results import Failure
 from onnxfit.core.errors import one_line
 
 T = TypeVar("T")
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 3.0
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 3.0
 _FIRST_CONTACT_SECONDS = 1.0
 """An address that has never answered is more likely wrong than away."""
 _NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
@@ -54,19 +55,23 @@ class Connection:
 
     def retrying(self, attempt: Callable[[], T], *, repeatable: bool, deadline: float = math.inf) -> T:
         """A request that is not `repeatable` is only sent again if it cannot have had an effect."""
-        pause, give_up = _FIRST_PAUSE_SECONDS, None
+        pause = _FIRST_PAUSE_SECONDS
+        give_up = None
         while True:
             try:
                 return attempt()
             except httpx.RequestError as error:
                 unsent = isinstance(error, _NOT_SENT)
                 self._reached |= not unsent
-                failure, again = self._unreachable(error, unsent), repeatable or unsent
+                again = repeatable or unsent
+                failure = self._unreachable(error, unsent)
                 failure.__cause__ = error
             except ClientError as error:
                 declined = error.status == 503 and error.code != "unexpected_response"
-                failure, again = error, declined or (repeatable and error.status in _FROM_A_GATEWAY)
-            now, first = time.monotonic(), give_up is None
+                again = declined or (repeatable and error.status in _FROM_A_GATEWAY)
+                failure = error
+            now = time.monotonic()
+            first = give_up is None
             if give_up is None:
                 seconds = self._retry_seconds if self._reached else min(self._retry_seconds, _FIRST_CONTACT_SECONDS)
                 give_up = min(now + seconds, deadline)
@@ -82,12 +87,19 @@ class Connection:
         if response.is_success:
             return response
         try:
-            problem = Notice.model_validate_json(response.read())
+            problem = Failure.model_validate_json(response.read())
         except ValidationError:
             moved = f" It points to {response.headers['location']}." if "location" in response.headers else ""
             detail = f"{self.url} answered {response.status_code} {response.reason_phrase}, and not as onnxfit does."
             raise ClientError("unexpected_response", detail + moved, response.status_code) from None
-        raise ClientError(problem.code, problem.detail, response.status_code)
+        raise ClientError(
+            problem.code,
+            problem.detail,
+            response.status_code,
+            remedies=problem.remedies,
+            setting=problem.setting,
+            upload=problem.upload,
+        )
 
     def parse(self, kind: type[T], response: httpx.Response) -> T:
         try:

@@ -36,17 +36,21 @@ def download_artifacts(
     """Files that are there already, with the same content, are kept. So a download can simply be repeated."""
     paths = {artifact.name: folder / _plain_name(artifact) for artifact in artifacts}
     needed = [artifact for artifact in artifacts if not _holds(paths[artifact.name], artifact)]
-    for artifact in () if overwrite else needed:
-        refuse_to_replace(paths[artifact.name])
-    done, total = 0, sum(artifact.size for artifact in needed)
+    if not overwrite:
+        for artifact in needed:
+            refuse_to_replace(paths[artifact.name])
+    done = 0
+    total = sum(artifact.size for artifact in needed)
 
     def report(received: int) -> None:
         if on_download:
             on_download(done + received, total)
 
     for artifact in needed:
-        name, sha256 = artifact.name, artifact.sha256
-        download_file(connection, f"{route}/{name}", paths[name], sha256=sha256, overwrite=overwrite, on_bytes=report)
+        name = artifact.name
+        download_file(
+            connection, f"{route}/{name}", paths[name], sha256=artifact.sha256, overwrite=overwrite, on_bytes=report
+        )
         done += artifact.size
     return paths
 

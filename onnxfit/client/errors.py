@@ -1,14 +1,32 @@
-from onnxfit.client.results import Job
+from collections.abc import Sequence
+
+from onnxfit.client.results import Failure, Job, Remedy
 
 
 class ClientError(Exception):
-    """A stable `code`, a `detail` that names the cause and the remedy, and the HTTP `status` if there was one."""
+    """A stable `code`, a `detail` that names the cause and the cure, and the HTTP `status` if there was one.
 
-    def __init__(self, code: str, detail: str, status: int | None = None) -> None:
+    Each of the `remedies` is a change to the config that cures it. `setting` is the dotted config key to look at,
+    and `upload` the file.
+    """
+
+    def __init__(
+        self,
+        code: str,
+        detail: str,
+        status: int | None = None,
+        *,
+        remedies: Sequence[Remedy] = (),
+        setting: str | None = None,
+        upload: str | None = None,
+    ) -> None:
         super().__init__(code, detail, status)
         self.code = code
         self.detail = detail
         self.status = status
+        self.remedies = list(remedies)
+        self.setting = setting
+        self.upload = upload
 
     def __str__(self) -> str:
         return f"{self.detail} ({self.code})"
@@ -18,7 +36,7 @@ class JobError(ClientError):
     """The `job` that was waited for has failed, with its error's code, or has the code `cancelled`."""
 
     def __init__(self, job: Job) -> None:
-        error = job.error
-        super().__init__(error.code if error else job.status, error.detail if error else f"The job is {job.status}.")
+        error = job.error or Failure(code=job.status, detail=f"The job is {job.status}.")
+        super().__init__(error.code, error.detail, remedies=error.remedies, setting=error.setting, upload=error.upload)
         self.job = job
         self.args = (job,)  # what pickle builds it from

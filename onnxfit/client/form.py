@@ -1,30 +1,29 @@
 """A multipart body that streams, knows its length, and gives the same bytes each time that it is sent."""
 
 import errno
-import re
-import secrets
+import io
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO, cast
+
+import httpx
 
 from onnxfit.client.errors import ClientError
 
 CHUNK_BYTES = 1 << 20
 OnBytes = Callable[[int, int], object]
-"""Is told the bytes so far, and their total."""
+"""It is called with the bytes so far, and their total."""
 
 
 @dataclass(frozen=True)
 class Part:
-    filename: str | None
+    """A file to upload, which need not exist on disk. Each call of `chunks` starts from its beginning."""
+
+    filename: str
     size: int
     chunks: Callable[[], Iterable[bytes]]
-
-
-def text_part(text: str) -> Part:
-    data = text.encode(errors="replace")
-    return Part(None, len(data), lambda: [data])
 
 
 def file_part(path: Path) -> Part:
@@ -54,37 +53,64 @@ def read_exactly(path: Path, size: int) -> Iterator[bytes]:
 
 
 class Form:
-    def __init__(self, parts: Mapping[str, Part], on_upload: OnBytes | None) -> None:
-        boundary = secrets.token_hex(16)
-        self._parts = [(_head(boundary, field, part), part) for field, part in parts.items()]
-        self._end = f"--{boundary}--\r\n".encode()
+    """httpx's multipart encoding of the parts, which reports how far it has been sent."""
+
+    def __init__(self, texts: Mapping[str, str], parts: Mapping[str, Part], on_upload: OnBytes | None) -> None:
+        data = {field: _encodable(text) for field, text in texts.items()}
+        files = {field: (_encodable(part.filename), cast(IO[bytes], _PartFile(part))) for field, part in parts.items()}
+        request = httpx.Request("POST", "", data=data, files=files)
+        self._body = cast(Iterable[bytes], request.stream)
         self._on_upload = on_upload
-        self.size = sum(len(head) + part.size + 2 for head, part in self._parts) + len(self._end)
-        self.headers = {"Content-Type": f"multipart/form-data; boundary={boundary}", "Content-Length": str(self.size)}
+        self.size = int(request.headers["Content-Length"])
+        self.headers = {name: request.headers[name] for name in ("Content-Type", "Content-Length")}
 
     def __iter__(self) -> Iterator[bytes]:
         sent = 0
-        for chunk in _gathered(self._pieces()):
+        for chunk in _gathered(self._body):
             yield chunk
             sent += len(chunk)
             if self._on_upload:
                 self._on_upload(sent, self.size)
 
-    def _pieces(self) -> Iterator[bytes]:
-        for head, part in self._parts:
-            yield head
-            yield from part.chunks()
-            yield b"\r\n"
-        yield self._end
+
+class _PartFile(io.RawIOBase):
+    """A part as a file for httpx, which seeks to the end for its size, and to the start before each sending."""
+
+    def __init__(self, part: Part) -> None:
+        self._part = part
+        self._position = 0
+        self._chunks: Iterator[bytes] = iter(())
+        self._current = io.BytesIO()
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if offset or whence == io.SEEK_CUR:
+            raise io.UnsupportedOperation("A part can seek only to its start and its end.")
+        at_end = whence == io.SEEK_END
+        self._position = self._part.size if at_end else 0
+        self._chunks = iter(() if at_end else self._part.chunks())
+        self._current = io.BytesIO()
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        while not (data := self._current.read(size)):
+            chunk = next(self._chunks, None)
+            if chunk is None:
+                break
+            self._current = io.BytesIO(chunk)
+        self._position += len(data)
+        return data
 
 
-def _head(boundary: str, field: str, part: Part) -> bytes:
-    filename = "" if part.filename is None else '; filename="{}"'.format(re.sub(r'[\x00-\x1f"\\]', "_", part.filename))
-    return f'--{boundary}\r\nContent-Disposition: form-data; name="{field}"{filename}\r\n\r\n'.encode(errors="replace")
+def _encodable(text: str) -> str:
+    """A name that is not UTF-8 on disk comes with surrogates, which httpx cannot encode."""
+    return text.encode(errors="replace").decode()
 
 
 def _gathered(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """A folder of small images would otherwise cost three writes for each."""
+    """Join small pieces. A folder of small images would otherwise cost three writes for each."""
     pending = bytearray()
     for piece in pieces:
         pending += piece

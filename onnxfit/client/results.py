@@ -15,6 +15,21 @@ class Notice(Result):
     detail: str
 
 
+class Remedy(Result):
+    label: str
+    config: dict[str, Any]
+    """Merge it into the job's config: objects key by key, while any other value replaces the old one."""
+
+
+class Failure(Notice):
+    remedies: list[Remedy] = []
+    """Changes to the config, each of which cures it."""
+    setting: str | None = None
+    """The config key to look at, with dots."""
+    upload: str | None = None
+    """The file to look at: `model`, `dataset` or `validation`."""
+
+
 class Progress(Result):
     epoch: int
     epochs: int
@@ -47,7 +62,7 @@ class Job(Result):
     engine: str | None = None
     device: str | None = None
     warnings: list[Notice]
-    error: Notice | None = None
+    error: Failure | None = None
     created_at: datetime
     started_at: datetime | None = None
     finished_at: datetime | None = None

@@ -1,9 +1,8 @@
-"""Finds the files that hold a model's weights, without parsing the model."""
+"""Finds the files that hold a model's weights."""
 
 import mmap
 import os
 import posixpath
-import re
 import shutil
 import tempfile
 import zipfile
@@ -14,17 +13,17 @@ from pathlib import Path, PurePosixPath
 from onnxfit.client.errors import ClientError
 from onnxfit.client.form import CHUNK_BYTES, Part, file_part
 
-# How protobuf writes an entry of a tensor's `external_data`: field 13 and its length, the key, the value's length.
-_KEY = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
-_FIELD = re.compile(rb"\x6a[\x80-\xff]?[\x00-\x7f]\Z")
+_ZIP_SIGNATURE = b"PK\x03\x04"
 
 
 @contextmanager
 def model_parts(field: str, model: Path, model_data: Path | None) -> Iterator[dict[str, Part]]:
     parts = {field: file_part(model)}
-    sidecars = {"": model_data} if model_data else find_sidecars(model)
-    if len(sidecars) < 2:
-        yield parts | ({"model_data": file_part(*sidecars.values())} if sidecars else {})
+    sidecars = {model_data.name: model_data} if model_data else find_sidecars(model)
+    if len(sidecars) == 1:
+        parts["model_data"] = file_part(*sidecars.values())
+    if len(sidecars) <= 1:
+        yield parts
         return
     with tempfile.TemporaryFile() as packed:
         with zipfile.ZipFile(packed, "w") as archive:
@@ -40,7 +39,7 @@ def model_parts(field: str, model: Path, model_data: Path | None) -> Iterator[di
 
 
 def find_sidecars(model: Path) -> dict[str, Path]:
-    """By the name that the model has for each."""
+    """Return the model's sidecars, by the name that the model has for each."""
     names = _locations(model)
     # A lone sidecar is often renamed along with its model, which still has the old name inside.
     usual = [f"{model.name}.data", f"{model.name}_data", f"{model.stem}.data"] if len(names) == 1 else []
@@ -50,26 +49,27 @@ def find_sidecars(model: Path) -> dict[str, Path]:
         if path is None:
             remedy = "Put it there, or name it as `model_data`." if usual else "Put it there."
             detail = f"The model keeps weights in {name!r}, which is not a file in the folder of {str(model)!r}."
-            raise ClientError("missing_model_data", f"{detail} {remedy}")
+            raise ClientError("missing_model_data", f"{detail} {remedy}", upload="model")
         found[name] = path
     return found
 
 
 def _locations(model: Path) -> list[str]:
-    names = set()
     with model.open("rb") as file:
-        if file.read(4) in (b"", b"PK\x03\x04"):  # a zip brings its own
+        if file.read(4) in (b"", _ZIP_SIGNATURE):  # a zip brings its own
             return []
+        # Parsing takes twice the file's size in memory. A large file nearly always holds its own weights, and then it
+        # lacks this key, which protobuf writes after its length.
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            for key in _KEY.finditer(content):
-                if _FIELD.search(content[max(0, key.start() - 3) : key.start()]):
-                    length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(key[1]))
-                    names.add(posixpath.normpath(content[key.end() : key.end() + length].decode(errors="replace")))
-    return sorted(names)
+            if content.find(b"\x08location") < 0:
+                return []
+    from onnxfit.client.external_data import external_locations  # onnx is slow to import
+
+    return sorted({posixpath.normpath(location) for location in external_locations(model)})
 
 
 def _beside(model: Path, name: str) -> Path | None:
-    """A model is somebody else's file: it must not get anything hidden, or outside its folder, uploaded."""
+    """Return the file of that name. A model is untrusted, so it may name nothing hidden or outside its folder."""
     relative = PurePosixPath(name)
     if relative.is_absolute() or any(part.startswith(".") for part in relative.parts):
         return None

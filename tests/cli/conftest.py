@@ -6,24 +6,11 @@ import pytest
 from typer.testing import CliRunner
 
 from app.cli.commands import cli
-from onnxfit import Client
-from tests.shared_service import API_KEY, service_with_key
-
-
-@pytest.fixture(scope="package")
-def url():
-    with service_with_key() as url:
-        yield url
-
-
-@pytest.fixture(scope="package")
-def client(url):
-    with Client(url, api_key=API_KEY) as client:
-        yield client
+from tests.shared_service import API_KEY, client, url  # noqa: F401  (fixtures)
 
 
 @pytest.fixture
-def onnxfit(url, files, tmp_path):
+def onnxfit(url, files, tmp_path):  # noqa: F811
     """Runs a command in this process, in a folder with model.onnx and data.npz, against the shared service."""
 
     def run(*arguments, code=0):

@@ -81,3 +81,11 @@ def test_a_wrong_address_is_named_without_its_password():
 def test_what_is_no_address_is_refused(url):
     with pytest.raises(ClientError, match="invalid_url"):
         Client(url)
+
+
+def test_an_older_service_offers_no_remedies(distant, proxy):
+    body = b'{"code": "job_not_found", "detail": "None."}'
+    proxy.faults = [(b"GET", lambda _: b"HTTP/1.1 404 Not Found\r\nConnection: close\r\n\r\n" + body)]
+    with pytest.raises(ClientError, match="None") as caught:
+        distant.job("job_1")
+    assert (caught.value.remedies, caught.value.setting, caught.value.upload) == ([], None, None)

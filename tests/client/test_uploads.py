@@ -92,3 +92,29 @@ def test_a_file_that_changes_meanwhile_is_refused(client, files, tmp_path):
     (large := tmp_path / "large").write_bytes(bytes(3 << 20))
     with pytest.raises(ClientError, match="changed while"):
         client.submit(files["model"], large, on_upload=lambda *_: large.write_bytes(b""))
+
+
+def test_a_sidecar_of_a_constant_in_a_subgraph_is_found(tmp_path):
+    tensor = onnx.numpy_helper.from_array(np.ones(4, np.float32))
+    onnx.external_data_helper.set_external_data(tensor, "deep.bin")
+    branch = onnx.helper.make_graph([onnx.helper.make_node("Constant", [], ["c"], value=tensor)], "branch", [], [])
+    model = mlp()
+    model.graph.node.append(onnx.helper.make_node("If", ["b"], ["z"], then_branch=branch))
+    (tmp_path / "net.onnx").write_bytes(model.SerializeToString())
+    (tmp_path / "deep.bin").touch()
+    assert list(find_sidecars(tmp_path / "net.onnx")) == ["deep.bin"]
+
+
+def test_a_name_that_is_not_utf8_is_sent(client, files):
+    dataset = files["dataset"].rename(files["dataset"].with_name(os.fsdecode(b"caf\xe9.npz")))
+    job = client.recalibrate(files["model"], dataset, config={"batch_size": 8})
+    assert (job.dataset_filename, job.config["task"], job.config["batch_size"]) == ("caf?.npz", "recalibrate", 8)
+
+
+def test_a_refusal_says_where_to_look(client, files):
+    with pytest.raises(ClientError) as caught:
+        client.submit(**files, config={"optimizer": {"lr": -1}})
+    assert (caught.value.setting, caught.value.upload) == ("optimizer.lr", None)
+    with pytest.raises(ClientError) as caught:
+        client.submit(**files, validation=files["model"])
+    assert caught.value.upload == "validation"

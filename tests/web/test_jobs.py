@@ -3,7 +3,9 @@ import re
 from playwright.sync_api import expect
 
 from scripts.local_service import submit
-from tests.processes import ENDLESS, get_job, until
+from tests.processes import ENDLESS, client_of, get_job, running, until
+from tests.support import make_model, normal, save
+from tests.web.conftest import open_page
 from tests.web.steps import assert_usable, card, download, expect_status, field, open_new_job, press
 
 HIDE_TAB = "hidden => Object.defineProperty(document, 'hidden', { value: hidden, configurable: true }) && null"
@@ -107,3 +109,17 @@ def test_the_list_is_live_and_has_a_filter_and_pages(page, client, files):
     page.get_by_role("link", name="Newer").click()
     page.get_by_role("link", name="waiting 20").press("Enter")
     expect_status(page, "Queued")
+
+
+def test_a_failed_jobs_remedy_opens_the_form_with_its_change(browser, tmp_path):
+    text = "m (float[n, 1] x) => (float[n, 1] y) { z = Gemm(x, w) e = Expand(z, s) y = ReduceMax<axes = [1]>(e) }"
+    files = save(tmp_path, make_model(text, {"w": (1, 1), "s": [1, 500_000]}), dict.fromkeys("xy", normal(999, 1)))
+    with (
+        running("serve", port=0, data_dir=tmp_path / "data", job_memory_gib=0.5) as process,
+        client_of(process) as client,
+        open_page(browser, client.base_url) as page,
+    ):
+        open_new_job(page, client, {"batch_size": 800, "epochs": 7}, files)
+        page.get_by_role("link", name="Use batches of 400").click()
+        expect(field(page, "Batch size")).to_have_value("400")
+        expect(field(page, "Epochs")).to_have_value("7")

@@ -28,6 +28,13 @@ export function nested(settings) {
   return config;
 }
 
+/** Objects are merged key by key, while any other value replaces the old one. */
+export function merged(config, change) {
+  if (!isObject(config) || !isObject(change)) return change;
+  const changed = Object.entries(change).map(([key, value]) => [key, merged(config[key], value)]);
+  return { ...config, ...Object.fromEntries(changed) };
+}
+
 let defaults = null;
 
 export async function defaultSettings() {

@@ -1,13 +1,14 @@
 // What a failed request throws.
 
 export class Problem extends Error {
-  constructor(code, detail, status = 422) {
+  constructor(code, detail, status = 422, { remedies = [], setting = null, upload = null } = {}) {
     super(detail);
-    Object.assign(this, { code, status });
+    Object.assign(this, { code, status, remedies, setting, upload });
   }
 
   /** Whether the same request may succeed later. */
   get isPassing() {
+    if (this.code === "file_missing" || this.code === "file_damaged") return false;
     return this.status === 0 || this.status === 429 || this.status >= 500;
   }
 }
@@ -18,8 +19,8 @@ export function unreachable() {
 
 export function problemOf(status, body) {
   try {
-    const { code, detail } = JSON.parse(body);
-    if (code && detail) return new Problem(code, detail, status);
+    const { code, detail, ...fields } = JSON.parse(body);
+    if (code && detail) return new Problem(code, detail, status, fields);
   } catch {
     // A proxy's own error page is not JSON.
   }

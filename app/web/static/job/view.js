@@ -29,11 +29,16 @@ function tabTitle(job) {
   return `${state} · ${titleOf(job)} · onnxfit`;
 }
 
-function notices({ error, warnings }) {
+function failure(jobId, { detail, remedies }) {
+  const link = ({ label }, index) => html("a.button.plain", { href: `#/?from=${jobId}&remedy=${index}` }, label);
+  return notice("error", detail, remedies.map(link));
+}
+
+function notices({ id, error, warnings }) {
   const all = warnings.map((warning) => notice("warning", warning.detail));
   const rest = all.slice(MOST_OPEN_WARNINGS);
   return [
-    error && notice("error", error.detail),
+    error && failure(id, error),
     all.slice(0, MOST_OPEN_WARNINGS),
     rest.length > 0 && folded(plural(rest.length, "more warning"), rest),
   ];
@@ -80,7 +85,7 @@ export function jobView({ id, signal }) {
     refill(buttons, [isActive(job) || job.status, job.attempt], () => actions(job, { onChange, onProblem }));
     if (hadFocus && !buttons.contains(document.activeElement)) buttons.lastChild.focus();
     refill(progress, [job.status, job.progress], () => isActive(job) && progressLine(job));
-    refill(warnings, { error: job.error, warnings: job.warnings }, notices);
+    refill(warnings, { id: job.id, error: job.error, warnings: job.warnings }, notices);
     refill(figures, job, () => tiles(job, report?.metrics.after));
     refill(charts, [job.attempt, Boolean(report)], () => report && results(report));
     refill(files, artifacts, () => downloads(job, artifacts));

@@ -1,6 +1,6 @@
 // The form of a job's settings.
 
-import { flattened, isObject, nested } from "../config.js";
+import { flattened, isObject, merged, nested } from "../config.js";
 import { html, newId } from "../dom.js";
 import { Problem } from "../problem.js";
 import { folded } from "../widgets.js";
@@ -42,7 +42,6 @@ export class SettingsForm {
   }
 
   has = (path) => this.#controls.has(path);
-  get = (path) => this.#controls.get(path).read();
 
   showDefaults(defaults) {
     for (const { path, type, input, empty } of this.#controls.values()) {
@@ -69,6 +68,10 @@ export class SettingsForm {
     for (const control of this.#controls.values()) control.write(undefined);
     this.update(settings);
     this.#more.open = [...settings.keys()].some((path) => !MAIN_FIELDS.some((field) => field.path === path));
+  }
+
+  applyRemedy({ config }) {
+    this.replace(flattened(merged(this.config(), config)));
   }
 
   config() {

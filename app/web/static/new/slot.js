@@ -110,11 +110,10 @@ export class Slot {
 
   #refused(problem, file, sidecar) {
     this.clear();
-    const wantsWeights = problem.code === "invalid_model_data" || problem.message.includes("`model_data`");
+    const wantsWeights = ["invalid_model_data", "missing_model_data"].includes(problem.code);
     const picker = this.#picker("Add the weights file", ([weights]) => this.send([file, weights]));
-    const text = problem.message.replace("Upload it as `model_data`.", "Add that file too.");
     this.showProblem(
-      text,
+      problem.message,
       wantsWeights && html("label.button.plain", picker, "Add the weights file"),
       problem.isPassing && button("Try again", () => this.send(sidecar ? [file, sidecar] : [file])),
     );

@@ -3,12 +3,11 @@
 import { get, getFile, jobPath, post } from "../api.js";
 import { changedSettings, defaultSettings } from "../config.js";
 import { fill, html } from "../dom.js";
-import { capitalised } from "../format.js";
 import { poll } from "../poll.js";
 import { Problem } from "../problem.js";
 import { button, card, notice } from "../widgets.js";
 import { labelled } from "./controls.js";
-import { diagnose } from "./remedies.js";
+import { placeOf } from "./remedies.js";
 import { describeDataset, describeModel } from "./reports.js";
 import { SettingsForm } from "./settings.js";
 import { Slot } from "./slot.js";
@@ -65,21 +64,24 @@ class Draft {
     );
   }
 
-  async load(jobId) {
+  /** With a `jobId` the form copies that job, and with a `remedyIndex` also takes that remedy of its error. */
+  async load(jobId, remedyIndex) {
     const defaults = await defaultSettings();
     this.#settings.showDefaults(defaults);
     await Promise.all(Object.values(this.slots).map((slot) => slot.offerEarlier()));
-    if (jobId) await this.#copy(await get(jobPath(jobId)), defaults);
+    if (jobId) await this.#copy(await get(jobPath(jobId)), defaults, remedyIndex);
   }
 
-  showProblem(problem) {
-    fill(this.#problem, notice("error", problem.message));
+  showProblem(problem, buttons = []) {
+    fill(this.#problem, notice("error", problem.message, buttons));
     this.#problem.scrollIntoView({ block: "center" });
   }
 
-  async #copy(job, defaults) {
+  async #copy(job, defaults, remedyIndex) {
     this.#name.value = job.name ?? "";
     this.#settings.replace(changedSettings(job.requested_config, defaults));
+    const remedy = job.error?.remedies[remedyIndex];
+    if (remedy) this.#settings.applyRemedy(remedy);
     const take = async (slot, path, id) => {
       try {
         if (id) slot.use(await get(`${path}/${id}`));
@@ -142,7 +144,7 @@ class Draft {
       if (this.element.isConnected) location.hash = `#/jobs/${job.id}`;
     } catch (problem) {
       if (!(problem instanceof Problem)) throw problem;
-      this.#refused(problem, dataset);
+      this.#refused(problem);
     } finally {
       this.#setBusy(null);
     }
@@ -155,20 +157,16 @@ class Draft {
     return post("v1/jobs", body, { "Idempotency-Key": this.#lastRequest.key });
   }
 
-  #refused(problem, dataset) {
-    const { path, file, offers } = diagnose(problem, { settings: this.#settings, dataset });
-    const accept = (offer) => {
-      this.#settings.update([[offer.path, offer.value]]);
+  #refused(problem) {
+    const accept = (remedy) => {
+      this.#settings.applyRemedy(remedy);
       this.#submit();
     };
-    const buttons = offers.map((offer) => button(offer.label, () => accept(offer)));
-    // Beside its own field, a message need not name the setting.
-    const text = capitalised(
-      problem.message.replace(`In config.${path}: `, "").replace(/^Input should/, "This should"),
-    );
-    if (path) this.#settings.showProblem(path, notice("error", text, buttons));
-    else if (file) this.slots[file].showProblem(problem.message);
-    else this.showProblem(problem);
+    const buttons = problem.remedies.map((remedy) => button(remedy.label, () => accept(remedy)));
+    const { path, file } = placeOf(problem, this.#settings);
+    if (path) this.#settings.showProblem(path, notice("error", problem.message, buttons));
+    else if (file) this.slots[file].showProblem(problem.message, ...buttons);
+    else this.showProblem(problem, buttons);
   }
 }
 
@@ -179,6 +177,6 @@ export function newJobView({ query, signal }) {
   document.title = "New job · onnxfit";
   const copied = query.get("from");
   const shown = (draft = copied || !draft ? new Draft() : draft);
-  poll(() => shown.load(copied), { signal, onProblem: (problem) => shown.showProblem(problem) });
+  poll(() => shown.load(copied, query.get("remedy")), { signal, onProblem: (problem) => shown.showProblem(problem) });
   return shown.element;
 }

@@ -1,0 +1,58 @@
+"""A problem's remedies, as what to type."""
+
+import json
+import shlex
+from collections.abc import Iterator, Mapping
+
+from rich.console import Console
+
+from app.cli.terminal import plain, say
+from onnxfit.client import ClientError, Failure
+
+_FLAGS = {
+    "epochs": "--epochs",
+    "batch_size": "--batch-size",
+    "optimizer.lr": "--lr",
+    "replace_head": "--replace-head",
+    "freeze": "--freeze",
+    "data.target": "--target",
+    "device": "--device",
+}
+"""The settings that have a flag of their own. It would override `--set`."""
+
+
+def show_remedies(problem: ClientError | Failure, to: Console) -> None:
+    for remedy in problem.remedies:
+        say(f"  {remedy.label}:", plain(as_arguments(remedy.config), "cyan"), to=to)
+    if problem.setting in _FLAGS and not problem.remedies:
+        say(f"  The flag for `{problem.setting}` is {_FLAGS[problem.setting]}.", to=to)
+
+
+def as_arguments(config: Mapping[str, object]) -> str:
+    """Return the arguments that make this change to the config, quoted for a shell."""
+    settings = dict(_flattened(config))
+    words = []
+    if "task" in settings:  # each task is a command
+        words += ["onnxfit", str(settings.pop("task")), "MODEL", "DATA"]
+    for path, value in settings.items():
+        words += _words(path, value)
+    return shlex.join(words)
+
+
+def _flattened(config: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in config.items():
+        # `--set` would cut a name such as `logits.0` in two, so an object with such a key stays whole.
+        if isinstance(value, dict) and value and all(map(str.isidentifier, value)):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _words(path: str, value: object) -> list[str]:
+    flag = _FLAGS.get(path)
+    if flag is None or not value:
+        return ["--set", f"{path}={json.dumps(value, ensure_ascii=False)}"]
+    if value is True:
+        return [flag]
+    items = value if isinstance(value, list) else [value]
+    return [word for item in items for word in (flag, str(item))]
