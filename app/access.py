@@ -49,12 +49,12 @@ class Access:
 
 
 def cookie_for(key: str) -> str:
-    """It can only read, and does not give the key away."""
+    """Return the cookie for a key. It allows only reading, and does not give the key away."""
     return hmac.new(key.encode(), COOKIE.encode(), "sha256").hexdigest()
 
 
 def _same(given: str, secret: str) -> bool:
-    """In a time that tells neither the secret nor its length."""
+    """Compare in a time that tells neither the secret nor its length."""
     return hmac.compare_digest(hashlib.sha256(given.encode()).digest(), hashlib.sha256(secret.encode()).digest())
 
 

@@ -20,7 +20,8 @@ _BUCKETS = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 600)
 
 class Measurements(Collector):
     def __init__(self, store: Store) -> None:
-        self._store, self.registry = store, CollectorRegistry()
+        self._store = store
+        self.registry = CollectorRegistry()
         labels = ["method", "route"]
         self._requests = Counter("onnxfit_requests", "Requests answered.", [*labels, "status"], registry=self.registry)
         self._seconds = Histogram(
@@ -42,7 +43,8 @@ class Measurements(Collector):
         yield from from_database
 
     def _from_database(self) -> list[GaugeMetricFamily]:
-        (counts, oldest), live = count_jobs(self._store), live_workers(self._store)
+        counts, oldest = count_jobs(self._store)
+        live = live_workers(self._store)
         jobs = GaugeMetricFamily("onnxfit_jobs", "Jobs that are stored.", labels=["status"])
         for status in get_args(Status):
             jobs.add_metric([status], counts.get(status, 0))

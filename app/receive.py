@@ -31,7 +31,7 @@ class Part:
     filename: str
 
     def json(self) -> Any:
-        """In UTF-8, 16 or 32, with or without a byte order mark."""
+        """Parse the part as JSON in UTF-8, 16 or 32, with or without a byte order mark."""
         try:
             return json.loads(self._bytes(), object_pairs_hook=_without_repeats)
         except (ValueError, RecursionError) as error:
@@ -41,7 +41,7 @@ class Part:
         return self._bytes().decode(errors="replace")
 
     def forgotten_path(self) -> str | None:
-        """The file's name, where that was sent in its place."""
+        """Return the part's text if it is a file's name, which curl sends in place of the file without an `@`."""
         text = self.text() if self.file.size <= MAX_NAME_LENGTH else ""
         return text if re.fullmatch(r"[^\x00-\x1f,;]+\.[a-z]{3,12}", text) else None
 
@@ -63,9 +63,11 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 async def receive(
     request: Request, folder: Path, limit: int, required: Sequence[str], optional: Sequence[str] = ()
 ) -> dict[str, Part]:
-    """The non-empty parts of a multipart form. Where one part is required, it may also be the whole body."""
+    """Return the non-empty parts of a multipart form. Where one part is required, it may also be the whole body."""
     media_type, options = parse_options_header(request.headers.get("content-type"))
-    if shutil.disk_usage(folder).free - _RESERVE_BYTES < int(request.headers.get("content-length", 0)) <= limit:
+    size = int(request.headers.get("content-length", 0))
+    room = shutil.disk_usage(folder).free - _RESERVE_BYTES
+    if room < size <= limit:  # a request above the limit is refused for that instead
         raise DiskFull
     form = _Form(folder, [*required, *optional])
     try:
@@ -96,7 +98,8 @@ async def _pump(request: Request, limit: int, write: Callable[[bytes], object]) 
     too_large = TooLarge("upload_too_large", f"The request is over {limit / 2**30:g} GiB (`--max-upload-gib`).")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
-    received, pending = 0, bytearray()
+    received = 0
+    pending = bytearray()
     async for chunk in request.stream():
         received += len(chunk)
         if received > limit:
@@ -111,9 +114,11 @@ class _Form:
     def __init__(self, folder: Path, fields: list[str]) -> None:
         self.parts: dict[str, Part] = {}
         self.complete = False
-        self._folder, self._fields = folder, fields
+        self._folder = folder
+        self._fields = fields
         self._staging: Staging | None = None
-        self._field = self._filename = ""
+        self._field = ""
+        self._filename = ""
         self._headers: list[bytes] = [b""]
 
     def parser(self, boundary: bytes) -> MultipartParser:
@@ -147,7 +152,8 @@ class _Form:
             )
         if field in self.parts:
             raise Refusal("invalid_request", f"The form has the field {field!r} twice.")
-        self._field, self._filename = field, PureWindowsPath(filename).name[:MAX_NAME_LENGTH] or field
+        self._field = field
+        self._filename = PureWindowsPath(filename).name[:MAX_NAME_LENGTH] or field
         self._staging = Staging(self._folder / field)
 
     def write(self, data: bytes | memoryview) -> None:
@@ -165,7 +171,7 @@ class _Form:
 
 
 def form_schema(required: dict[str, str], optional: dict[str, str], text: Sequence[str] = ()) -> dict[str, Any]:
-    """The OpenAPI description of what `receive` takes, from each field's description."""
+    """Return the OpenAPI description of what `receive` takes, from each field's description."""
     binary = {"type": "string", "format": "binary"}
     properties = {
         name: ({"type": "string"} if name in text else binary) | {"description": description}

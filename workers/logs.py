@@ -28,7 +28,8 @@ def logged_as(**ids: str) -> Iterator[None]:
 
 class _Text(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
-        ids = "".join(f" {key}={value}" for key, value in (current_ids() | getattr(record, "fields", {})).items())
+        fields = current_ids() | getattr(record, "fields", {})
+        ids = "".join(f" {key}={value}" for key, value in fields.items())
         return f"{self.formatTime(record)} {record.levelname} {record.message}{ids}"
 
 

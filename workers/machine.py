@@ -31,7 +31,7 @@ def total_memory() -> int:
 
 
 def private_memory(pid: int) -> int:
-    """Without the pages of mapped files, which the system takes back when it needs them."""
+    """Return the process's resident bytes, without mapped files, whose pages the system can take back."""
     try:
         memory = psutil.Process(pid).memory_info()
     except psutil.Error:
@@ -40,15 +40,15 @@ def private_memory(pid: int) -> int:
 
 
 def reserve_device(device: str, folder: Path) -> tuple[str, IO[str] | None]:
-    """`cuda` is the first GPU that no worker of this data folder has. It is reserved while the file is open."""
+    """Return the device's full name, and a lock file that reserves it while it is open.
+
+    `cuda` stands for the first GPU that no worker of this data folder has.
+    """
     if device == "cpu":
         return device, None
-    visible = [name for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name.strip()]
-    for index in count() if device == "cuda" else [int(device.removeprefix("cuda:"))]:
-        name = (
-            visible[index].strip().replace("/", "-") if index < len(visible) else f"{'hidden-' * bool(visible)}{index}"
-        )
-        lock = (folder / f"gpu-{name}.lock").open("w")
+    indices = count() if device == "cuda" else [int(device.removeprefix("cuda:"))]
+    for index in indices:
+        lock = (folder / f"gpu-{_physical_name(index)}.lock").open("w")
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -56,3 +56,13 @@ def reserve_device(device: str, folder: Path) -> tuple[str, IO[str] | None]:
         else:
             return f"cuda:{index}", lock
     raise Problem("device_in_use", f"Another worker has {device}. Each GPU runs one job at a time; name another.")
+
+
+def _physical_name(index: int) -> str:
+    """Return a name for the GPU on which workers with different CUDA_VISIBLE_DEVICES agree."""
+    visible = [name.strip() for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name.strip()]
+    if not visible:
+        return str(index)
+    if index >= len(visible):
+        return f"hidden-{index}"
+    return visible[index].replace("/", "-")

@@ -52,7 +52,10 @@ def make_celery(broker_url: str) -> Celery:
 
 
 def check_broker(celery: Celery) -> None:
-    """Also creates the SQLite transport's tables and queues, which two processes must not do at once."""
+    """Raise `Unavailable` unless the broker answers.
+
+    This also creates the SQLite transport's tables and queues, which two processes must not do at once.
+    """
     try:
         with celery.connection_for_write(connect_timeout=3) as connection:
             connection.ensure_connection(max_retries=0)
@@ -64,7 +67,7 @@ def check_broker(celery: Celery) -> None:
 
 
 def dispatch(celery: Celery, job: Job) -> None:
-    """A message that cannot be sent is no loss: an idle worker sends another."""
+    """Tell the workers of the job. If that fails, an idle worker sends the message again later."""
     try:
         celery.send_task(TASK, args=[job.id], queue=job.queue, ignore_result=True)
     except Exception as error:  # each transport has errors of its own
@@ -73,7 +76,7 @@ def dispatch(celery: Celery, job: Job) -> None:
 
 
 def drop_delivered(broker_url: str) -> None:
-    """The SQLite transport never deletes a message."""
+    """Delete the messages that were delivered, which the SQLite transport never does."""
     if broker_url.startswith(_SQLITE):
         with closing(sqlite3.connect(unquote(broker_url.removeprefix(_SQLITE)))) as database, database:
             database.execute("DELETE FROM kombu_message WHERE NOT visible")

@@ -20,7 +20,7 @@ _LAST_ROUND_SECONDS = 5
 
 @contextmanager
 def every(seconds: float, action: Callable[[], object]) -> Iterator[None]:
-    """Repeats the action on a thread of its own. A failure is logged once, until the action works again."""
+    """Repeat the action on a thread of its own. A failure is logged once, until the action works again."""
     stopped = threading.Event()
 
     def repeat() -> None:

@@ -26,7 +26,8 @@ class _Warnings(logging.Handler):
 
 def remote_client(url: str | None, api_key: str | None) -> Client:
     logger = logging.getLogger("onnxfit.client")
-    logger.handlers, logger.propagate = [_Warnings()], False
+    logger.handlers = [_Warnings()]
+    logger.propagate = False
     return Client(url, api_key=api_key)
 
 

@@ -15,7 +15,7 @@ ARTIFACTS = ("model.onnx", "checkpoint", "report.json", "ondevice.zip")
 
 
 def model_files(model: Path, model_data: Path | None) -> list[Path]:
-    """Raises what the upload would, without the wait for a service."""
+    """Return the model and its sidecars. Raise what the upload would, without the wait for a service."""
     file_part(model)
     sidecars = [model_data] if model_data else list(find_sidecars(model).values())
     for path in sidecars:
@@ -45,5 +45,6 @@ def check_destinations(destinations: Iterable[Path], inputs: Sequence[Path], for
         if destination.exists() and any(destination.samefile(path) for path in inputs):
             detail = f"The result would replace its own input, {str(destination)!r}. Choose another --output."
             raise UsageError("file_exists", detail)
-    for destination in () if force else destinations:
-        refuse_to_replace(destination)
+    if not force:
+        for destination in destinations:
+            refuse_to_replace(destination)

@@ -22,7 +22,10 @@ def doctor(as_json: AsJson = False) -> None:
 
     with reported(as_json):
         diagnosis = diagnose()
-        print_json(asdict(diagnosis)) if as_json else _show(diagnosis)
+        if as_json:
+            print_json(asdict(diagnosis))
+        else:
+            _show(diagnosis)
     if diagnosis.faults:
         raise typer.Exit(ExitCode.OTHER)
 

@@ -24,7 +24,8 @@ _SHUTDOWN_SECONDS = CHECKPOINT_GRACE_SECONDS + 10
 
 class EmbeddedWorkers:
     def __init__(self, settings: WorkerSettings, count: int) -> None:
-        self._settings, self._count = settings, count
+        self._settings = settings
+        self._count = count
         self._processes: list[subprocess.Popen[bytes]] = []
         self._closing = threading.Event()
         self._watcher = threading.Thread(target=self._replace_the_dead, daemon=True)
@@ -34,8 +35,8 @@ class EmbeddedWorkers:
         return self
 
     def _start(self) -> "subprocess.Popen[bytes]":
-        command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
-        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
+        command = [sys.executable, "-P", "-m", __name__]
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
         assert process.stdin
         pickle.dump(self._settings, process.stdin)
         process.stdin.flush()

@@ -41,7 +41,8 @@ class Follower:
     def follow(self, job: Job) -> None:
         try:
             job = self.wait(job)
-            files, code = self._save(job), None if job.status == "succeeded" else exit_code(JobError(job))
+            files = self._save(job)
+            code = None if job.status == "succeeded" else exit_code(JobError(job))
         except (KeyboardInterrupt, ClientError, OSError) as error:
             if not self.temporary:
                 state = "is still there" if job.finished else "goes on without this command"
@@ -52,13 +53,17 @@ class Follower:
             with suppress(ClientError):  # it may have ended by itself
                 self.client.cancel(job)
             job = self.wait(job)
-            files, code = self._save(job), ExitCode.INTERRUPTED
+            files = self._save(job)
+            code = ExitCode.INTERRUPTED
         self.show(job, files)
         if code:
             raise JobEnded(job, code)
 
     def show(self, job: Job, files: Files) -> None:
-        print_json(job_json(job, files)) if self.as_json else show_outcome(job, files)
+        if self.as_json:
+            print_json(job_json(job, files))
+        else:
+            show_outcome(job, files)
         if not self.temporary and job.status == "cancelled":
             note("To continue it:", self._command("resume", job))
         elif job.status == "succeeded" and not files:
@@ -66,7 +71,10 @@ class Follower:
 
     def leave(self, job: Job) -> None:
         self.progress.show_warnings(job)
-        print_json(job_json(job, {})) if self.as_json else say(job.id)
+        if self.as_json:
+            print_json(job_json(job, {}))
+        else:
+            say(job.id)
         self._say_how_to_return(job, f"The job is {job.status}.")
 
     def wait(self, job: Job) -> Job:

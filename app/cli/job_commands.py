@@ -45,7 +45,10 @@ def list_jobs(
 
     with _client(url, api_key, as_json) as client:
         jobs = list(islice(client.jobs(status=status), min(limit, sys.maxsize - 1) + 1))
-        print_json([job.model_dump(mode="json") for job in jobs[:limit]]) if as_json else show_jobs(jobs[:limit])
+        if as_json:
+            print_json([job.model_dump(mode="json") for job in jobs[:limit]])
+        else:
+            show_jobs(jobs[:limit])
         if len(jobs) > limit:
             note("There are more; raise --limit to see them.")
         elif not jobs:
@@ -62,7 +65,10 @@ def show(
 
     with _client(url, api_key, as_json) as client:
         job = client.job(job_id)
-        print_json(job.model_dump(mode="json")) if as_json else show_job(job, client.artifacts(job))
+        if as_json:
+            print_json(job.model_dump(mode="json"))
+        else:
+            show_job(job, client.artifacts(job))
 
 
 @cli.command()
@@ -115,7 +121,10 @@ def resume(
             check_destinations((output / name for name in ARTIFACTS), [], force)
         job = client.resume(job_id, epochs=epochs, engine=engine, device=device)
         follower = Follower(client, as_json, output, force)
-        follower.leave(job) if detach else follower.follow(job)
+        if detach:
+            follower.leave(job)
+        else:
+            follower.follow(job)
 
 
 @cli.command()
@@ -143,4 +152,7 @@ def download(
             files = client.download(job, output or job_id, names=names or None, overwrite=force, on_download=update)
         if not files:
             raise ClientError("artifact_not_found", f"The job is {job.status}, and has no artifacts.", 404)
-        print_json(job_json(job, files)) if as_json else show_files(files)
+        if as_json:
+            print_json(job_json(job, files))
+        else:
+            show_files(files)

@@ -65,7 +65,7 @@ def show_job(job: Job, artifacts: Sequence[Artifact]) -> None:
         "Dataset": job.dataset_filename,
         "Created": _local(job.created_at),
         "Settings": _settings(job.config),
-        "Time left": job.progress.eta_seconds and duration(job.progress.eta_seconds),
+        "Time left": duration(job.progress.eta_seconds) if job.progress.eta_seconds else None,
         "Artifacts": ", ".join(f"{artifact.name} ({decimal(artifact.size)})" for artifact in artifacts),
     }
     print_table([plain(name, "dim"), value] for name, value in facts.items() if value)
@@ -100,7 +100,8 @@ def _local(moment: datetime) -> str:
 
 
 def _summary(job: Job) -> str:
-    progress, pieces = job.progress, []
+    progress = job.progress
+    pieces = []
     if progress.step:
         whole = progress.step == progress.steps
         steps = count(progress.steps, "step") if whole else f"step {progress.step:,} of {progress.steps:,}"
@@ -149,7 +150,8 @@ def _show_comparison(
     title: str, before: Mapping[str, float | None], after: Mapping[str, float | None], heading: str
 ) -> None:
     def row(key: str) -> list[object]:
-        old, new = before.get(key), after[key]
+        old = before.get(key)
+        new = after[key]
         style = "bold"
         if old is not None and new is not None and not math.isclose(old, new):
             style += " green" if (new > old) == key.endswith(_HIGHER_IS_BETTER) else " red"

@@ -31,7 +31,10 @@ def keep(command: list[str]) -> None:
 
 
 def _end(process: "subprocess.Popen[bytes]") -> None:
-    """An orderly shutdown takes seconds, to save what is about to be deleted. It is for systems without /proc."""
+    """Kill the command and its workers.
+
+    Only systems without /proc get an orderly shutdown, which takes seconds to save what is about to be deleted.
+    """
     groups = {process.pid}
     if sys.platform == "linux":
         os.kill(process.pid, signal.SIGSTOP)  # it must not replace the workers that are killed

@@ -69,7 +69,10 @@ def inspect(
         with any_client(url, api_key) as client:
             with err.status("Reading the model"):
                 report = client.inspect(model, model_data=model_data)
-            print_json(report.model_dump(mode="json")) if as_json else show_model(report, everything)
+            if as_json:
+                print_json(report.model_dump(mode="json"))
+            else:
+                show_model(report, everything)
 
 
 @cli.command()

@@ -25,7 +25,7 @@ def temporary_service(
     variables: Mapping[str, str] | None = None,
     log: IO[bytes] | None = None,
 ) -> Iterator[str]:
-    """Gives its URL. Without a `log`, the service writes to standard error."""
+    """Start the service, and yield its URL. Without a `log`, the service writes to standard error."""
     command = [*_KEEPER, *program, "serve", "--port", "0", "--data-dir", "data", *flags]
     environment = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
     environment |= variables or {}

@@ -27,7 +27,8 @@ def readiness(request: Request, service: CurrentService) -> schemas.Health:
         service.store.files.check()
         check_broker(service.celery)
     except Unavailable as outage:
-        if (access := service.settings.access).keys and not access.key_of(request):
+        access = service.settings.access
+        if access.keys and not access.key_of(request):
             raise Unavailable(outage.code, "The service is not ready. With an API key, this says more.") from outage
         raise
     return schemas.Health(version=__version__)

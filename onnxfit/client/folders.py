@@ -31,12 +31,15 @@ def _folder_part(folder: Path) -> Part:
 
 
 def _files(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-    """Follows links, as splits of a dataset are often made of them. Hidden files stay on this machine."""
+    """Yield the files that are not hidden. Links are followed, as splits of a dataset are often made of them."""
     if (real := folder.resolve()) in above:
         return
     for path in sorted(folder.iterdir()):
         if not path.name.startswith("."):
-            yield from _files(path, (*above, real)) if path.is_dir() else [path]
+            if path.is_dir():
+                yield from _files(path, (*above, real))
+            else:
+                yield path
 
 
 def _header(name: str, size: int) -> bytes:

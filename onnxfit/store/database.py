@@ -61,7 +61,7 @@ class Database:
 
     @contextmanager
     def write(self) -> Iterator[Session]:
-        """A transaction that excludes every other writer from its start, so what it reads stays true."""
+        """Open a transaction that excludes every other writer from its start, so what it reads stays true."""
         with _outages_named(), Session(self._writer, expire_on_commit=False) as session, session.begin():
             session.connection()
             if self._is_shared:
@@ -69,7 +69,7 @@ class Database:
             yield session
 
     def clock(self, session: Session) -> datetime:
-        """The database's own, since the machines that share it may disagree."""
+        """Return the database's time, since the clocks of the machines that share it may disagree."""
         return session.execute(select(func.clock_timestamp())).scalar_one() if self._is_shared else now()
 
     def check(self) -> None:

@@ -16,7 +16,7 @@ _AT_ONCE = 500
 
 
 def tidy(store: Store) -> None:
-    """This machine's scratch space and cache, and the files that a killed process left without a record."""
+    """Clear this machine's unused scratch space and cache, and the files that a killed process left behind."""
     store.files.clear_abandoned()
     store.collect()
     for sha256, idle in store.files.cached().items():

@@ -1,5 +1,6 @@
 """What can be read about jobs: lists, curves, logs and artifacts."""
 
+import math
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
@@ -13,11 +14,12 @@ from onnxfit.store.store import Store, require
 
 
 def list_jobs(store: Store, limit: int, cursor: int | None, status: str | None) -> tuple[Sequence[Job], str | None]:
-    return store.page(Job, limit, cursor, *([Job.status == status] if status else []))
+    conditions = [Job.status == status] if status else []
+    return store.page(Job, limit, cursor, *conditions)
 
 
 def count_jobs(store: Store) -> tuple[dict[str, int], datetime | None]:
-    """By status; and when the job that has waited longest was submitted."""
+    """Return the number of jobs by status, and when the job that has waited longest was submitted."""
     oldest = select(Job.created_at).where(Job.status == "queued").order_by(Job.position).limit(1)
     with store.database.read() as session:
         counts = session.execute(select(Job.status, func.count()).group_by(Job.status))
@@ -25,17 +27,23 @@ def count_jobs(store: Store) -> tuple[dict[str, int], datetime | None]:
 
 
 def points(store: Store, job_id: str, after: int, limit: int, sample: int | None = None) -> Sequence[Json]:
-    """With `sample`, about that many evenly spaced steps, as many epoch ends, and the last step."""
+    """Return the job's curve. With `sample`, it is thinned to about that many steps."""
     query = select(Point.figures).where(Point.job_id == job_id, Point.step > after).order_by(Point.step).limit(limit)
     with store.database.read() as session:
         progress = require(session, Job, job_id).progress
-        if sample and (last := progress["step"]) - after > sample:
-            per_epoch = progress["steps"] // progress["epochs"]
-            stride = -(-(last - after) // sample)
-            epoch_stride = per_epoch * -(-stride // per_epoch)
-            ends = range((after // per_epoch + 1) * per_epoch, last + 1, epoch_stride)
-            query = query.where(Point.step.in_({*range(after + 1, last, stride), *ends, last}))
+        if sample and progress["step"] - after > sample:
+            query = query.where(Point.step.in_(_sampled_steps(progress, after, sample)))
         return session.scalars(query).all()
+
+
+def _sampled_steps(progress: Json, after: int, sample: int) -> set[int]:
+    """Return about `sample` evenly spaced steps, at most as many ends of epochs, and the last step."""
+    last = progress["step"]
+    per_epoch = progress["steps"] // progress["epochs"]
+    stride = math.ceil((last - after) / sample)
+    epoch_stride = per_epoch * math.ceil(stride / per_epoch)
+    first_end = (after // per_epoch + 1) * per_epoch
+    return {*range(after + 1, last, stride), *range(first_end, last + 1, epoch_stride), last}
 
 
 def events(store: Store, job_id: str, after: int, limit: int, last: int | None = None) -> Sequence[Event]:
@@ -51,7 +59,8 @@ def artifacts(store: Store, job_id: str, for_resuming: bool = False) -> list[Art
     with store.database.read() as session:
         require(session, Job, job_id)
         found = session.scalars(select(Artifact).where(Artifact.job_id == job_id))
-        return sorted((a for a in found if a.name.startswith(RESUME_PREFIX) == for_resuming), key=lambda a: a.name)
+        wanted = [artifact for artifact in found if artifact.name.startswith(RESUME_PREFIX) == for_resuming]
+    return sorted(wanted, key=lambda artifact: artifact.name)
 
 
 def artifact_file(store: Store, job_id: str, name: str) -> tuple[Artifact, Path]:

@@ -30,7 +30,9 @@ class Staging:
     """Takes a file in pieces, and hashes it on the way."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._hash, self.size = path, hashlib.sha256(), 0
+        self.size = 0
+        self._path = path
+        self._hash = hashlib.sha256()
         self._file = path.open("wb")
 
     def write(self, data: bytes | memoryview) -> None:

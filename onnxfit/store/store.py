@@ -44,7 +44,7 @@ class Store:
         self.on_outage: Callable[[Unavailable], None] = lambda outage: None
 
     def patiently(self, action: Callable[[], T]) -> T:
-        """Outlasts an outage, in a process that has the time."""
+        """Retry the action until the database and the bucket answer, for as long as `keep_trying` allows."""
         warned = False
         while True:
             try:
@@ -66,14 +66,18 @@ class Store:
         self, table: type[Record], limit: int, cursor: int | None, *conditions: ColumnElement[bool]
     ) -> tuple[Sequence[Record], str | None]:
         query = select(table).where(*conditions).order_by(table.position.desc()).limit(limit + 1)
+        if cursor is not None:
+            query = query.where(table.position < cursor)
         with self.database.read() as session:
-            records = session.scalars(query if cursor is None else query.where(table.position < cursor)).all()
-        return records[:limit], str(records[limit - 1].position) if len(records) > limit else None
+            records = session.scalars(query).all()
+        next_cursor = str(records[limit - 1].position) if len(records) > limit else None
+        return records[:limit], next_cursor
 
     @contextmanager
     def keeping(self, files: Iterable[Staged], needed_here: bool = True) -> Iterator[None]:
-        """Stores the files. They stay if a record names them by the end of the block."""
-        distinct, holder = {file.sha256: file for file in files}, new_id("hold")
+        """Store the files. They stay if a record names them by the end of the block."""
+        distinct = {file.sha256: file for file in files}
+        holder = new_id("hold")
 
         def hold() -> None:
             with self.database.write() as session:
@@ -103,10 +107,12 @@ class Store:
     def _collect_one(self) -> bool:
         with self.database.write() as session:
             expired = Hold.until < self.database.clock(session)
-            if (sha256 := session.scalar(select(Hold.sha256).where(expired).limit(1))) is None:
+            sha256 = session.scalar(select(Hold.sha256).where(expired).limit(1))
+            if sha256 is None:
                 return False
             session.execute(delete(Hold).where(expired, Hold.sha256 == sha256))
-            if is_unused := not is_named(session, sha256):
+            is_unused = not is_named(session, sha256)
+            if is_unused:
                 self.files.remove(sha256)
         if is_unused:
             self.files.forget(sha256)
@@ -114,7 +120,7 @@ class Store:
 
 
 def release(session: Session, hashes: Iterable[str | None]) -> None:
-    """Call it with the files of a record that is deleted, and `Store.collect` afterwards."""
+    """Mark the files of a deleted record, so that the next `Store.collect` removes those that nothing else names."""
     session.add_all(Hold(holder="", sha256=sha256, until=LONG_AGO) for sha256 in hashes if sha256)
 
 

@@ -11,14 +11,16 @@ from onnxfit.store.store import Store
 
 
 def beat(store: Store, worker: Worker, lease: timedelta, attempt: Attempt | None) -> bool:
-    """Renews the worker's lease and its attempt's. Returns whether the job is still that attempt's, and wanted."""
+    """Renew the worker's lease and its attempt's. Return whether the job is still that attempt's, and wanted."""
     with store.database.write() as session:
         now = store.database.clock(session)
         session.execute(delete(Worker).where(Worker.lease_until < now, Worker.id != worker.id))
         session.merge(worker).lease_until = now + lease
-        if job := held_job(session, attempt) if attempt else None:
-            job.lease_until = now + lease
-        return job is not None and not job.cancel_requested
+        job = held_job(session, attempt) if attempt else None
+        if job is None:
+            return False
+        job.lease_until = now + lease
+        return not job.cancel_requested
 
 
 def retire(store: Store, worker_id: str) -> None:
@@ -33,7 +35,7 @@ def live_workers(store: Store) -> Sequence[Worker]:
 
 
 def running_jobs(store: Store) -> dict[str | None, str]:
-    """Job ids by worker id."""
+    """Return the ids of the running jobs, by their worker's id."""
     with store.database.read() as session:
         return {job.worker_id: job.id for job in session.scalars(select(Job).where(Job.status == "running"))}
 
