@@ -22,7 +22,7 @@ _PLACEHOLDERS: dict[str, Any] = {"INT": 1, "INTS": [1, 1], "FLOAT": 1.0, "STRING
 
 
 def type_variables(schema: onnx.defs.OpSchema) -> dict[str, int]:
-    """Those of the inputs that cannot be left out, each with the position of its first input."""
+    """Return the type variables of the required inputs, each with the position of its first input."""
     found: dict[str, int] = {}
     for position, formal in enumerate(schema.inputs):
         if formal.option != _OPTIONAL and "(" not in formal.type_str:
@@ -36,7 +36,8 @@ def _one_node(schema: Any, chosen: dict[str, str]) -> onnx.ModelProto:
         name = chosen.get(formal.type_str) or formal.type_str.removeprefix("tensor(").removesuffix(")")
         inputs.append(helper.make_tensor_value_info(formal.name, getattr(onnx.TensorProto, name.upper()), None))
     attrs = {name: _PLACEHOLDERS[item.type.name] for name, item in schema.attributes.items() if item.required}
-    attrs |= {"Split": {"num_outputs": 1}}.get(schema.name, {})
+    if schema.name == "Split":
+        attrs["num_outputs"] = 1
     outputs = [f"output{i}" for i in range(max(1, schema.min_output))]
     node = helper.make_node(schema.name, [item.name for item in inputs], outputs, **attrs)
     graph = helper.make_graph([node], "probe", inputs, [onnx.ValueInfoProto(name=name) for name in outputs])
@@ -57,7 +58,8 @@ def signatures(op: str) -> Iterator[str]:
     schema = schema_of(op)
     allowed = {constraint.type_param_str: constraint.allowed_type_strs for constraint in schema.type_constraints}
     variables = list(type_variables(schema))
-    for types in product(*([name for name in TYPES if f"tensor({name})" in allowed[key]] for key in variables)):
+    choices = [[name for name in TYPES if f"tensor({name})" in allowed[variable]] for variable in variables]
+    for types in product(*choices):
         try:
             model = _one_node(schema, dict(zip(variables, types, strict=True)))
         except (KeyError, AttributeError):  # it takes a graph, a tensor as an attribute, or a sequence
@@ -71,7 +73,9 @@ def main() -> None:
     runtime = installed_runtime()
     print(f'["{runtime.package} {runtime.version}".standard]')
     for op in sorted({item.name for item in onnx.defs.get_all_schemas() if onnx.defs.has(item.name, OPSET)}):
-        if type_variables(schema_of(op)) and (found := list(signatures(op))):
+        if not type_variables(schema_of(op)):
+            continue
+        if found := list(signatures(op)):
             print(f'{op} = "{" ".join(found)}"')
 
 

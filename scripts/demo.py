@@ -22,11 +22,13 @@ def run(client: httpx.Client, title: str, model: Path, dataset: Path, result: Pa
     for entry in client.get(f"/v1/jobs/{job['id']}/artifacts").json()["data"]:
         (result / entry["name"]).write_bytes(artifact(client, job, entry["name"]))
     report = json.loads((result / "report.json").read_text())
-    before, after = report["metrics"]["before"], report["metrics"]["after"]
+    before = report["metrics"]["before"]
+    after = report["metrics"]["after"]
     print(f"\n{title} ({job['engine']} engine, {report['steps']} steps)")
     print(f"  accuracy on {after['rows']} held-out images: {before['accuracy']:.3f} -> {after['accuracy']:.3f}")
     for layer in report["batchnorm"]:
-        mean, factor = layer["drift"]["mean"], np.exp(layer["drift"]["variance"])
+        mean = layer["drift"]["mean"]
+        factor = np.exp(layer["drift"]["variance"])
         print(f"  {layer['name']}: running mean moved by {mean:.2f} deviations, variance by a factor of {factor:.1f}")
     print(f"  artifacts: {result}/")
 

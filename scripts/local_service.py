@@ -48,7 +48,7 @@ def wait(client: httpx.Client, job: Json, seconds: float = 3600) -> Json:
 
 
 def train(client: httpx.Client, config: Mapping[str, Any], **files: Path) -> Json:
-    """The job, once it has succeeded."""
+    """Submit a job, and return it once it has succeeded."""
     response = submit(client, config, **files)
     if response.status_code != 202:
         raise RuntimeError(response.json()["detail"])

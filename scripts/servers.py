@@ -86,20 +86,23 @@ class Server:
 @contextmanager
 def redis_server() -> Iterator[Server]:
     (port,) = free_ports(1)
-    url, command = f"redis://127.0.0.1:{port}/0", [_program("redis-server"), "--bind", "127.0.0.1", "--save", ""]
-    with Server(url, [*command, "--port", port], lambda: redis.Redis.from_url(url).ping()).running() as server:
+    url = f"redis://127.0.0.1:{port}/0"
+    command = [_program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
+    with Server(url, command, lambda: redis.Redis.from_url(url).ping()).running() as server:
         yield server
 
 
 @contextmanager
 def postgres_server(password: str = "") -> Iterator[Server]:
-    """Stopping it is a crash. It has the user and the database `onnxfit`."""
-    (port,), password = free_ports(1), password or secrets.token_hex()
+    """Start PostgreSQL with the user and the database `onnxfit`. Stopping it acts as a crash."""
+    (port,) = free_ports(1)
+    password = password or secrets.token_hex()
     url = f"postgresql://onnxfit:{quote(password, safe='')}@127.0.0.1:{port}/postgres"
     with tempfile.TemporaryDirectory() as folder:
-        options: dict[str, Any] = {"cwd": folder} | ({"user": "nobody"} if os.geteuid() == 0 else {})  # it refuses root
+        options: dict[str, Any] = {"cwd": folder}
         Path(folder, "password").write_text(password)
-        if "user" in options:
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
+            options["user"] = "nobody"
             shutil.chown(folder, "nobody")
         setup = ["-U", "onnxfit", "-A", "scram-sha-256", "--pwfile", "password", "-E", "UTF8", "--no-sync", "data"]
         subprocess.run([_program("initdb"), *setup], check=True, stdout=subprocess.DEVNULL, **options)
@@ -118,14 +121,15 @@ def new_database(postgres: Server, name: str = "") -> str:
 
 @contextmanager
 def s3_server() -> Iterator[Server]:
-    """SeaweedFS, with the bucket `onnxfit` for the keys in `S3_KEYS`."""
+    """Start SeaweedFS, with the bucket `onnxfit` for the keys in `S3_KEYS`."""
     flags = [f"-{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
     ports = dict(zip(flags, free_ports(len(flags)), strict=True))
-    url, files = (f"http://127.0.0.1:{ports[flag]}" for flag in ("-s3.port", "-filer.port"))
+    url = f"http://127.0.0.1:{ports['-s3.port']}"
+    filer_url = f"http://127.0.0.1:{ports['-filer.port']}"
 
     def ping() -> None:
         with httpx.Client(trust_env=False) as client:
-            client.post(f"{files}/buckets/onnxfit/ready", files={"file": b"."}).raise_for_status()
+            client.post(f"{filer_url}/buckets/onnxfit/ready", files={"file": b"."}).raise_for_status()
             client.get(url)
 
     with tempfile.TemporaryDirectory() as folder:

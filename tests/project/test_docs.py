@@ -32,7 +32,8 @@ def test_every_setting_is_in_the_manual():
 
 
 def test_every_flag_of_the_service_is_in_the_manual():
-    commands, text = typer.main.get_command(cli).commands, (ROOT / "docs/deployment.md").read_text()
+    commands = typer.main.get_command(cli).commands
+    text = (ROOT / "docs/deployment.md").read_text()
     flags = {flag.opts[0] for name in ("serve", "api", "worker") for flag in commands[name].params}
     assert {flag for flag in flags if f"`{flag}`" not in text} == set()
 
@@ -55,16 +56,18 @@ def test_the_demo_learns_and_the_readmes_examples_work_on_its_files(tmp_path, ca
         onnx.checker.check_model(tmp_path / name)
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 def test_every_link_leads_to_a_page_and_a_heading():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for name, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text()):
             target = page.parent / name if name else page
             assert target.exists(), (page, name)
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []
-            assert anchor in ["", *(re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings)], (
-                page,
-                anchor,
-            )
+            if anchor:
+                assert anchor in anchors_of(target), page
 
 
 @pytest.mark.ondevice

@@ -12,7 +12,9 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_a_wheel_and_a_git_url_both_serve_and_train(files, tmp_path):
-    git, python, command = require_program("git"), tmp_path / "env/bin/python", str(tmp_path / "env/bin/onnxfit")
+    git = require_program("git")
+    python = tmp_path / "env/bin/python"
+    command = str(tmp_path / "env/bin/onnxfit")
 
     def pip(*arguments):
         subprocess.run([python, "-m", "pip", "-q", *arguments], check=True, cwd=tmp_path)
@@ -23,10 +25,12 @@ def test_a_wheel_and_a_git_url_both_serve_and_train(files, tmp_path):
 
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
     pip("wheel", "--no-deps", ROOT)
-    wheel, pins = next(tmp_path.glob("onnxfit-*.whl")), ["--constraint", ROOT / "requirements/constraints.txt"]
+    wheel = next(tmp_path.glob("onnxfit-*.whl"))
+    pins = ["--constraint", ROOT / "requirements/constraints.txt"]
     pip("install", *pins, wheel)
     without = subprocess.run([command, "serve"], capture_output=True, text=True, cwd=tmp_path)
-    assert (without.returncode, 'pip install ".[ondevice]"' in without.stderr) == (1, True)
+    assert without.returncode == 1
+    assert 'pip install ".[ondevice]"' in without.stderr
 
     pip("install", *pins, f"{wheel}[{PACKAGES[installed_runtime().package]}]")
     serve_and_train()
