@@ -7,10 +7,13 @@ EXPORTERS := .venv-exporters
 INSTALL := -m pip install --quiet --disable-pip-version-check
 PINNED := $(INSTALL) --constraint requirements/constraints.txt
 PINS := pyproject.toml requirements/constraints.txt
-PARALLEL := --numprocesses 3 --dist loadfile
-LIBRARY_TESTS := $(addprefix tests/,autodiff batchnorm engines graph kernels trace training)
+PYTEST := -m pytest -q --dist loadfile --durations 10
+LIBRARY_TESTS := $(wildcard $(addprefix tests/,adapters compiler engines exports golden jobs kernels model objectives runtime training))
 
-.PHONY: demo serve test test-portable lint docs exports bench bench-accuracy bench-data bench-models bench-service clean
+# The tests start dozens of Python processes, which would each compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo serve test test-all test-quick test-slow test-portable lint docs exports bench bench-accuracy bench-data bench-models bench-service clean
 
 demo: $(MAIN)/demo.done
 	$(MAIN)/bin/python -m scripts.demo
@@ -18,12 +21,22 @@ demo: $(MAIN)/demo.done
 serve: $(MAIN)/installed.done
 	$(MAIN)/bin/onnxfit serve
 
-# Everything runs on the main runtime, and the compiler's and the engines' tests again on current onnxruntime.
-test: lint test-portable
-	$(MAIN)/bin/python -m pytest -q $(PARALLEL) --durations 10
+# The quick tests, with the linters beside them. They need no program but Python.
+test: $(MAIN)/test.done
+	@$(MAKE) --no-print-directory --jobs 2 lint test-quick
 
+test-all: test test-slow test-portable
+
+test-quick: $(MAIN)/test.done
+	$(MAIN)/bin/python $(PYTEST) --numprocesses 2 -m "not slow"
+
+# tests/conftest.py says which tests are slow. Many of them wait, so there are more processes than in `test-quick`.
+test-slow: $(MAIN)/test.done
+	$(MAIN)/bin/python $(PYTEST) --numprocesses 3 -m slow
+
+# The tests of all that touches the runtime, again on current onnxruntime.
 test-portable: $(PORTABLE)/test.done
-	$(PORTABLE)/bin/python -m pytest -q $(PARALLEL) $(LIBRARY_TESTS) -m "not ondevice"
+	$(PORTABLE)/bin/python $(PYTEST) --numprocesses 2 $(LIBRARY_TESTS) -m "not ondevice"
 
 lint: $(MAIN)/test.done
 	$(MAIN)/bin/ruff check .

@@ -1,5 +1,6 @@
 import os
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -24,6 +25,34 @@ with suppress(Problem):
 FROM_CONDA = "micromamba create -p ./.tools -c conda-forge seaweedfs docker-compose"
 INSTALL = {"initdb": "apt-get install postgresql", "weed": FROM_CONDA, "docker-compose": FROM_CONDA}
 
+# Whole folders and files that only `make test-all` runs. A single test takes `pytest.mark.slow`.
+SLOW = [
+    Path(__file__).parent / name
+    for name in (
+        "cli/test_doctor.py",
+        "cli/test_pages.py",
+        "cli/test_signals.py",
+        "data/test_damage.py",
+        "deployed",
+        "project/test_installation.py",
+        "web",
+        "workers/test_lifecycle.py",
+    )
+]
+SERVER_FIXTURES = {"redis_process", "postgres", "s3"}
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Spare the quick run the slow suites' imports, which take seconds. None leaves the choice to pytest."""
+    if config.getoption("markexpr") == "not slow" and collection_path in SLOW:
+        return True
+    return None
+
+
+def pytest_itemcollected(item):
+    if any(item.path.is_relative_to(path) for path in SLOW) or SERVER_FIXTURES.intersection(item.fixturenames):
+        item.add_marker(pytest.mark.slow)
+
 
 def pytest_collection_modifyitems(config, items):
     if not GPUS:  # not skipped, which would fail under CI
@@ -38,7 +67,8 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_makereport():
     report = yield
     if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CI"):
-        report.outcome, report.longrepr = "failed", f"A skip is a failure under CI. {report.longrepr}"
+        report.outcome = "failed"
+        report.longrepr = f"A skip is a failure under CI. {report.longrepr}"
     return report
 
 

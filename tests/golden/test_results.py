@@ -8,10 +8,12 @@ import pytest
 
 from scripts.local_service import local_service
 from tests.comparison import differences
+from tests.conftest import ENGINES
 from tests.exports.files import export_files
 from tests.golden.jobs import JOBS
 from tests.golden.observe import RESULTS, float_tensors, observe
 
+DEFAULT_ENGINE, *OTHER_ENGINES = ENGINES
 TOLERANCE = 1e-4
 """Relative. The engines and the runtimes differ by up to 3e-6."""
 
@@ -23,6 +25,7 @@ def client():
 
 
 @pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize("engine", [DEFAULT_ENGINE, *(pytest.param(e, marks=pytest.mark.slow) for e in OTHER_ENGINES)])
 def test_a_job_gives_its_recorded_results(name, engine, client, tmp_path):
     figures, tensors = observe(client, JOBS[name], tmp_path, engine=engine, device="cpu")
 

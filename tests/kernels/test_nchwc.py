@@ -56,6 +56,7 @@ def spelled(attrs):
 
 @pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
 @pytest.mark.parametrize("depthwise", [False, True])
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(st.sampled_from([1, 2, 2]).flatmap(geometries), CHANNELS, CHANNELS, st.sampled_from([1, 2, 17]), st.booleans())
 def test_convolutions(op, depthwise, geometry, inputs, outputs, rows, has_bias):

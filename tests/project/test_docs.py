@@ -38,6 +38,7 @@ def test_every_flag_of_the_service_is_in_the_manual():
     assert {flag for flag in flags if f"`{flag}`" not in text} == set()
 
 
+@pytest.mark.slow
 def test_the_demo_learns_and_the_readmes_examples_work_on_its_files(tmp_path, capsys):
     require_program("curl")
     demo.main(tmp_path / "demo-output")

@@ -22,6 +22,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 
 from scripts.local_service import artifact, wait
 from tests.comparison import differences
@@ -56,6 +57,7 @@ def went_on_from_a_checkpoint(client, job):
     return "Going on from" in client.get(f"/v1/jobs/{job['id']}/events").text
 
 
+@pytest.mark.slow
 def test_a_folder_opens_whole_and_its_jobs_go_on(tmp_path):
     with serving("format_1.tar.gz", tmp_path) as client:
         jobs = {job["name"]: job for job in client.get("/v1/jobs").json()["data"]}

@@ -24,7 +24,7 @@ def migrated(settings):
     return store
 
 
-@pytest.fixture(params=["embedded", "PostgreSQL and S3"])
+@pytest.fixture(params=["embedded", pytest.param("PostgreSQL and S3", marks=pytest.mark.slow)])
 def settings(request, tmp_path):
     return StoreSettings(tmp_path, **({} if request.param == "embedded" else request.getfixturevalue("remote")))
 
