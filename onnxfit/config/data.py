@@ -21,7 +21,9 @@ def _square(given: Any) -> Any:
 def _switches(given: Any) -> Any:
     if isinstance(given, bool):
         return {"flip": given, "crop": given}
-    return dict.fromkeys(map(str, _listed(given)), True) if isinstance(given, str | list) else given
+    if isinstance(given, str | list):
+        return {str(name): True for name in _listed(given)}
+    return given
 
 
 ColumnName = str | StrictInt

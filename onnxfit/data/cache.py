@@ -64,17 +64,19 @@ def _folder(file: DatasetFile, key: object) -> Path:
 
 def mapped(path: Path, dtype: DTypeLike, shape: Shape, **layout: Any) -> Array:
     if not math.prod(shape) * np.dtype(dtype).itemsize:
-        return np.empty(shape, dtype)
+        return np.empty(shape, dtype)  # An empty file cannot be mapped.
     return np.memmap(path, dtype, "r", shape=shape, **layout)
 
 
 def check_size(file: DatasetFile, size: int) -> None:
+    """Refuse a file that unpacks or converts to more bytes than the limit."""
     if size > file.limits.unpacked_bytes:
         limit = f"{file.limits.unpacked_bytes / 2**30:g} GiB"
         raise TooLarge("dataset_too_large", f"{file.filename!r} unpacks to more than {limit} (`--max-unpacked-gib`).")
 
 
 def check_room(file: DatasetFile, size: int) -> None:
+    """Check the limit and the disk, before this many bytes are written."""
     check_size(file, size)
     if size > shutil.disk_usage(file.scratch).free:
         raise OSError(errno.ENOSPC, "No space left on device")

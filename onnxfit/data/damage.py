@@ -1,33 +1,46 @@
-"""Turns the errors of the libraries that parse a file into a refusal."""
+"""Tells what is the dataset's fault from what is ours."""
 
 import errno
-import lzma
-import struct
-import tarfile
-import zipfile
-import zlib
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from tokenize import TokenError
 
 import pyarrow as pa
 
-from onnxfit.core.errors import Refusal, TooLarge, one_line
+from onnxfit.core.errors import Problem, Refusal, TooLarge, one_line
 from onnxfit.core.uploads import DatasetFile
 
-_DAMAGE = (
-    *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, struct.error, pa.ArrowException, TokenError),
-    *(SyntaxError, EOFError, ValueError, RuntimeError, OSError, OverflowError, TypeError, LookupError),
-)
+_OUR_PACKAGE = __name__.partition(".")[0]
+
+
+def is_damage(error: Exception) -> bool:
+    """Tell whether an error that came up while a library parsed a file means that the file is damaged.
+
+    Parsers fail on bad bytes with errors of nearly every type, so the type alone does not tell.
+    """
+    if isinstance(error, pa.ArrowException):  # This includes the failure to allocate a forged size.
+        return True
+    if isinstance(error, Problem | MemoryError):
+        return False
+    if isinstance(error, OSError):
+        return error.errno in (None, errno.EINVAL)  # A forged offset makes a seek fail with EINVAL.
+    is_typical_of_bugs = isinstance(error, TypeError | LookupError | AttributeError | NameError | AssertionError)
+    return not (is_typical_of_bugs and _raised_by_us(error))
+
+
+def _raised_by_us(error: Exception) -> bool:
+    *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
+    module: str = innermost.f_globals.get("__name__", "")
+    return module.partition(".")[0] == _OUR_PACKAGE
 
 
 @contextmanager
 def damage_refused(file: DatasetFile) -> Iterator[None]:
-    """Keep it close around the parsing: it would pass a fault of ours off as the file's."""
+    """Turn a parser's errors into a refusal. Keep it close around the calls of that library."""
     try:
         yield
-    except _DAMAGE as error:
-        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # a seek to a forged offset
+    except Exception as error:
+        if not is_damage(error):
             raise
         detail = f"{file.filename!r} is damaged or cut short ({one_line(error)}). Save it and upload it again."
         raise Refusal("invalid_dataset", detail) from error

@@ -12,6 +12,8 @@ _CHUNK_VALUES = 1 << 22
 
 @dataclass(frozen=True)
 class Column:
+    """One input or target, with a row for each example."""
+
     source: str
     """The array's name in the dataset."""
     array: Array
@@ -25,6 +27,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Examples:
+    """Some rows of a dataset, such as those for training."""
+
     columns: dict[str, Column]
     rows: Array
     """The positions in the columns that belong to these examples."""
@@ -37,7 +41,7 @@ class Examples:
         return {name: self.columns[name].take(rows) for name in (self.columns if names is None else names)}
 
     def first(self, count: int, names: Collection[str] | None = None) -> Arrays:
-        """The first rows, repeated if there are too few."""
+        """Return the first examples as a batch, repeated if there are too few."""
         return self.batch(np.arange(count) % len(self), names)
 
     def subset(self, indices: Array) -> "Examples":
@@ -47,26 +51,27 @@ class Examples:
         return self.subset(np.sort(np.random.default_rng(seed).permutation(len(self))[:count]))
 
     def split(self, share: float, seed: int, labels: Array | None = None) -> tuple["Examples", "Examples | None"]:
-        """Training and validation rows, each in their order. With labels, every class is split in that share."""
+        """Return training and validation examples, each in their order. With labels, each class gives that share."""
         held_out = min(round(len(self) * share), len(self) - 1)
         if held_out == 0:
             return self, None
         order = np.random.default_rng(seed).permutation(len(self))
         if labels is not None:
             order = order[np.argsort(labels[order], kind="stable")]
+        evenly_spaced = ((np.arange(held_out) + 0.5) * len(self) / held_out).astype(int)
         chosen = np.zeros(len(self), bool)
-        chosen[order[((np.arange(held_out) + 0.5) * len(self) / held_out).astype(int)]] = True
+        chosen[order[evenly_spaced]] = True
         return self.subset(np.flatnonzero(~chosen)), self.subset(np.flatnonzero(chosen))
 
 
 def chunks(array: Array) -> Iterator[tuple[int, Array]]:
-    """Runs of rows with their first position, so that a scan's memory does not grow with the dataset."""
+    """Yield runs of rows with their first position, so that a scan's memory does not grow with the dataset."""
     step = max(1, _CHUNK_VALUES // max(1, array[:1].size))
     return ((start, np.asarray(array[start : start + step])) for start in range(0, len(array), step))
 
 
 def first_offender(array: Array, is_bad: Callable[[Array], Array]) -> tuple[int, float] | None:
-    """The first row where `is_bad` holds, and the value there."""
+    """Return the first row where `is_bad` holds, and the value there."""
     for start, chunk in chunks(array):
         with np.errstate(all="ignore"):
             bad = is_bad(chunk)

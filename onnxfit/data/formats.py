@@ -6,7 +6,7 @@ To add a format, write a `Reader` and list it in `READERS`.
 from typing import Any
 
 from onnxfit.config.data import DataConfig
-from onnxfit.core.errors import Refusal
+from onnxfit.core.errors import Fault, Refusal
 from onnxfit.core.uploads import DatasetFile
 from onnxfit.data.arrays import npz, safetensors
 from onnxfit.data.damage import dataset_blamed
@@ -52,8 +52,11 @@ def read_dataset(file: DatasetFile, needs: Needs) -> Dataset:
 
 def reread_dataset(file: DatasetFile, reading: Reading) -> Dataset:
     """Read a file as `read_dataset` once did, without detecting or guessing anything."""
-    with dataset_blamed():
+    try:
         return READERS[reading.format](unpacked(file, reading.packing)).read(reading)
+    except Refusal as refusal:  # The upload was read this way before, so it is not to blame.
+        detail = f"The stored copy of {file.filename!r} can no longer be read. {refusal.detail}"
+        raise Fault("file_damaged", detail) from refusal
 
 
 def _recognise(file: DatasetFile) -> tuple[str, Packing | None]:

@@ -10,7 +10,7 @@ SPLITS = {"train": "train(?:ing)?", "val": "val(?:id(?:ation)?)?", "test": "test
 
 
 def split_of(name: str) -> tuple[str | None, str]:
-    """`x_train`, `train_x` and `trainX` are the part `train` of `x`."""
+    """Return the split that a name holds, and the rest: `x_train`, `train_x` and `trainX` are `train` and `x`."""
     for split, word in SPLITS.items():
         for pattern in (rf"(.+[_ -]|[xy]){word}", rf"{word}([_ -].+|[xy])"):
             if found := re.fullmatch(pattern, name, re.IGNORECASE):
@@ -19,9 +19,15 @@ def split_of(name: str) -> tuple[str | None, str]:
 
 
 def find_array(arrays: Collection[str], names: Sequence[str]) -> str | None:
-    """The first of the names that the dataset has: exactly, or else in any case, or else with a split's name."""
+    """Return the array with the first of the names: exactly, or else in any case, or else beside a split's name."""
     for name in names:
-        for plain in (str, str.lower, lambda text: split_of(text)[1].lower()):
-            if len(found := [key for key in arrays if plain(key) == plain(name)]) == 1:
+        for normalised in (str, str.lower, _without_split):
+            found = [key for key in arrays if normalised(key) == normalised(name)]
+            if len(found) == 1:
                 return found[0]
     return None
+
+
+def _without_split(name: str) -> str:
+    _, rest = split_of(name)
+    return rest.lower()

@@ -25,7 +25,7 @@ _SLOTS = 2
 
 @contextmanager
 def prefetched(make_batch: Callable[[int], Arrays], steps: range) -> Iterator[Iterator[Arrays]]:
-    """Each batch is valid until the next one is asked for.
+    """Give the batches of these steps. Each is valid until the next one is asked for.
 
     Enter this before the engine opens, or the second process keeps a copy of the engine's memory.
     """
@@ -34,16 +34,14 @@ def prefetched(make_batch: Callable[[int], Arrays], steps: range) -> Iterator[It
         yield map(make_batch, steps)
         return
     example = make_batch(steps[0])
-    slots = [
-        {name: np.ndarray(a.shape, a.dtype, mmap.mmap(-1, max(1, a.nbytes))) for name, a in example.items()}
-        for _ in range(_SLOTS)
-    ]
-    (filled_in, filled_out), (freed_in, freed_out) = os.pipe(), os.pipe()
-    with warnings.catch_warnings(action="ignore"):  # about other threads; the child uses none of their locks
+    slots = [_shared_like(example) for _ in range(_SLOTS)]
+    filled_in, filled_out = os.pipe()
+    freed_in, freed_out = os.pipe()
+    with warnings.catch_warnings(action="ignore"):  # It warns of other threads, whose locks the child never takes.
         child = os.fork()
     if child == 0:
         try:
-            os.close(freed_out)  # so that it reads the end of the pipe when its parent dies
+            os.close(freed_out)  # The pipe must end when the parent dies.
             for count, step in enumerate(steps):
                 if count >= _SLOTS and not os.read(freed_in, 1):
                     break
@@ -59,7 +57,7 @@ def prefetched(make_batch: Callable[[int], Arrays], steps: range) -> Iterator[It
             if os.read(filled_in, 1):
                 yield slots[count % _SLOTS]
                 os.write(freed_out, b".")
-            else:  # it has ended; if the data is the cause, the error shows here
+            else:  # The child has ended. If the data is the cause, the error shows here.
                 yield make_batch(step)
 
     try:
@@ -70,3 +68,10 @@ def prefetched(make_batch: Callable[[int], Arrays], steps: range) -> Iterator[It
         os.waitpid(child, 0)
         for descriptor in (filled_in, freed_in, freed_out):
             os.close(descriptor)
+
+
+def _shared_like(batch: Arrays) -> Arrays:
+    """Return empty arrays of the same shapes, in memory that a forked child shares."""
+    return {
+        name: np.ndarray(array.shape, array.dtype, mmap.mmap(-1, max(1, array.nbytes))) for name, array in batch.items()
+    }

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from onnxfit.core.errors import Remedy
 
+NO_AUGMENTING = Remedy.setting("Do not augment", "data.augment", False)
 NO_RESIZING = Remedy.setting("Do not resize", "data.size", None)
 NO_REORDERING = Remedy.setting("Keep the channels' order", "data.channel_order", "rgb")
 NO_SCALING = Remedy("Do not scale", {"data": {"divide_by": 1, "mean": None, "std": None}})

@@ -7,6 +7,7 @@ import pytest
 import safetensors.numpy
 
 from onnxfit.data.arrays.npz import open_npz
+from onnxfit.data.arrays.safetensors import SafetensorsReader
 from tests.data.files import written, zipped
 from tests.support import dataset_file, fit, labels, linear, make_model, normal, refused
 
@@ -95,6 +96,17 @@ def test_headers_that_claim_more_than_there_is():
     np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": (10**12, 3)})
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr("x.npy", header.getvalue())
-    for data in (buffer.getvalue(), safetensors.numpy.save({"x": X})[:-4]):
-        with refused("invalid_dataset", "'x'", "declares"):
-            fit(linear(), data)
+    with refused("invalid_dataset", "'x'", "declares"):
+        fit(linear(), buffer.getvalue())
+    with refused("invalid_dataset", "cut short"):
+        fit(linear(), safetensors.numpy.save({"x": X})[:-4])
+
+
+def test_safetensors_are_mapped_and_not_copied(tmp_path):
+    saved = {kind: normal(3, 5, scale=50).astype(int).astype(kind) for kind in ("u1", "i2", "f2", "f8", "?", "i8")}
+    saved |= {"scalar": np.array(3, np.int32), "none": np.zeros((0, 2), np.float32)}
+    arrays = SafetensorsReader(dataset_file(tmp_path, safetensors.numpy.save(saved, {"note": "odd"}))).open()
+    assert arrays.keys() == saved.keys()
+    for name, array in saved.items():
+        np.testing.assert_array_equal(arrays[name], array, strict=True)
+    assert isinstance(arrays["f8"], np.memmap)

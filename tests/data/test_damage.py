@@ -11,14 +11,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onnxfit.config.data import DataConfig
-from onnxfit.core.errors import Refusal, TooLarge
+from onnxfit.core.errors import Fault, Refusal, TooLarge
 from onnxfit.core.ports import InputSpec, Port
 from onnxfit.core.uploads import DatasetFile, Limits
 from onnxfit.data.dataset import Needs
-from onnxfit.data.formats import describe_dataset, read_dataset
+from onnxfit.data.formats import describe_dataset, read_dataset, reread_dataset
 from tests.data import test_images as images
 from tests.data import test_tables as tables
 from tests.data.files import parquet, tarred, written, zipped
+from tests.support import dataset_file
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:PIL")
 ARRAYS = {"x": tables.X, "y": tables.Y}
@@ -89,7 +90,27 @@ def test_any_text(pieces):
     assert arrays is None or all(arrays)
 
 
-def test_a_fault_of_ours_is_not_blamed_on_the_file(monkeypatch):
-    monkeypatch.setattr("onnxfit.data.tables.reader.assign_roles", lambda *_: [][0])
-    with pytest.raises(IndexError):
-        read(tables.SAME["clean"], (None, 4))
+@pytest.mark.parametrize(
+    ("kind", "broken"),
+    [
+        ("csv", "tables.reader.assign_roles"),
+        ("npz", "arrays.npz._LOCAL_HEADER"),
+        ("safetensors", "arrays.safetensors._TYPES"),
+        ("parquet", "tables.parquet._PandasMetadata"),
+        ("zip", "archive._ABSOLUTE_PATH"),
+        ("tar.gz", "images.pictures._MODES"),
+        ("csv.gz", "packing._DECOMPRESSORS"),
+    ],
+)
+def test_a_fault_of_ours_is_not_blamed_on_the_file(kind, broken, monkeypatch):
+    monkeypatch.setattr(f"onnxfit.data.{broken}", None)
+    with pytest.raises((TypeError, AttributeError)):
+        read(FILES[kind][0], (None, 3, 6, 8) if kind in ("zip", "tar.gz") else (None, 4))
+
+
+def test_a_stored_file_that_was_damaged_after_its_check_is_our_fault(tmp_path):
+    file = dataset_file(tmp_path, ARRAYS)
+    reading = read_dataset(file, Needs([], [], DataConfig())).reading
+    file.path.write_bytes(file.path.read_bytes()[:100])
+    with pytest.raises(Fault, match="stored copy"):
+        reread_dataset(file, reading)

@@ -20,6 +20,7 @@ from onnxfit.data.images.pictures import has_image_suffix
 from onnxfit.data.reader import Glimpse
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
+"""What precedes a zip member's data. It ends with the lengths of the name and the extra field, which follow it."""
 
 
 class NpyReader(ArrayReader):
@@ -57,12 +58,13 @@ def open_npz(file: DatasetFile) -> Arrays:
     with zipfile.ZipFile(file.path) as archive:
         members = [m for m in archive.infolist() if m.filename.endswith(".npy") and not is_litter(m.filename)]
         names = [member.filename.removesuffix(".npy") for member in members]
-        if len({name.rpartition("/")[0] for name in names}) == 1:  # a zipped folder of .npy files
+        if len({name.rpartition("/")[0] for name in names}) == 1:  # This is a zipped folder of .npy files.
             names = [name.rpartition("/")[2] for name in names]
         return {name: _open(file, archive, member, name) for name, member in zip(names, members, strict=True)}
 
 
 def _layout(name: str, stream: IO[bytes], total: int) -> dict[str, Any]:
+    """Read the header of an .npy of `total` bytes, and return the arguments that map its data."""
     version = np.lib.format.read_magic(stream)
     read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
     shape, fortran_order, dtype = read_header(stream)
@@ -84,10 +86,12 @@ def _open(file: DatasetFile, archive: zipfile.ZipFile, member: zipfile.ZipInfo, 
             check_room(file, member.file_size)
             unpack(file, stream, folder / "array")
 
-        return mapped(converted(file, ["array", member.filename], convert)[0] / "array", **layout)
+        folder, _ = converted(file, ["array", member.filename], convert)
+        return mapped(folder / "array", **layout)
 
 
 def _data_offset(path: Path, member: zipfile.ZipInfo) -> int:
     with path.open("rb") as raw:
         raw.seek(member.header_offset)
-        return int(member.header_offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack(raw.read(_LOCAL_HEADER.size))))
+        name_bytes, extra_bytes = _LOCAL_HEADER.unpack(raw.read(_LOCAL_HEADER.size))
+        return raw.tell() + int(name_bytes) + int(extra_bytes)

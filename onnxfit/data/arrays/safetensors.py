@@ -1,17 +1,17 @@
-"""Opens a safetensors file as memory-mapped arrays; the format's own library would copy them.
+"""Opens a safetensors file as memory-mapped arrays.
 
-The file is the length of a JSON header in 8 bytes, that header, and the tensors' bytes.
+The library reads and checks the header. It would copy the tensors, so they are mapped here. The format keeps
+them back to back at the end of the file.
 """
 
-import json
 import math
 from pathlib import Path
-from typing import Any
 
 import ml_dtypes
 import numpy as np
+from safetensors import safe_open
 
-from onnxfit.core.arrays import Array, Arrays
+from onnxfit.core.arrays import Array, Arrays, Shape
 from onnxfit.core.errors import Refusal
 from onnxfit.core.uploads import DatasetFile
 from onnxfit.data.arrays.reader import ArrayReader
@@ -20,9 +20,14 @@ from onnxfit.data.damage import damage_refused
 from onnxfit.data.examples import chunks
 from onnxfit.data.reader import Glimpse
 
-_MAX_HEADER_BYTES = 100_000_000  # the format's limit
-_TYPES: dict[str, Any] = {"BOOL": "?", "BF16": ml_dtypes.bfloat16, "F16": "<f2", "F32": "<f4", "F64": "<f8"} | {
-    f"{kind}{bits}": f"<{kind.lower()}{bits // 8}" for kind in "IU" for bits in (8, 16, 32, 64)
+_MAX_HEADER_BYTES = 100_000_000
+"""The format's own limit."""
+_TYPES: dict[str, np.dtype] = {
+    "BOOL": np.dtype(bool),
+    "BF16": np.dtype(ml_dtypes.bfloat16),
+    **{f"F{bits}": np.dtype(f"<f{bits // 8}") for bits in (16, 32, 64)},
+    **{f"I{bits}": np.dtype(f"<i{bits // 8}") for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": np.dtype(f"<u{bits // 8}") for bits in (8, 16, 32, 64)},
 }
 
 
@@ -33,33 +38,39 @@ class SafetensorsReader(ArrayReader):
         return glimpse.head[8:9] == b"{" and header_bytes <= _MAX_HEADER_BYTES
 
     def open(self) -> Arrays:
-        with damage_refused(self.file):
-            return open_safetensors(self.file)
+        file = self.file
+        layouts = _layouts(file)
+        offset = file.path.stat().st_size - sum(dtype.itemsize * math.prod(shape) for dtype, shape in layouts.values())
+        arrays = {}
+        for name, (dtype, shape) in layouts.items():
+            with damage_refused(file):
+                array = mapped(file.path, dtype, shape, offset=offset)
+            offset += array.nbytes
+            arrays[name] = _widened(file, name, array) if dtype == ml_dtypes.bfloat16 else array
+        return arrays
 
 
-def open_safetensors(file: DatasetFile) -> Arrays:
-    with file.path.open("rb") as stream:
-        header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
-        start = stream.tell()
-    return {name: _open(file, name, entry, start) for name, entry in header.items() if name != "__metadata__"}
+def _layouts(file: DatasetFile) -> dict[str, tuple[np.dtype, Shape]]:
+    """Return each tensor's type and shape, in the order of the file."""
+    layouts = {}
+    with damage_refused(file), safe_open(file.path, framework="numpy") as tensors:
+        for name in tensors.offset_keys():
+            tensor = tensors.get_slice(name)
+            if tensor.get_dtype() not in _TYPES:
+                detail = f"Array {name!r} has the type {tensor.get_dtype()}. Save it as float32."
+                raise Refusal("invalid_dataset", detail)
+            layouts[name] = (_TYPES[tensor.get_dtype()], tuple(tensor.get_shape()))
+    return layouts
 
 
-def _open(file: DatasetFile, name: str, entry: dict[str, Any], start: int) -> Array:
-    if entry["dtype"] not in _TYPES:
-        raise Refusal("invalid_dataset", f"Array {name!r} has the type {entry['dtype']}. Save it as float32.")
-    dtype, shape, (begin, end) = np.dtype(_TYPES[entry["dtype"]]), tuple(entry["shape"]), entry["data_offsets"]
-    if not (
-        begin >= 0 and math.prod(shape) * dtype.itemsize == end - begin and start + end <= file.path.stat().st_size
-    ):
-        raise Refusal("invalid_dataset", f"Array {name!r} does not hold the {list(shape)} values that it declares.")
-    array = mapped(file.path, dtype, shape, offset=start + begin)
-    if entry["dtype"] != "BF16":
-        return array
+def _widened(file: DatasetFile, name: str, array: Array) -> Array:
+    """Return bfloat16 as float32, which NumPy counts among the floats."""
 
-    def widen(folder: Path) -> None:
+    def convert(folder: Path) -> None:
         check_room(file, 2 * array.nbytes)
         with (folder / "array").open("wb") as target:
             for _, chunk in chunks(array.reshape(-1)):
                 target.write(chunk.astype(np.float32).data)
 
-    return mapped(converted(file, ["array", name], widen)[0] / "array", np.float32, shape)
+    folder, _ = converted(file, ["array", name], convert)
+    return mapped(folder / "array", np.float32, array.shape)

@@ -11,17 +11,21 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from onnxfit.core.arrays import Array
-from onnxfit.core.errors import Problem, Refusal, TooLarge, one_line
+from onnxfit.core.errors import Refusal, TooLarge, one_line
+from onnxfit.data.damage import is_damage
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 _SUFFIXES = frozenset(".jpg .jpeg .jpe .jfif .png .webp .bmp .tif .tiff .gif .pgm .ppm .heic .heif .avif".split())
 _DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _TURNED = (5, 6, 7, 8)
+"""The EXIF orientations that swap the height and the width."""
+_UNLIMITED = 1 << 62
+"""A picture's size is checked once, when its archive is listed."""
 DEEP_STEP = 257
-"""65,535 / 255"""
+"""The 16-bit value of one 8-bit step: 65,535 / 255."""
 
-Image.MAX_IMAGE_PIXELS = None  # `opened` has its own, configurable limit
+Image.MAX_IMAGE_PIXELS = None  # `opened` has its own, configurable limit.
 
 
 def has_image_suffix(name: str) -> bool:
@@ -30,6 +34,7 @@ def has_image_suffix(name: str) -> bool:
 
 @contextmanager
 def opened(name: str, stream: IO[bytes], max_pixels: int) -> Iterator[Image.Image]:
+    """Open a picture, and refuse it by name if it is too large or fails to decode within the block."""
     try:
         with Image.open(stream, formats=FORMATS) as image:
             if image.width * image.height > max_pixels:
@@ -38,17 +43,17 @@ def opened(name: str, stream: IO[bytes], max_pixels: int) -> Iterator[Image.Imag
             if image.format == "TIFF" and getattr(image, "is_animated", False):
                 raise Refusal("invalid_image", f"Image {name!r} has several pages. Save each as a file of its own.")
             yield image
-    except (Problem, MemoryError):
-        raise
     except UnidentifiedImageError as error:
         detail = f"{name!r} is not a readable JPEG, PNG, WebP, BMP, TIFF, GIF or PPM image. Convert it, or remove it."
         raise NotAnImage("invalid_image", detail) from error
-    except Exception as error:  # each of Pillow's decoders has errors of its own
+    except Exception as error:
+        if not is_damage(error):
+            raise
         raise Refusal("invalid_image", f"Image {name!r} is damaged ({one_line(error)}). Remove it.") from error
 
 
 class NotAnImage(Refusal):
-    pass
+    """The file is in none of the picture formats."""
 
 
 class Outline(NamedTuple):
@@ -75,46 +80,61 @@ def outline(image: Image.Image) -> Outline:
 
 
 def decode_picture(name: str, data: bytes, shape: tuple[int, int, int], deep: bool) -> Array:
-    """`shape` is the height, the width and the channels."""
+    """Return a picture in this height, width and number of channels. With `deep`, its values have 16 bits."""
     height, width, channels = shape
-    with opened(name, io.BytesIO(data), 1 << 62) as image:
+    with opened(name, io.BytesIO(data), _UNLIMITED) as image:
         image = _upright(image)
         if image.mode in _DEEP_MODES:
-            grey = resize_plane(_sixteen_bits(name, image), (height, width))
-            return np.dstack([grey] * min(channels, 3) + [np.full_like(grey, 65_535)] * (channels == 4))
-        if image.has_transparency_data:
-            image = image.convert("RGBA")
-            if channels != 4:
-                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-        image = image.convert("RGBA" if channels == 4 else "RGB") if image.mode != "L" else image
-        pixels = np.asarray(image.convert(_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR))
-    return pixels.reshape(shape).astype(np.uint16) * DEEP_STEP if deep else pixels.reshape(shape)
+            return _from_deep_grey(resize_plane(_sixteen_bits(name, image), (height, width)), channels)
+        resized = _with_channels(image, channels).resize((width, height), Image.Resampling.BILINEAR)
+        pixels = np.asarray(resized).reshape(shape)
+    return pixels.astype(np.uint16) * DEEP_STEP if deep else pixels
+
+
+def _from_deep_grey(grey: Array, channels: int) -> Array:
+    planes = [grey] * min(channels, 3)
+    if channels == 4:
+        planes.append(np.full_like(grey, 65_535))
+    return np.dstack(planes)
+
+
+def _with_channels(image: Image.Image, channels: int) -> Image.Image:
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        if channels != 4:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    if image.mode != "L":
+        image = image.convert("RGBA" if channels == 4 else "RGB")
+    return image.convert(_MODES[channels])
 
 
 def decode_mask(name: str, data: bytes, size: tuple[int, int]) -> Array:
-    """A palette's indices, or the grey values. What is transparent is class 0."""
-    with opened(name, io.BytesIO(data), 1 << 62) as image:
+    """Return a palette's indices, or else the grey values. What is transparent is class 0."""
+    with opened(name, io.BytesIO(data), _UNLIMITED) as image:
         values = np.asarray(_upright(image).resize(size[::-1], Image.Resampling.NEAREST))
     if values.ndim == 2:
         return values
     if values.shape[2] > 2 and (values[..., :3] != values[..., :1]).any():
         detail = f"Mask {name!r} has colours, and nothing says which class each means."
         raise Refusal("invalid_image", f"{detail} Save the masks as grey or palette PNGs of class numbers.")
-    grey, alpha = values[..., 0], values[..., -1]
+    grey = values[..., 0]
+    alpha = values[..., -1]
     if image.mode not in ("LA", "RGBA") or alpha.min() == 255:
         return grey
-    return np.where(alpha == 0, 0, grey) if np.ptp(grey) else alpha  # one colour, painted on a transparent layer
+    if np.ptp(grey) == 0:  # One colour was painted on a transparent layer.
+        return alpha
+    return np.where(alpha == 0, 0, grey)
 
 
 def resize_plane(plane: Array, size: tuple[int, int]) -> Array:
-    """One channel, in its own type."""
+    """Resize one channel bilinearly, and keep its type."""
     image = Image.fromarray(plane if plane.dtype == np.uint8 else plane.astype(np.float32))
     resized = np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR))
     return resized if plane.dtype.kind == "f" else np.rint(resized).astype(plane.dtype)
 
 
 def _upright(image: Image.Image) -> Image.Image:
-    with warnings.catch_warnings(action="ignore"):  # about damaged EXIF data
+    with warnings.catch_warnings(action="ignore"):  # Pillow warns of damaged EXIF data.
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
     return image

@@ -1,43 +1,58 @@
-"""Tells a text file's encoding."""
+"""Tells a text file's encoding: one of Unicode's, or else Windows-1252."""
 
-import codecs
+import math
 from pathlib import Path
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+from charset_normalizer import from_bytes
+from charset_normalizer.utils import identify_sig_or_bom
+
+_MARKED = {"utf_8": "utf-8-sig", "utf_16": "utf-16", "utf_32": "utf-32"}
+_WIDE = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
+_HEAD_BYTES = 4096
+_BLOCK_CHARACTERS = 1 << 20
 _CONTROL = bytes(set(range(32)) - set(b"\t\n\v\f\r\x1a"))
-
-
-def _declared(head: bytes) -> str | None:
-    """By a byte order mark, or by the zero in every other byte that UTF-16 gives digits."""
-    if marked := next((name for mark, name in _MARKS.items() if head.startswith(mark)), None):
-        return marked
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 50:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
-
-
-def is_text(head: bytes) -> bool:
-    head = head.decode(name, "replace").encode() if (name := _declared(head)) else head
-    return len(head.translate(None, _CONTROL)) >= len(head) * 0.99 > 0
+_LEAST_PRINTABLE_SHARE = 0.99
 
 
 def detect_encoding(path: Path) -> str:
-    decoder = codecs.getincrementaldecoder("utf-8")()
     with path.open("rb") as stream:
-        if declared := _declared(block := stream.read(1 << 16)):
-            return declared
-        try:
-            while block:
-                decoder.decode(block)
-                block = stream.read(1 << 20)
-            decoder.decode(b"", final=True)
-        except UnicodeDecodeError:
-            return "cp1252"
-    return "utf-8"
+        head = stream.read(_HEAD_BYTES)
+    if encoding := _evident_encoding(head):
+        return encoding
+    return "utf-8" if _is_utf8(path) else "cp1252"
+
+
+def is_text(head: bytes) -> bool:
+    if encoding := _evident_encoding(head):
+        head = head.decode(encoding, "replace").encode()
+    printable = head.translate(None, _CONTROL)
+    return bool(head) and len(printable) >= len(head) * _LEAST_PRINTABLE_SHARE
+
+
+def _evident_encoding(head: bytes) -> str | None:
+    """Return the encoding that a file's start shows: by a byte order mark, or by reading as UTF-16 or UTF-32."""
+    marked, _ = identify_sig_or_bom(head)
+    if marked in _MARKED:
+        return _MARKED[marked]
+    # The library's own ranking is made for prose, and gets short tables wrong. So it rejects nothing here,
+    # and the test is that a table is mostly digits and delimiters.
+    for sample in (head, head[:-2]):  # The head may end between two surrogates.
+        for match in from_bytes(sample, cp_isolation=_WIDE, threshold=math.inf, preemptive_behaviour=False):
+            if _is_mostly_ascii(str(match)):
+                return match.encoding.replace("_", "-")
+    return None
+
+
+def _is_mostly_ascii(text: str) -> bool:
+    return "\0" not in text and 2 * len(text.encode("ascii", "ignore")) > len(text)
+
+
+def _is_utf8(path: Path) -> bool:
+    """Decode the whole file, since its one accent may be in the last row."""
+    try:
+        with path.open(encoding="utf-8", newline="") as stream:
+            while stream.read(_BLOCK_CHARACTERS):
+                pass
+    except UnicodeDecodeError:
+        return False
+    return True

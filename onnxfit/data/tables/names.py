@@ -11,7 +11,7 @@ _PROBABLY_INDEX = re.compile(r"nr?\.?|no\.?|num(ber)?|key|.*[ _.]id|.*(?-i:[a-z]
 
 
 def folded(text: str) -> str:
-    """Without the differences that people do not mean: case, spacing and the form of accents."""
+    """Return a text without the differences that people do not mean: case, spacing and the form of accents."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 

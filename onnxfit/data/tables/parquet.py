@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pydantic import BaseModel, JsonValue
 
 from onnxfit.config.data import DataConfig
 from onnxfit.core.arrays import Array
@@ -33,6 +34,10 @@ class ParquetColumn(Decision):
 class ParquetLayout(Decision):
     columns: list[ParquetColumn]
     """Without pandas's index."""
+
+
+class _PandasMetadata(BaseModel):
+    index_columns: list[JsonValue] = []
 
 
 class ParquetReader(TableReader[ParquetLayout]):
@@ -64,7 +69,7 @@ def _detect_layout(file: DatasetFile) -> ParquetLayout:
     if first is None:
         raise Refusal("empty_dataset", f"{file.filename!r} has no rows.")
     with damage_refused(file):
-        index = (table.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+        index = _PandasMetadata.model_validate(table.schema_arrow.pandas_metadata or {}).index_columns
         names = [name for name in first.schema.names if name not in index]
     if len(set(names)) < len(names):
         raise Refusal("invalid_dataset", f"{file.filename!r} has two columns with the same name.")
@@ -156,5 +161,5 @@ def _numbers(values: pa.Array) -> Array:
 def _texts(values: pa.Array) -> pa.Array:
     try:
         return values.cast(pa.string()).fill_null("")
-    except pa.ArrowException:  # bytes, or a nested value
+    except pa.ArrowException:  # The column holds bytes or nested values.
         return pa.array([f"({values.type})"] * len(values), pa.string())

@@ -22,11 +22,12 @@ def read_lines(file: DatasetFile, encoding: str) -> Iterator[str]:
             if len(line) == MAX_LINE_CHARACTERS or "\0" in line:
                 detail = f"a zero byte, or a line of over {MAX_LINE_CHARACTERS >> 20} MiB, so it is not a text table"
                 raise Refusal("invalid_dataset", f"{file.filename!r} holds {detail}.")
-            yield line.removeprefix("\ufeff").rstrip("\x1a")  # joined files keep their marks; DOS ends with Ctrl-Z
+            # Files that were joined keep their byte order marks, and DOS ends a file with Ctrl-Z.
+            yield line.removeprefix("\ufeff").rstrip("\x1a")
 
 
 def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    """A space stands for any run of spaces and tabs."""
+    """Yield the numbered rows. A space as the delimiter stands for any run of spaces and tabs."""
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     else:

@@ -19,11 +19,11 @@ _QUOTED_CHARACTERS = 60
 
 @dataclass
 class Field:
-    """One column."""
+    """One column of a table."""
 
     name: str
     position: int
-    """In the file, from 0."""
+    """Its place in the file, from 0."""
     labels: list[str] | None = None
     """The text of each code, if it is a text column. Past `MAX_LABELS`, the code is -1."""
     fault: tuple[int, str] | None = None
@@ -43,6 +43,7 @@ class Block:
     texts: dict[int, list[str]]
     row_numbers: Array
     cell: Callable[[int, int], str]
+    """Gives the text at a row of the block and a field, for messages."""
 
 
 @dataclass
@@ -58,7 +59,7 @@ class Sheet:
     fields: list[Field]
     numbers: Array
     codes: dict[int, Array]
-    """By the index of the field."""
+    """The codes of each text column, by the index of its field."""
     row_numbers: Array
     key: object
     """Identifies this conversion in the cache."""
@@ -77,19 +78,25 @@ class Sheet:
 
 
 def load_sheet(file: DatasetFile, key: object, read: Callable[[], Contents]) -> Sheet:
+    """Map a converted table. `read` is called only if the cache lacks this key."""
     folder, stored = converted(file, key, lambda folder: write_sheet(file, read(), folder))
-    fields, rows = [Field(**item) for item in stored["fields"]], stored["rows"]
-    text = [index for index, item in enumerate(fields) if item.labels is not None]
-    codes = dict(zip(text, mapped(folder / "codes", np.int32, (rows, len(text))).T, strict=True))
-    numbers, row_numbers = (
-        mapped(folder / "numbers", np.float64, (rows, len(fields))),
-        mapped(folder / "rows", np.int64, (rows,)),
+    fields = [Field(**item) for item in stored["fields"]]
+    rows = stored["rows"]
+    text_columns = [column for column, item in enumerate(fields) if item.labels is not None]
+    codes = mapped(folder / "codes", np.int32, (rows, len(text_columns)))
+    return Sheet(
+        fields,
+        numbers=mapped(folder / "numbers", np.float64, (rows, len(fields))),
+        codes=dict(zip(text_columns, codes.T, strict=True)),
+        row_numbers=mapped(folder / "rows", np.int64, (rows,)),
+        key=key,
     )
-    return Sheet(fields, numbers, codes, row_numbers, key)
 
 
 def write_sheet(file: DatasetFile, contents: Contents, folder: Path) -> dict[str, Any]:
-    fields, rows = contents.fields, 0
+    """Write a table's arrays into a folder, and return the facts that `load_sheet` needs."""
+    fields = contents.fields
+    rows = 0
     known: dict[int, dict[str, int]] = {index: {} for index, item in enumerate(fields) if item.labels is not None}
     with (
         (folder / "numbers").open("wb") as numbers,
@@ -102,9 +109,8 @@ def write_sheet(file: DatasetFile, contents: Contents, folder: Path) -> dict[str
             _note_faults(fields, block)
             numbers.write(block.numbers.tobytes())
             row_numbers.write(block.row_numbers.astype(np.int64).tobytes())
-            codes.write(
-                np.array([_encode(block.texts[index], seen) for index, seen in known.items()], np.int32).T.tobytes()
-            )
+            encoded = [_encode(block.texts[index], seen) for index, seen in known.items()]
+            codes.write(np.array(encoded, np.int32).T.tobytes())
     if not (rows and fields):
         raise Refusal("empty_dataset", f"{file.filename!r} has no rows of data.")
     for index, seen in known.items():
@@ -113,7 +119,7 @@ def write_sheet(file: DatasetFile, contents: Contents, folder: Path) -> dict[str
 
 
 def _note_faults(fields: list[Field], block: Block) -> None:
-    bad = ~(np.abs(block.numbers) <= np.finfo(np.float32).max)
+    bad = ~(np.abs(block.numbers) <= np.finfo(np.float32).max)  # NaN fails the comparison too.
     for index in np.flatnonzero(bad.any(axis=0)):
         if fields[index].fault is None:
             row = int(bad[:, index].argmax())
