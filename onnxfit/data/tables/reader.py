@@ -81,13 +81,14 @@ class TableReader(Reader, Generic[DecisionT]):
 
         # A target may have an input's name, and each array needs its own.
         keys = {name: f"{name} (target)" if name in roles.inputs else name for name in roles.targets}
+        main_target = roles.main_target
         decision = TableDecision(
             layout=layout.model_dump(mode="json"),
             as_text=as_text,
             names=[item.name for item in sheet.fields],
             inputs=[Selection(name=name, columns=columns) for name, columns in roles.inputs.items()],
             targets=[Selection(name=keys[name], columns=columns) for name, columns in roles.targets.items()],
-            main_target=keys.get(roles.main_target, roles.main_target) if roles.main_target else None,
+            main_target=None if main_target is None else keys.get(main_target, main_target),
         )
         return decision, roles.notices + _notices(roles, needs.config)
 
