@@ -111,8 +111,18 @@ def insert_layers(model: ir.Model, convolutions: Collection[str], new_biases: Co
             reader.replace_input_with(index, norm.outputs[0])
         scale, shift, mean, variance = map(name_of, tensors)
         weight, bias = (name_of(root(value)) for value in node.inputs[1:] if value is not None)
-        layer = Layer(name, "running", channels, DEFAULT_MOMENTUM, DEFAULT_EPSILON, aliases(node), [], mean, variance)
-        layer.restored = True
+        layer = Layer(
+            name,
+            "running",
+            channels,
+            DEFAULT_MOMENTUM,
+            DEFAULT_EPSILON,
+            aliases(node),
+            [],
+            mean,
+            variance,
+            restored=True,
+        )
         groups = attribute(node, "group", 1) if node.op_type == "ConvTranspose" else 0
         added = [scale, shift, bias] if bias in new_biases else [scale, shift]
         restored.append(Restored(layer, scale, shift, weight, bias, groups, added))

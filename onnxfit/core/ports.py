@@ -5,28 +5,27 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxfit.core.errors import Refusal
+from onnxfit.core.errors import Refusal, Remedy
 
 
 @dataclass(frozen=True)
 class Port:
     name: str
     dtype: ir.DataType | None
-    """None for a sequence or a map."""
+    """The element type, or None for a sequence or a map."""
     shape: tuple[int | str | None, ...] | None
-    """A free axis is its name, or None. The whole is None if not even the rank is declared."""
+    """A free axis is given as its name or as None. The shape is None if the model does not declare the rank."""
 
     @classmethod
     def of(cls, value: ir.Value) -> "Port":
         dtype = value.dtype if isinstance(value.type, ir.TensorType) else None
         if value.shape is None:
             return cls(value.name or "", dtype, None)
-        dims = [(dim if dim > 0 else None) if isinstance(dim, int) else dim.value for dim in value.shape]
-        return cls(value.name or "", dtype, tuple(dims))
+        return cls(value.name or "", dtype, tuple(map(_axis, value.shape)))
 
     @property
     def fixed_batch(self) -> int | None:
-        return self.shape[0] if self.shape and isinstance(self.shape[0], int) else None
+        return _fixed(self.shape[0]) if self.shape else None
 
     def describe(self) -> str:
         return "[" + ", ".join("?" if dim is None else str(dim) for dim in self.shape or ()) + "]"
@@ -38,35 +37,51 @@ class InputSpec:
 
     port: Port
     shape: tuple[int | str | None, ...] | None
-    """The port's, completed by the first convolution."""
+    """The port's shape, completed by what the first convolution shows."""
     channel_axis: int | None = None
     takes_raw_pixels: bool = False
-    """The model itself scales values from 0 to 255 down."""
+    """Whether the model itself scales values from 0 to 255 down."""
     earlier: dict[str, Any] = field(default_factory=dict)
     """How this input was prepared when onnxfit last trained the model."""
     earlier_targets: tuple[str, ...] = ()
-    """The columns of a table that it was trained to give then."""
+    """The table columns that the model was trained to predict then."""
 
     @property
     def image_axes(self) -> tuple[int, int] | None:
-        """Of the height and the width."""
+        """The axes of the height and the width, or None if the input is not an image."""
         rank = len(self.shape or ())
         if rank == 4:
             return (1, 2) if self.channel_axis == 3 else (2, 3)
-        return (1, 2) if rank == 3 and self.channel_axis is None else None
+        if rank == 3 and self.channel_axis is None:
+            return (1, 2)
+        return None
 
     @property
     def channels(self) -> int | None:
         if self.shape is None or self.channel_axis is None:
             return 1 if self.image_axes else None
-        return dim if isinstance(dim := self.shape[self.channel_axis], int) else None
+        return _fixed(self.shape[self.channel_axis])
 
     def image_size(self, wanted: tuple[int, int] | None) -> tuple[int, int] | None:
-        """The size that is wanted, or else the one that the model fixes."""
+        """Return the wanted height and width, or else the ones that the model fixes."""
         if self.shape is None or self.image_axes is None:
             return wanted
-        height, width = (dim if isinstance(dim := self.shape[axis], int) else None for axis in self.image_axes)
-        if wanted and (height or wanted[0], width or wanted[1]) != wanted:
+        height, width = (_fixed(self.shape[axis]) for axis in self.image_axes)
+        if wanted is None:
+            return (height, width) if height and width else None
+        fitting = (height or wanted[0], width or wanted[1])
+        if fitting != wanted:
             detail = f"`data.size` is {list(wanted)}, but input {self.port.name!r} takes {self.port.describe()}."
-            raise Refusal("shape_mismatch", detail)
-        return wanted or ((height, width) if height and width else None)
+            remedy = Remedy.setting(f"Resize to {fitting[0]} x {fitting[1]}", "data.size", list(fitting))
+            raise Refusal("shape_mismatch", detail, remedies=[remedy], setting="data.size")
+        return wanted
+
+
+def _axis(dim: int | ir.SymbolicDim) -> int | str | None:
+    if not isinstance(dim, int):
+        return dim.value
+    return dim if dim > 0 else None  # Some exporters write a free axis as 0 or -1.
+
+
+def _fixed(axis: int | str | None) -> int | None:
+    return axis if isinstance(axis, int) else None

@@ -8,7 +8,9 @@ from pathlib import Path
 @dataclass(frozen=True)
 class ModelFiles:
     model: Path
+    """An .onnx file, or a zip of one with its weights."""
     sidecar: Path | None = None
+    """The file with the weights, if the model keeps them outside."""
     filename: str = "model.onnx"
     scratch: Path | None = None
     """A folder for the mapped weights. The default is the system's temporary folder."""
@@ -16,12 +18,12 @@ class ModelFiles:
 
 @dataclass(frozen=True)
 class Limits:
-    """On one dataset. By default there are none, as for a job that has been accepted."""
+    """The limits on one dataset. By default there are none, as for a job that has been accepted."""
 
     unpacked_bytes: int = sys.maxsize
     members: int = sys.maxsize
     pixels: int = sys.maxsize
-    """Of one image."""
+    """The most pixels in one image."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from onnxfit.model.edit import stored, values_by_name
 from onnxfit.model.flow import data_inputs
 from onnxfit.model.network import Network
 from onnxfit.model.outline import to_outline
-from onnxfit.model.parameters import is_float
+from onnxfit.model.parameters import Parameter, is_float
 from onnxfit.model.reference import confirm_repairs_without_data
 from onnxfit.model.validity import complaint_about, refused_if_invalid
 
@@ -34,9 +34,7 @@ def _describe(network: Network) -> dict[str, Any]:
         "inputs": [_port(value) for value in data_inputs(graph)],
         "outputs": [_port(value) for value in graph.outputs],
         "opset": network.model.opset_imports[""],
-        "parameters": [
-            {"name": p.name, "shape": list(p.shape), "node": p.node, "op": p.op} for p in parameters.values()
-        ],
+        "parameters": [_parameter(parameter) for parameter in parameters.values()],
         "constants": _constants(network),
         "parameter_count": sum(math.prod(parameter.shape) for parameter in parameters.values()),
         "trainable": bool(parameters) and not blockers,
@@ -46,21 +44,26 @@ def _describe(network: Network) -> dict[str, Any]:
     }
 
 
+def _parameter(parameter: Parameter) -> dict[str, Any]:
+    return {"name": parameter.name, "shape": list(parameter.shape), "node": parameter.node, "op": parameter.op}
+
+
 def _constants(network: Network) -> list[dict[str, Any]]:
-    """The float tensors, scalars aside, that are neither parameters nor statistics."""
+    """Describe the float tensors, scalars aside, that are neither parameters nor statistics."""
     known = {*network.parameters, *network.statistics}
-    arrays = {name: stored(value) for name, value in values_by_name(network.model).items() if name not in known}
-    return [
-        {"name": name, "dtype": array.dtype.name, "shape": list(array.shape)}
-        for name, array in arrays.items()
-        if array is not None and is_float(array) and array.size > 1
-    ]
+    constants = []
+    for name, value in values_by_name(network.model).items():
+        array = None if name in known else stored(value)
+        if array is not None and is_float(array) and array.size > 1:
+            constants.append({"name": name, "dtype": array.dtype.name, "shape": list(array.shape)})
+    return constants
 
 
 def _port(value: ir.Value) -> dict[str, Any]:
     port = Port.of(value)
     dtype = port.dtype.numpy().name if port.dtype else None
-    return {"name": port.name, "dtype": dtype, "shape": None if port.shape is None else list(port.shape)}
+    shape = None if port.shape is None else list(port.shape)
+    return {"name": port.name, "dtype": dtype, "shape": shape}
 
 
 def _checker_notices(network: Network) -> list[Notice]:

@@ -13,7 +13,7 @@ _KEEP_INDICES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze
 
 
 def model_class_names(model: ir.Model) -> list[str] | None:
-    """Ours, or those that Ultralytics writes as a Python dictionary."""
+    """Return the names in the metadata: those of an earlier job, or those that Ultralytics writes as a dictionary."""
     metadata = model.metadata_props
     try:
         if CLASS_NAMES_KEY in metadata:
@@ -23,7 +23,9 @@ def model_class_names(model: ir.Model) -> list[str] | None:
             names = [numbered[index] for index in range(len(numbered))]
     except (ValueError, SyntaxError, LookupError, TypeError, RecursionError):
         return None
-    return [str(name) for name in names] if isinstance(names, list) and len(names) > 1 else None
+    if not isinstance(names, list) or len(names) < 2:
+        return None
+    return [str(name) for name in names]
 
 
 def class_table(model: ir.Model) -> list[str] | None:
@@ -32,7 +34,10 @@ def class_table(model: ir.Model) -> list[str] | None:
     The last table counts, because an ensemble's members number the classes in their own way.
     """
     for node in reversed(model.graph):
-        if node.domain == _ML_DOMAIN and (labels := _attribute_labels(node) or _looked_up_labels(node)):
+        if node.domain != _ML_DOMAIN:
+            continue
+        labels = _attribute_labels(node) or _looked_up_labels(node)
+        if labels:
             return [label.decode(errors="replace") if isinstance(label, bytes) else str(label) for label in labels]
     return None
 

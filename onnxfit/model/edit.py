@@ -22,12 +22,12 @@ def name_of(item: ir.Node | ir.Value) -> str:
 
 
 def nodes_of(model: ir.Model, *ops: str) -> list[ir.Node]:
-    """Standard nodes of the given types, those in subgraphs included."""
+    """Return the standard nodes of the given types, those in subgraphs included."""
     return [node for node in model.graph.all_nodes() if node.op_type in ops and node.domain == ""]
 
 
 def subgraphs_of(node: ir.Node) -> list[ir.Graph]:
-    return [a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+    return [item.as_graph() for item in node.attributes.values() if item.type == ir.AttributeType.GRAPH]
 
 
 def input_of(node: ir.Node, index: int) -> ir.Value | None:
@@ -53,20 +53,25 @@ def values_by_name(model: ir.Model) -> dict[str, ir.Value]:
 
 
 def constant_value(attrs: Mapping[str, Any]) -> Array:
-    """What a Constant node with these attributes holds."""
+    """Return what a Constant node with these attributes holds."""
     ((name, value),) = attrs.items()
     if isinstance(value, onnx.TensorProto):
         return onnx.numpy_helper.to_array(value)
     if name == "value":
         return np.asarray(value.numpy())
-    return np.array(value, np.float32 if "float" in name else np.int64 if "int" in name else object)
+    if "float" in name:
+        return np.array(value, np.float32)
+    if "int" in name:
+        return np.array(value, np.int64)
+    return np.array(value, object)
 
 
 def stored(value: ir.Value | None) -> Array | None:
-    """The contents of an initializer or of a Constant node's output."""
+    """Return the contents of an initializer or of a Constant node's output, and None for any other value."""
     if value is None:
         return None
-    if (node := value.producer()) is None:
+    node = value.producer()
+    if node is None:
         return None if value.const_value is None else value.const_value.numpy()
     if node.op_type != "Constant" or node.domain:
         return None
@@ -89,14 +94,22 @@ def store_tensor(value: ir.Value, tensor: ir.TensorProtocol) -> None:
 
 
 def root(value: ir.Value) -> ir.Value:
-    """The value behind any Identity and Cast nodes."""
-    while (node := value.producer()) and node.op_type in _PASS_THROUGH and (source := node.inputs[0]):
-        value = source
-    return value
+    """Return the value behind any Identity and Cast nodes."""
+    while True:
+        node = value.producer()
+        if node is None or node.op_type not in _PASS_THROUGH or node.inputs[0] is None:
+            return value
+        value = node.inputs[0]
+
+
+def stored_input(node: ir.Node, index: int) -> Array | None:
+    """Return the stored tensor that the node reads at this position, directly or through Identity and Cast nodes."""
+    value = input_of(node, index)
+    return None if value is None else stored(root(value))
 
 
 def final_uses(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
-    """The nodes that read the value, past any Identity and Cast nodes, with the input's position."""
+    """Yield the nodes that read the value, past any Identity and Cast nodes, with the input's position."""
     for node, index in value.uses():
         if node.op_type in _PASS_THROUGH:
             yield from final_uses(node.outputs[0])
@@ -118,15 +131,20 @@ def is_fill(array: Array) -> bool:
     return all((block == array.flat[0]).all() for block in blocks(array))
 
 
+def is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
 def remove_unused(model: ir.Model, candidates: Iterable[ir.Value | None]) -> None:
     """Remove those of the values that nothing reads any more, and whatever only they needed."""
     pending = list(candidates)
     while pending:
         value = pending.pop()
-        if value is None or value.uses() or value.is_graph_output() or (graph := value.graph) is None:
+        if value is None or value.graph is None or is_used(value):
             continue
+        graph = value.graph
         if node := value.producer():
-            if not any(output.uses() or output.is_graph_output() for output in node.outputs):
+            if not any(map(is_used, node.outputs)):
                 pending += node.inputs
                 graph.remove(node, safe=True)
         elif value.is_initializer():
@@ -144,7 +162,9 @@ class Editor:
         self._names = {*map(name_of, all_values(model)), *map(name_of, model.graph.all_nodes())}
 
     def fresh(self, wanted: str) -> str:
-        name, count = wanted, 1
+        """Return an unused name, and reserve it."""
+        name = wanted
+        count = 1
         while name in self._names:
             count += 1
             name = f"{wanted}_{count}"
@@ -155,11 +175,12 @@ class Editor:
         value = ir.val(self.fresh(name))
         store(value, array)
         self.model.graph.register_initializer(value)
-        if self.model.ir_version < 4:  # where every initializer must be an input too
+        if self.model.ir_version < 4:  # There, every initializer must be an input too.
             self.model.graph.inputs.append(value)
         return value
 
     def before(self, anchor: ir.Node, op: str, inputs: Sequence[ir.Value | Array], **attrs: Any) -> ir.Value:
+        """Insert a node in front of `anchor`, and return its output. Arrays become initializers."""
         values = [x if isinstance(x, ir.Value) else self.tensor(f"{anchor.name}/Constant_output_0", x) for x in inputs]
         node = ir.node(op, values, attrs, name=self.fresh(f"{anchor.name}/{op}"))
         node.outputs[0].name = self.fresh(f"{node.name}_output_0")
@@ -175,8 +196,12 @@ class Editor:
         remove_unused(self.model, [old])
 
     def _replace_output(self, old: ir.Value, new: ir.Value) -> None:
-        node, name = old.producer(), name_of(old)
+        node = old.producer()
         assert node is not None
         alias = self.before(node, "Identity", [new])
-        old.name, alias.name, alias.type, alias.shape = self.fresh(name), name, old.type, old.shape
+        name = name_of(old)
+        old.name = self.fresh(name)
+        alias.name = name
+        alias.type = old.type
+        alias.shape = old.shape
         old.replace_all_uses_with(alias, replace_graph_outputs=True)

@@ -10,7 +10,7 @@ _READS_ONLY_SHAPE = ("Shape", "Size", "EyeLike", "RandomUniformLike", "RandomNor
 
 
 def captured_by(node: ir.Node) -> list[ir.Value]:
-    """The outer values that the node's subgraphs read."""
+    """Return the outer values that the node's subgraphs read."""
     captured: dict[ir.Value, None] = {}
     for graph in subgraphs_of(node):
         read = [value for inner in graph for value in (*inner.inputs, *captured_by(inner))]
@@ -19,23 +19,27 @@ def captured_by(node: ir.Node) -> list[ir.Value]:
 
 
 def body_arguments(graph: ir.Graph) -> dict[ir.Value, ir.Value]:
-    """For each input of a loop's body, the outer value that it starts from."""
-    bodies = ((node, body) for node in graph.all_nodes() for body in subgraphs_of(node))
-    return {
-        inner: outer for node, body in bodies for inner, outer in zip(body.inputs, node.inputs, strict=False) if outer
-    }
+    """Return, for each input of a loop's body, the outer value that it starts from."""
+    arguments: dict[ir.Value, ir.Value] = {}
+    for node in graph.all_nodes():
+        for body in subgraphs_of(node):
+            pairs = zip(body.inputs, node.inputs, strict=False)
+            arguments |= {inner: outer for inner, outer in pairs if outer is not None}
+    return arguments
 
 
 def content_inputs(node: ir.Node) -> list[ir.Value]:
-    """The inputs whose contents, and not just their shape or type, decide the outputs."""
+    """Return the inputs whose contents, and not just their shape or type, decide the outputs."""
     if node.op_type in _READS_ONLY_SHAPE:
         return []
-    return [value for value in node.inputs[: 1 if node.op_type == "CastLike" else None] if value is not None]
+    inputs = node.inputs[:1] if node.op_type == "CastLike" else node.inputs
+    return [value for value in inputs if value is not None]
 
 
 def nodes_needed_for(
     graph: ir.Graph | ir.Function, outputs: Iterable[ir.Value], given: Container[ir.Value] = ()
 ) -> list[ir.Node]:
+    """Return the nodes that compute the outputs from the `given` values and the inputs, in the graph's order."""
     needed: set[ir.Value | None] = set(outputs)
     nodes = []
     for node in reversed(graph):
@@ -50,13 +54,14 @@ def data_inputs(graph: ir.Graph) -> list[ir.Value]:
 
 
 def inputs_needed_for(graph: ir.Graph, outputs: Sequence[ir.Value]) -> list[ir.Value]:
-    nodes = nodes_needed_for(graph, outputs)
-    read = {*outputs, *(value for node in nodes for value in (*node.inputs, *captured_by(node)))}
+    read: set[ir.Value | None] = set(outputs)
+    for node in nodes_needed_for(graph, outputs):
+        read.update(node.inputs, captured_by(node))
     return [value for value in data_inputs(graph) if value in read]
 
 
 def downstream(graph: ir.Graph, sources: Iterable[ir.Value]) -> set[ir.Value]:
-    """The sources, and every value whose contents depend on theirs."""
+    """Return the sources, and every value whose contents depend on theirs."""
     reached = set(sources)
     _spread(graph, reached)
     return reached
@@ -73,6 +78,7 @@ def _spread(graph: ir.Graph, reached: set[ir.Value]) -> None:
 
 
 def _spread_through_body(node: ir.Node, body: ir.Graph, reached: set[ir.Value]) -> None:
+    """Repeat until no result that is carried into the next iteration reaches anything new."""
     reached.update(inner for outer, inner in zip(node.inputs, body.inputs, strict=False) if outer in reached)
     carried = body.inputs[1:] if node.op_type == "Loop" else body.inputs
     while True:

@@ -14,6 +14,7 @@ from onnxfit.core.ports import Port
 from onnxfit.model.edit import remove_unused, subgraphs_of, values_by_name
 from onnxfit.model.flow import data_inputs, inputs_needed_for, nodes_needed_for
 from onnxfit.model.outline import Outline, to_outline
+from onnxfit.model.weights import release_pages
 from onnxfit.runtime.errors import runtime_errors_refused
 from onnxfit.runtime.sessions import IR_VERSION, Device, deployment_options, newest_opset, open_session
 
@@ -35,6 +36,7 @@ def open_model(
     label_for_runtime(outline.proto)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         path = _write_with_sidecar(outline, Path(folder))
+        release_pages(part)
         with runtime_errors_refused("ONNX Runtime does not load the model"):
             session = open_session(path, device, options=deployment_options(device.threads))
 

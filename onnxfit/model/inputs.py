@@ -2,73 +2,116 @@
 
 import json
 from dataclasses import replace
-from functools import reduce
-from operator import getitem
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxfit.core.ports import InputSpec, Port
-from onnxfit.model.edit import attribute, final_uses, input_of, root, stored
+from onnxfit.model.edit import attribute, final_uses, stored_input
 
 PREPROCESSING_KEY = "onnxfit.preprocessing"
 _KEEP_AXES = ("Add", "Sub", "Mul", "Div", "Clip", "Pad", "Resize", "BatchNormalization")
 _LOSE_AXES = ("Flatten", "Reshape", "Unsqueeze", "Squeeze")
 _LOOK_AHEAD = 12
 _IMAGE_CHANNELS = (1, 3, 4)
+_PIXEL_SIZED = 30
+"""Only an input from 0 to 255 is shifted or divided by more than this."""
 
 
 def read_input(model: ir.Model, value: ir.Value) -> InputSpec:
     port = Port.of(value)
     earlier = _recorded(model, "inputs", port.name)
-    targets = tuple(map(str, _recorded(model, "targets").values())) if earlier.get("features") else ()
-    entry = _follow(InputSpec(port, port.shape, earlier=earlier, earlier_targets=targets), value)
-    if entry.channel_axis is None and entry.shape is not None and len(entry.shape) > 3:
-        is_last = entry.shape[-1] in _IMAGE_CHANNELS and entry.shape[1] not in _IMAGE_CHANNELS
-        return replace(entry, channel_axis=len(entry.shape) - 1 if is_last else 1)
-    return entry
+    targets: tuple[str, ...] = ()
+    if earlier.get("features"):
+        targets = tuple(map(str, _recorded(model, "targets").values()))
+    nodes = _first_nodes(value)
+    spec = InputSpec(port, port.shape, None, _scales_raw_pixels(nodes), earlier, targets)
+    spec = _completed_by_convolution(spec, nodes)
+    if spec.channel_axis is None and spec.shape is not None and len(spec.shape) > 3:
+        is_last = spec.shape[-1] in _IMAGE_CHANNELS and spec.shape[1] not in _IMAGE_CHANNELS
+        return replace(spec, channel_axis=len(spec.shape) - 1 if is_last else 1)
+    return spec
 
 
-def _follow(entry: InputSpec, value: ir.Value) -> InputSpec:
-    factor, axis_one, has_axes = 1.0, 1, True
-    order: list[int] | None = None
+def _first_nodes(value: ir.Value) -> list[ir.Node]:
+    """Return the chain of nodes that prepare the input, up to and including a first convolution."""
+    nodes = []
     for _ in range(_LOOK_AHEAD):
         node = next((node for node, _ in final_uses(value) if node.op_type not in ("Shape", "Size")), None)
         if node is None or node.op_type not in (*_KEEP_AXES, *_LOSE_AXES, "Transpose", "Conv"):
             break
-        operands = [_stored(node, index) for index in range(len(node.inputs))]
+        nodes.append(node)
         if node.op_type == "Conv":
-            if has_axes and (weight := operands[1]) is not None:
-                shape = list(entry.shape or [None] * weight.ndim)
-                if len(shape) == weight.ndim:
-                    shape[axis_one] = weight.shape[1] * attribute(node, "group", 1)
-                    entry = replace(entry, shape=tuple(shape), channel_axis=axis_one)
             break
-        sizes = [float(np.abs(item.astype(float)).max()) for item in operands if item is not None and item.size]
-        if node.op_type == "Transpose":
-            perm = list(attribute(node, "perm", ()))
-            order = [order[axis] for axis in perm] if order and len(order) == len(perm) else perm
-            axis_one, has_axes = (order[1], has_axes) if len(order) > 1 else (1, False)
-        elif node.op_type in ("Mul", "Div") and sizes and sizes[0]:
-            factor *= sizes[0] if node.op_type == "Mul" else 1 / sizes[0]
-        offset = sizes[2] if node.op_type == "BatchNormalization" and len(sizes) == 4 else 0
-        offset = sizes[0] if node.op_type in ("Add", "Sub") and sizes else offset
-        if offset > 30 * factor or factor < 1 / 30:
-            entry = replace(entry, takes_raw_pixels=True)
-        has_axes &= node.op_type not in _LOSE_AXES
         value = node.outputs[0]
-    return entry
+    return nodes
 
 
-def _stored(node: ir.Node, index: int) -> Any:
-    value = input_of(node, index)
-    return stored(root(value)) if value else None
+def _scales_raw_pixels(nodes: list[ir.Node]) -> bool:
+    """Return whether the nodes shrink or shift their input by as much as values from 0 to 255 call for."""
+    factor = 1.0
+    for node in nodes:
+        if node.op_type not in ("Add", "Sub", "Mul", "Div", "BatchNormalization"):
+            continue
+        magnitudes = _operand_magnitudes(node)
+        if not magnitudes:
+            continue
+        offset = 0.0
+        if node.op_type == "Mul" and magnitudes[0]:
+            factor *= magnitudes[0]
+        elif node.op_type == "Div" and magnitudes[0]:
+            factor *= 1 / magnitudes[0]
+        elif node.op_type in ("Add", "Sub"):
+            offset = magnitudes[0]
+        elif node.op_type == "BatchNormalization" and len(magnitudes) == 4:
+            offset = magnitudes[2]  # The running mean.
+        if offset > _PIXEL_SIZED * factor or factor < 1 / _PIXEL_SIZED:
+            return True
+    return False
+
+
+def _operand_magnitudes(node: ir.Node) -> list[float]:
+    """Return the largest absolute value of each stored tensor that the node reads."""
+    operands = [stored_input(node, index) for index in range(len(node.inputs))]
+    arrays = [array for array in operands if array is not None and array.size]
+    return [max(abs(float(array.min())), abs(float(array.max()))) for array in arrays]
+
+
+def _completed_by_convolution(spec: InputSpec, nodes: list[ir.Node]) -> InputSpec:
+    """Return the spec with the channel axis and the number of channels that a first convolution shows."""
+    if not nodes or nodes[-1].op_type != "Conv":
+        return spec
+    weight = stored_input(nodes[-1], 1)
+    axis = _source_of_axis_one(nodes[:-1])
+    if weight is None or axis is None:
+        return spec
+    shape = list(spec.shape or [None] * weight.ndim)
+    if len(shape) != weight.ndim:
+        return spec
+    shape[axis] = weight.shape[1] * attribute(nodes[-1], "group", 1)
+    return replace(spec, shape=tuple(shape), channel_axis=axis)
+
+
+def _source_of_axis_one(nodes: list[ir.Node]) -> int | None:
+    """Return the input's axis that the nodes move to position 1, or None if they lose track of the axes."""
+    order: list[int] = []
+    for node in nodes:
+        if node.op_type in _LOSE_AXES:
+            return None
+        if node.op_type == "Transpose":
+            permutation = list(attribute(node, "perm", ()))
+            if len(permutation) < 2:
+                return None
+            order = [order[axis] for axis in permutation] if len(order) == len(permutation) else permutation
+    return order[1] if order else 1
 
 
 def _recorded(model: ir.Model, *keys: str) -> dict[str, Any]:
+    """Return an object from the preprocessing that an earlier job wrote into the metadata, or an empty one."""
     try:
-        found = reduce(getitem, keys, json.loads(model.metadata_props.get(PREPROCESSING_KEY, "{}")))
+        found = json.loads(model.metadata_props.get(PREPROCESSING_KEY, "{}"))
+        for key in keys:
+            found = found[key]
     except (ValueError, KeyError, TypeError):
         return {}
     return found if isinstance(found, dict) else {}

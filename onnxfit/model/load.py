@@ -21,6 +21,7 @@ from onnxfit.core.errors import Refusal, listing, one_line
 from onnxfit.core.uploads import ModelFiles
 from onnxfit.model.outline import bodies_of, from_outline
 from onnxfit.model.weights import byte_size, external_tensors, map_weights
+from onnxfit.runtime.memory import trim_heap
 
 MAX_MODEL_BYTES = 2**31 - 2**20  # What one protobuf message holds, less room for the repairs.
 OLDEST_OPSET = 6
@@ -45,11 +46,15 @@ class LoadedUpload:
 def load(files: ModelFiles) -> LoadedUpload:
     with files.model.open("rb") as file:
         is_zip = file.read(4) == b"PK\x03\x04"
-    if not is_zip:
-        return _load_file(files)
+    loaded = _load_zip(files) if is_zip else _load_file(files)
+    trim_heap()  # The parsed weights were there.
+    return loaded
+
+
+def _load_zip(files: ModelFiles) -> LoadedUpload:
     try:
         with zipfile.ZipFile(files.model) as archive:
-            return _load_zip(archive, files)
+            return _load_members(archive, files)
     except _ZIP_ERRORS as error:
         # A damaged bzip2 stream has no errno, and a damaged offset gives EINVAL. The rest is our disk's fault.
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
@@ -74,7 +79,7 @@ def _load_file(files: ModelFiles) -> LoadedUpload:
     return LoadedUpload(model.SerializeToString(), weights)
 
 
-def _load_zip(archive: zipfile.ZipFile, files: ModelFiles) -> LoadedUpload:
+def _load_members(archive: zipfile.ZipFile, files: ModelFiles) -> LoadedUpload:
     names = [name for name in archive.namelist() if "__MACOSX" not in name]
     name = _only_model(names, files.filename)
     size = archive.getinfo(name).file_size

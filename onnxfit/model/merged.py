@@ -9,6 +9,7 @@ statistics would destroy its scale and bias. So:
 """
 
 from collections.abc import Hashable, Iterable
+from typing import Literal, NamedTuple
 
 import onnx_ir as ir
 
@@ -20,75 +21,109 @@ Use = tuple[ir.Node, int]
 _BATCHNORM_SLOTS = {1: "weight", 2: "bias", 3: "running_mean", 4: "running_var"}
 
 
-def split_merged(model: ir.Model, running: Iterable[ir.Node]) -> dict[str, list[str]]:
-    """Returns what was done, by node name."""
-    editor, parameters = Editor(model), find_parameters(model)
-    layers = {node: _layer_key(node) for node in running}
-    used = (root(value) for node in model.graph.all_nodes() for value in node.inputs if value is not None)
-    plans = []
-    for value in dict.fromkeys(used):
-        if is_float(array := stored(value)) and array is not None:
-            fill = value.name in parameters and is_fill(array)
-            owners: dict[tuple[Hashable, ...], list[Use]] = {}
-            for node, index in final_uses(value):
-                if node.inputs[index] in content_inputs(node):
-                    owners.setdefault(_owner(node, index, layers.get(node), fill), []).append((node, index))
-            plans.append((value, owners))
+class _Owner(NamedTuple):
+    """The uses of a tensor that have equal owners go on sharing it."""
 
+    kind: Literal["statistic", "shared", "fill"]
+    key: Hashable
+
+
+def split_merged(model: ir.Model, running: Iterable[ir.Node]) -> dict[str, list[str]]:
+    """Split the tensors in place. Return a sentence on each split, by node name."""
+    editor = Editor(model)
     repairs: dict[str, list[str]] = {}
-    for value, owners in plans:
-        # The name stays with a parameter rather than a statistic, and with a node that reads it directly.
-        ranked = sorted(owners, key=lambda key: (key[0] == "statistic", not _reads_directly(owners[key], value)))
-        for uses in (owners[key] for key in ranked[1:]):
+    for value, owners in _find_owners(model, running).items():
+        for uses in _by_claim_to_name(value, owners)[1:]:
             copy = _give_copy(editor, value, uses)
+            note = f"{value.name!r} was merged with other tensors; this node now has its own, {copy!r}."
             for node, _ in uses:
-                note = f"{value.name!r} was merged with other tensors; this node now has its own, {copy!r}."
                 repairs.setdefault(name_of(node), []).append(note)
     return repairs
 
 
+def _find_owners(model: ir.Model, running: Iterable[ir.Node]) -> dict[ir.Value, dict[_Owner, list[Use]]]:
+    """Return the uses of each stored float tensor, grouped by their owner."""
+    parameters = find_parameters(model)
+    layers = {node: _layer_key(node) for node in running}
+    used = [root(value) for node in model.graph.all_nodes() for value in node.inputs if value is not None]
+    found: dict[ir.Value, dict[_Owner, list[Use]]] = {}
+    for value in dict.fromkeys(used):
+        array = stored(value)
+        if array is None or not is_float(array):
+            continue
+        uses = [(node, index) for node, index in final_uses(value) if node.inputs[index] in content_inputs(node)]
+        if len(uses) < 2:
+            continue
+        is_untrained = value.name in parameters and is_fill(array)
+        found[value] = {}
+        for node, index in uses:
+            owner = _owner(node, index, layers.get(node), is_untrained)
+            found[value].setdefault(owner, []).append((node, index))
+    return found
+
+
 def _layer_key(node: ir.Node) -> Hashable:
+    """Return what the nodes that are one layer, called twice, have in common."""
     tensors = tuple(root(value) for value in node.inputs[1:] if value is not None)
-    trained = any(array is not None and not is_fill(array) for array in map(stored, tensors))
-    return tensors if trained and len(set(tensors)) == 4 else node
+    is_trained = any(array is not None and not is_fill(array) for array in map(stored, tensors))
+    return tensors if is_trained and len(set(tensors)) == 4 else node
 
 
-def _owner(node: ir.Node, index: int, layer: Hashable | None, fill: bool) -> tuple[Hashable, ...]:
+def _owner(node: ir.Node, index: int, layer: Hashable | None, is_untrained: bool) -> _Owner:
     if layer is not None and index >= 3:
-        return "statistic", layer, index
-    if not fill:
-        return "shared", layer is not None and index == 2
+        return _Owner("statistic", (layer, index))
+    if not is_untrained:
+        is_layer_bias = layer is not None and index == 2
+        return _Owner("shared", is_layer_bias)
     # A zero bias beside a tied weight is tied with it.
     tensors = [root(value) for value in node.inputs if value is not None]
-    tied = tuple(value for value in tensors if is_float(a := stored(value)) and a is not None and not is_fill(a))
-    return "fill", layer or tied or node, index
+    tied = tuple(filter(_is_trained_float, tensors))
+    return _Owner("fill", (layer or tied or node, index))
 
 
-def _reads_directly(uses: list[Use], value: ir.Value) -> bool:
-    return any(node.inputs[index] is value for node, index in uses)
+def _is_trained_float(value: ir.Value) -> bool:
+    array = stored(value)
+    return array is not None and is_float(array) and not is_fill(array)
+
+
+def _by_claim_to_name(value: ir.Value, owners: dict[_Owner, list[Use]]) -> list[list[Use]]:
+    """Return each owner's uses. The first keeps the name: a parameter before a statistic, then a direct reader."""
+
+    def rank(owner: _Owner) -> tuple[bool, bool]:
+        reads_directly = any(node.inputs[index] is value for node, index in owners[owner])
+        return owner.kind == "statistic", not reads_directly
+
+    return [owners[owner] for owner in sorted(owners, key=rank)]
 
 
 def _give_copy(editor: Editor, value: ir.Value, uses: list[Use]) -> str:
+    """Let these uses read a tensor of their own, and return its name."""
     node, index = uses[0]
-    read, array = node.inputs[index], stored(value)
+    read = node.inputs[index]
+    array = stored(value)
     assert read is not None and array is not None
     slot = _BATCHNORM_SLOTS[index] if node.op_type == "BatchNormalization" and index else f"input{index}"
     copy = editor.tensor(f"{node.name}.{slot}", array)
     via = read.producer()
     for user, position in uses:
-        old, new = user.inputs[position], copy
-        for cast in reversed(_casts(old)):
-            new = editor.before(user, "Cast", [new], to=cast)
+        old = user.inputs[position]
+        new = copy
+        for dtype in _casts(old):
+            new = editor.before(user, "Cast", [new], to=dtype)
         user.replace_input_with(position, new)
         remove_unused(editor.model, [old])
     if via and via.op_type == "Identity" and via.graph is None:
-        copy.name = read.name  # the legacy exporter names that Identity's output after the tensor it replaced
+        copy.name = read.name  # The legacy exporter names that Identity's output after the tensor that it replaced.
     return name_of(copy)
 
 
 def _casts(value: ir.Value | None) -> list[int]:
-    casts = []
-    while value is not None and value is not root(value) and (node := value.producer()):
-        casts += [node.attributes["to"].value] if node.op_type == "Cast" else []
-        value = node.inputs[0]
+    """Return the types that the stored tensor is cast to on its way to `value`, in order."""
+    if value is None or value is root(value):
+        return []
+    node = value.producer()
+    assert node is not None
+    casts = _casts(node.inputs[0])
+    if node.op_type == "Cast":
+        casts.append(node.attributes["to"].value)
     return casts

@@ -19,12 +19,12 @@ _ANONYMOUS = re.compile(rf"({_PYTORCH}|{_TENSORFLOW}|{_PADDLE})(_+\d+)*", re.IGN
 
 
 def is_anonymous(name: str) -> bool:
-    """Whether the exporter made the name up, as it does for constants."""
+    """Return whether the exporter made the name up, as it does for constants."""
     return _ANONYMOUS.fullmatch(name) is not None
 
 
 def aliases(node: ir.Node) -> list[str]:
-    """The node's name, and the dotted path of every module around it."""
+    """Return the node's name, and the dotted path of every module around it."""
     name = node.name or ""
     if scopes := node.metadata_props.get("pkg.torch.onnx.name_scopes"):
         return [name, *filter(None, re.findall(r"'([^']*)'", scopes)[:-1])]
@@ -32,7 +32,9 @@ def aliases(node: ir.Node) -> list[str]:
     parts: list[str] = []
     for part in filter(None, name.split("/")[:-1]):
         # The legacy exporter writes layer1.0.conv1 as /layer1/layer1.0/conv1.
-        parts = [*parts[:-1], part] if parts and part.startswith(f"{parts[-1]}.") else [*parts, part]
+        if parts and part.startswith(f"{parts[-1]}."):
+            parts.pop()
+        parts.append(part)
         paths.append(".".join(parts))
     return [name, *paths]
 

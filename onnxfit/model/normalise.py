@@ -13,8 +13,9 @@ from onnxfit.model.shapes import Shapes, inferred_shapes
 from onnxfit.model.weights import damaged_tensor
 
 TRAINING_FLAG = "onnxfit.training"
-"""In a node's `meta`: opset 6 had marked it as training, which opset 7 cannot say for a single output."""
+"""The key in a node's `meta` for opset 6's training mode, which opset 7 cannot express for a single output."""
 _CALLER = "onnxfit.caller"
+_OWN_NAME = "onnxfit.name"
 
 
 def normalise(model: ir.Model) -> ir.Model:
@@ -50,20 +51,22 @@ def _check_references(model: ir.Model) -> None:
 
 
 def _inline_functions(model: ir.Model) -> None:
-    """An inlined node is named after its call, so that two calls of one function can be told apart."""
+    """Inline the local functions. A node is named after its call, so that two calls can be told apart."""
     for node in model.graph.all_nodes():
         if node.name and node.op_identifier() in model.functions:
             node.metadata_props[_CALLER] = node.name
     for function in model.functions.values():
-        function.opset_imports.update({k: v for k, v in model.opset_imports.items() if k in function.opset_imports})
+        for domain in function.opset_imports.keys() & model.opset_imports.keys():
+            function.opset_imports[domain] = model.opset_imports[domain]
         for node in function:
-            node.metadata_props["onnxfit.name"] = node.name or node.op_type
+            node.metadata_props[_OWN_NAME] = node.name or node.op_type
     InlinePass()(model)
     RemoveUnusedFunctionsPass()(model)
     for node in model.graph.all_nodes():
-        caller, own = node.metadata_props.pop(_CALLER, None), node.metadata_props.pop("onnxfit.name", None)
-        if caller and own:
-            node.name = f"{caller}/{own}"
+        caller = node.metadata_props.pop(_CALLER, None)
+        own_name = node.metadata_props.pop(_OWN_NAME, None)
+        if caller and own_name:
+            node.name = f"{caller}/{own_name}"
 
 
 def _make_names_unique(model: ir.Model) -> None:
@@ -74,7 +77,7 @@ def _make_names_unique(model: ir.Model) -> None:
             node.name = editor.fresh(node.name or node.op_type)
         seen.add(node.name)
     seen.clear()
-    for value in list(all_values(model)):  # sibling subgraphs may repeat each other's names
+    for value in list(all_values(model)):  # Sibling subgraphs may repeat each other's names.
         if value.name in seen:
             value.name = editor.fresh(name_of(value))
         if value.name:

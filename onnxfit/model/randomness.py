@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Notice
-from onnxfit.model.edit import Editor, attribute, input_of, name_of, nodes_of, remove_unused, root, stored
+from onnxfit.model.edit import Editor, attribute, input_of, is_used, name_of, nodes_of, remove_unused, root, stored
 from onnxfit.model.flow import data_inputs, downstream
 from onnxfit.model.normalise import TRAINING_FLAG
 
@@ -14,23 +14,28 @@ _COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 
 
 def random_at_inference(model: ir.Model) -> list[ir.Node]:
-    """The nodes that are random in the model as it is, with any mode input set to false."""
+    """Return the nodes that are random in the model as it is, with any mode input set to false."""
 
     def is_on(dropout: ir.Node) -> bool:
-        if (mode := input_of(dropout, 2)) is None:
+        mode = input_of(dropout, 2)
+        if mode is None:
             return bool(dropout.meta.get(TRAINING_FLAG))
         value = stored(root(mode))
-        return not root(mode).is_graph_input() if value is None else bool(value.any())
+        if value is None:
+            return not root(mode).is_graph_input()
+        return bool(value.any())
 
     return [*filter(is_on, nodes_of(model, "Dropout")), *nodes_of(model, *DRAWS, "Multinomial")]
 
 
 def detach_switches(model: ir.Model) -> list[Notice]:
     """Cut each Dropout loose from its mode, so that an input which only switches it is never asked of a dataset."""
-    notices, editor = [], Editor(model)
+    notices = []
+    editor = Editor(model)
     varying = downstream(model.graph, data_inputs(model.graph))
     for node in nodes_of(model, "Dropout"):
-        mode, ratio = input_of(node, 2), input_of(node, 1)
+        ratio = input_of(node, 1)
+        mode = input_of(node, 2)
         node.resize_inputs(min(2, len(node.inputs)))
         remove_unused(model, [mode])
         if ratio in varying:
@@ -40,6 +45,7 @@ def detach_switches(model: ir.Model) -> list[Notice]:
 
 
 def without_randomness(model: ir.Model) -> ir.Model:
+    """Return a clone without Dropout, in which every random draw is replaced by its mean."""
     model = model.clone()
     editor = Editor(model)
     for node in nodes_of(model, "Dropout"):
@@ -52,7 +58,7 @@ def without_randomness(model: ir.Model) -> ir.Model:
 def _remove_dropout(editor: Editor, node: ir.Node) -> None:
     x = node.inputs[0]
     assert x is not None
-    if any(mask.uses() or mask.is_graph_output() for mask in node.outputs[1:]):
+    if any(map(is_used, node.outputs[1:])):
         kept = np.array(True) if editor.opset >= 10 else np.array(1, np.float32)
         editor.replace(node.outputs[1], _expand(editor, node, kept, editor.before(node, "Shape", [x])))
     if node.graph is not None:
@@ -60,65 +66,100 @@ def _remove_dropout(editor: Editor, node: ir.Node) -> None:
 
 
 def _expand(editor: Editor, anchor: ir.Node, value: ir.Value | Array, shape: ir.Value | Array) -> ir.Value:
-    if editor.opset < 8 and isinstance(value, ir.Value):  # no Expand yet; the readers broadcast
+    if editor.opset < 8 and isinstance(value, ir.Value):  # Opset 7 has no Expand, so the readers broadcast.
         return value
     return editor.before(anchor, "Expand", [value, shape])
 
 
 def _replace_draw(editor: Editor, node: ir.Node) -> None:
-    draw, like = node.outputs[0], input_of(node, 0)
-    dtype = attribute(node, "dtype") or draw.dtype or (like.dtype if like else None) or ir.DataType.FLOAT
+    draw = node.outputs[0]
+    like = input_of(node, 0)
+    dtype = _drawn_type(node)
     if node.op_type == "Bernoulli" and like is not None:
-        if ir.DataType(dtype).is_floating_point():
-            editor.replace(draw, editor.before(node, "Cast", [like], to=int(dtype)))
-        else:
-            _replace_mask(editor, draw, like)
-            if node.graph is not None:
-                editor.replace(draw, editor.before(node, "Cast", [editor.before(node, "Round", [like])], to=int(dtype)))
+        _replace_bernoulli(editor, node, like, dtype)
         return
 
-    def number(value: float) -> Array:
-        return np.array(value, ir.DataType(dtype).numpy())
-
-    low, high = attribute(node, "low", 0.0), attribute(node, "high", 1.0)
-    uniform = "Uniform" in node.op_type
+    is_uniform = "Uniform" in node.op_type
+    low = attribute(node, "low", 0.0)
+    high = attribute(node, "high", 1.0)
+    centre = (low + high) / 2 if is_uniform else attribute(node, "mean", 0.0)
     shape = editor.before(node, "Shape", [like]) if like else np.array(attribute(node, "shape"), np.int64)
-    mean = editor.tensor(
-        f"{node.name}/Constant_output_0", number((low + high) / 2 if uniform else attribute(node, "mean", 0.0))
-    )
-    mean = _expand(editor, node, mean, shape)
-    for reader, index in list(draw.uses()) if uniform else ():
-        other = reader.inputs[1 - index] if len(reader.inputs) == 2 else None
-        if other is not None and reader.op_type in _COMPARISONS:
-            threshold = editor.before(reader, "Add", [editor.before(reader, "Mul", [mean, number(0)]), other])
-            below = reader.op_type.startswith("Less") == (index == 0)
-            room = editor.before(reader, "Sub", [threshold, number(low)] if below else [number(high), threshold])
-            _replace_mask(editor, reader.outputs[0], editor.before(reader, "Div", [room, number(high - low)]))
-        elif other is not None and reader.op_type == "Add" and (low, high) == (0, 1):
-            for floor in [user for user in reader.outputs[0].consumers() if user.op_type == "Floor"]:
-                # floor(keep + u) is 1 with probability `keep`.
-                keep = editor.before(floor, "Add", [editor.before(floor, "Mul", [mean, number(0)]), other])
-                editor.replace(floor.outputs[0], keep)
-    if node.graph is not None:
+    scalar = editor.tensor(f"{node.name}/Constant_output_0", np.array(centre, dtype.numpy()))
+    mean = _expand(editor, node, scalar, shape)
+    if is_uniform:
+        _replace_uniform_masks(editor, draw, mean, low, high, dtype)
+    if node.graph is not None:  # The node is gone if it fed only masks.
         editor.replace(draw, mean)
+
+
+def _drawn_type(node: ir.Node) -> ir.DataType:
+    like = input_of(node, 0)
+    like_dtype = None if like is None else like.dtype
+    return ir.DataType(attribute(node, "dtype") or node.outputs[0].dtype or like_dtype or ir.DataType.FLOAT)
+
+
+def _replace_bernoulli(editor: Editor, node: ir.Node, chance: ir.Value, dtype: ir.DataType) -> None:
+    draw = node.outputs[0]
+    if dtype.is_floating_point():
+        editor.replace(draw, editor.before(node, "Cast", [chance], to=int(dtype)))
+        return
+    _replace_mask(editor, draw, chance)
+    if node.graph is not None:
+        likelier = editor.before(node, "Round", [chance])
+        editor.replace(draw, editor.before(node, "Cast", [likelier], to=int(dtype)))
+
+
+def _replace_uniform_masks(
+    editor: Editor, draw: ir.Value, mean: ir.Value, low: float, high: float, dtype: ir.DataType
+) -> None:
+    """Replace `u < threshold` and `floor(keep + u)` by the chance of a 1. The mean of u would give a fixed 0 or 1."""
+
+    def number(value: float) -> Array:
+        return np.array(value, dtype.numpy())
+
+    def in_shape_of_draw(anchor: ir.Node, value: ir.Value) -> ir.Value:
+        zeros = editor.before(anchor, "Mul", [mean, number(0)])
+        return editor.before(anchor, "Add", [zeros, value])
+
+    for reader, index in list(draw.uses()):
+        other = reader.inputs[1 - index] if len(reader.inputs) == 2 else None
+        if other is None:
+            continue
+        if reader.op_type in _COMPARISONS:
+            threshold = in_shape_of_draw(reader, other)
+            is_true_below = reader.op_type.startswith("Less") == (index == 0)
+            if is_true_below:
+                width = editor.before(reader, "Sub", [threshold, number(low)])
+            else:
+                width = editor.before(reader, "Sub", [number(high), threshold])
+            _replace_mask(editor, reader.outputs[0], editor.before(reader, "Div", [width, number(high - low)]))
+        elif reader.op_type == "Add" and low == 0 and high == 1:
+            floors = [user for user in reader.outputs[0].consumers() if user.op_type == "Floor"]
+            for floor in floors:
+                editor.replace(floor.outputs[0], in_shape_of_draw(floor, other))
 
 
 def _replace_mask(editor: Editor, mask: ir.Value, chance: ir.Value) -> None:
     """Where a random mask scales or selects, use the chance that it is true."""
     for reader, index in list(mask.uses()):
+        result = reader.outputs[0]
+        others = [value for value in reader.inputs[1:] if value is not None]
         if reader.op_type == "Cast" and ir.DataType(attribute(reader, "to")).is_floating_point():
-            editor.replace(reader.outputs[0], editor.before(reader, "Cast", [chance], to=attribute(reader, "to")))
+            editor.replace(result, editor.before(reader, "Cast", [chance], to=attribute(reader, "to")))
         elif reader.op_type in ("Cast", "Identity"):
-            _replace_mask(editor, reader.outputs[0], chance)
-        elif reader.op_type == "CastLike" and index == 0 and (like := reader.inputs[1]):
-            editor.replace(reader.outputs[0], editor.before(reader, "CastLike", [chance, like]))
-        elif reader.op_type == "Where" and index == 0 and (kept := reader.inputs[1]) and (rest := reader.inputs[2]):
-            gain = editor.before(reader, "Mul", [editor.before(reader, "Sub", [kept, rest]), chance])
-            editor.replace(reader.outputs[0], editor.before(reader, "Add", [rest, gain]))
+            _replace_mask(editor, result, chance)
+        elif reader.op_type == "CastLike" and index == 0 and others:
+            editor.replace(result, editor.before(reader, "CastLike", [chance, *others]))
+        elif reader.op_type == "Where" and index == 0 and len(others) == 2:
+            if_true, if_false = others
+            difference = editor.before(reader, "Sub", [if_true, if_false])
+            gain = editor.before(reader, "Mul", [difference, chance])
+            editor.replace(result, editor.before(reader, "Add", [if_false, gain]))
 
 
 def describe(model: ir.Model) -> list[Notice]:
-    if not (draws := nodes_of(model, *DRAWS)):
+    draws = nodes_of(model, *DRAWS)
+    if not draws:
         return []
     detail = (
         f"The model draws random numbers ({len(draws)} nodes, first {name_of(draws[0])!r}), as for stochastic depth. "

@@ -16,26 +16,28 @@ from onnxfit.model.inference import in_declared_types, label_for_runtime, part_f
 from onnxfit.model.network import Network
 from onnxfit.model.outline import is_large, to_proto
 from onnxfit.runtime.errors import RUNTIME_ERRORS
-from onnxfit.runtime.sessions import run_once
+from onnxfit.runtime.sessions import open_session, run_session, session_options
 
 # Relative error in L2. The runtime's own BatchNormalization loses 1e-3 on a large mean, and 16-bit types far more.
 TOLERANCE = 1e-2
 TOLERANCE_16_BIT = 1e-1
 _GUESSED_LENGTHS = (64, 224)
+_GUESSED_ROWS = 2
 _16_BIT = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
 def relative_error(actual: Array, expected: Array) -> float:
     if actual.shape != expected.shape:
         return np.inf
-    got, want = actual.astype(np.float64), expected.astype(np.float64)
+    got = actual.astype(np.float64)
+    want = expected.astype(np.float64)
     usable = np.isfinite(want)
     error = np.linalg.norm(got[usable] - want[usable]) / (np.linalg.norm(want[usable]) + 1e-4)
     return float(np.nan_to_num(error, nan=np.inf))
 
 
 def confirm(model: ir.Model, feeds: Arrays, actual: Arrays, subject: str) -> list[Notice]:
-    """Raise unless `model` gives `actual`. Where that cannot be established, say so."""
+    """Raise a `Fault` unless `model` gives `actual`. Return a notice where that cannot be established."""
     tolerance = TOLERANCE_16_BIT if _has_16_bit(model) else TOLERANCE
     disagreements = {}
     for oracle, expected in _opinions(model, feeds, list(actual)):
@@ -54,28 +56,41 @@ def confirm_repairs(network: Network, feeds: Arrays) -> list[Notice]:
         return []
     ports = [Port.of(value) for value in network.model.graph.outputs]
     names = [port.name for port in ports if port.dtype is not None and port.name in network.defined_outputs]
-    for _, repaired in _opinions(network.inference_model, feeds, names):
+    repaired = _first_opinion(network.inference_model, feeds, names)
+    if repaired is not None:
         return confirm(network.upload, feeds, repaired, "The repaired model")
-    for _ in _opinions(network.upload, feeds, names):
+    if _first_opinion(network.upload, feeds, names) is not None:
         raise Fault("probe_mismatch", "The repaired model does not run. This is a fault in onnxfit; please report it.")
     return [Notice("unchecked", "The repairs could not be checked, as the model does not run on a probe batch.")]
 
 
 def confirm_repairs_without_data(network: Network) -> list[Notice]:
+    """Check the repairs on made-up inputs, of each guessed length until the model runs."""
+    if not (network.rewritten and network.defined_outputs):
+        return []
     ports = [Port.of(value) for value in data_inputs(network.upload.graph)]
     notices: list[Notice] = []
     for length in _GUESSED_LENGTHS:
-        if not (notices := confirm_repairs(network, {port.name: _guess(port, length) for port in ports})):
+        notices = confirm_repairs(network, {port.name: _guess(port, length) for port in ports})
+        if not notices:
             break
     return notices
 
 
 def _guess(port: Port, length: int) -> Array:
-    """Noise for floats, ones for ids and masks, false for switches."""
-    shape = [dim if isinstance(dim, int) else length if axis else 2 for axis, dim in enumerate(port.shape or ())]
+    """Return noise for floats, ones for ids and masks, and false for switches. A free axis gets `length`."""
+    shape = []
+    for axis, dim in enumerate(port.shape or ()):
+        free_length = _GUESSED_ROWS if axis == 0 else length
+        shape.append(dim if isinstance(dim, int) else free_length)
     if port.dtype is None or port.dtype.is_floating_point():
         return np.random.default_rng(0).random(shape)
-    return np.full(shape, port.dtype != ir.DataType.BOOL or len(shape) > 1)
+    is_switch = port.dtype == ir.DataType.BOOL and len(shape) <= 1
+    return np.full(shape, not is_switch)
+
+
+def _first_opinion(model: ir.Model, feeds: Arrays, outputs: Sequence[str]) -> Arrays | None:
+    return next((results for _, results in _opinions(model, feeds, outputs)), None)
 
 
 def _opinions(model: ir.Model, feeds: Arrays, outputs: Sequence[str]) -> Iterator[tuple[str, Arrays]]:
@@ -114,8 +129,10 @@ def _run_in_runtime(proto: onnx.ModelProto, feeds: Arrays) -> Arrays | None:
     relabelled = onnx.ModelProto()
     relabelled.CopyFrom(proto)
     label_for_runtime(relabelled)
+    options = session_options()
+    options.enable_cpu_mem_arena = False  # Each result would keep the arena alive, with the casts of float16 weights.
     try:
-        return run_once(relabelled, feeds)
+        return run_session(open_session(relabelled, options=options), feeds)
     except RUNTIME_ERRORS:
         return None
 
@@ -130,7 +147,7 @@ def _run_in_reference(proto: onnx.ModelProto, feeds: Arrays) -> Arrays | None:
 
 
 def _has_disputed_pool(model: ir.Model) -> bool:
-    """Here onnxruntime 1.19 and ONNX's evaluator both divide otherwise than PyTorch and current runtimes do."""
+    """Return whether the model has a pool that onnxruntime 1.19 and ONNX's evaluator both average wrongly."""
     pools = nodes_of(model, "AveragePool")
     return any(attribute(node, "ceil_mode") and attribute(node, "count_include_pad") for node in pools)
 

@@ -6,7 +6,7 @@ The file has no name, so it is gone with its last array, even if the process is 
 import math
 import mmap
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -16,13 +16,14 @@ import onnx_ir as ir
 
 from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Refusal
+from onnxfit.model.edit import all_values
 from onnxfit.model.outline import IN_MEMORY, aligned, bodies_of, external_entry, is_large
 
 ReadSidecar = Callable[[str], IO[bytes]]
 """Opens the uploaded file that a tensor's `location` stands for."""
 
 _CHUNK_BYTES = 2**20
-_DATA_FIELDS = ("raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data")
+_TYPED_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 
 
 def external_tensors(model: onnx.ModelProto) -> dict[str, list[onnx.TensorProto]]:
@@ -54,7 +55,7 @@ def map_weights(model: onnx.ModelProto, read_sidecar: ReadSidecar, scratch: Path
     with tempfile.TemporaryFile(dir=scratch) as file:
         for tensor in large:
             if tensor.data_location != onnx.TensorProto.EXTERNAL:
-                _move(tensor, iter([_embedded_data(tensor)]), file)
+                _move(tensor, [_embedded_data(tensor)], file)
         for location, tensors in external.items():
             with read_sidecar(location) as sidecar:
                 for tensor in sorted(tensors, key=_offset):  # A zip's member seeks quickly only forwards.
@@ -67,6 +68,25 @@ def map_weights(model: onnx.ModelProto, read_sidecar: ReadSidecar, scratch: Path
             return np.empty(0, np.uint8)
         file.flush()
         return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+
+
+def release_pages(model: ir.Model) -> None:
+    """Stop holding the model's mapped weights in this process, once they have been copied elsewhere.
+
+    The arrays stay valid: a page that is read again comes back from the file.
+    """
+    tensors = [ir.convenience.get_const_tensor(value) for value in all_values(model)]
+    for mapping in {_mapping_behind(tensor.raw) for tensor in tensors if tensor is not None}:
+        if mapping is not None:
+            mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def _mapping_behind(data: object) -> mmap.mmap | None:
+    while isinstance(data, np.ndarray):
+        data = data.base
+    if isinstance(data, memoryview) and isinstance(data.obj, mmap.mmap):
+        return data.obj
+    return None
 
 
 def _weights(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
@@ -120,7 +140,7 @@ def _offset(tensor: onnx.TensorProto) -> int:
 
 def _embedded_data(tensor: onnx.TensorProto) -> bytes:
     own_field = onnx.helper.tensor_dtype_to_field(tensor.data_type)
-    filled = [field for field in _DATA_FIELDS[1:] if len(getattr(tensor, field))]
+    filled = [field for field in _TYPED_FIELDS if len(getattr(tensor, field))]
     if not tensor.HasField("raw_data") and filled != [own_field]:
         raise damaged_tensor(tensor.name)
     try:
@@ -144,10 +164,10 @@ def _sidecar_chunks(tensor: onnx.TensorProto, sidecar: IO[bytes], location: str)
         yield chunk
 
 
-def _move(tensor: onnx.TensorProto, chunks: Iterator[bytes], file: IO[bytes]) -> None:
+def _move(tensor: onnx.TensorProto, chunks: Iterable[bytes], file: IO[bytes]) -> None:
     offset = file.seek(aligned(file.tell()))
     file.writelines(chunks)
-    for field in (*_DATA_FIELDS, "external_data"):
+    for field in (*_TYPED_FIELDS, "raw_data", "external_data"):
         tensor.ClearField(field)
     tensor.data_location = onnx.TensorProto.EXTERNAL
     tensor.external_data.add(key="location", value=IN_MEMORY)

@@ -17,24 +17,27 @@ from onnxfit.runtime.installed import PACKAGES, installed_runtime
 
 PROVIDER = "CUDAExecutionProvider"
 _NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
-# Each after those that it needs. cuDNN 8 opens its parts only at the first convolution, which is too late to refuse.
+# Each library follows those that it needs.
+# cuDNN 8 would open its parts only at the first convolution, which is too late to refuse.
 _CUDA_11 = """libcudart.so.11.0 libcublasLt.so.11 libcublas.so.11 libcurand.so.10 libcufft.so.10 libnvrtc.so.11.2
     libcudnn.so.8 libcudnn_ops_infer.so.8 libcudnn_ops_train.so.8 libcudnn_cnn_infer.so.8 libcudnn_cnn_train.so.8"""
-_LATER = "libcudart.so.{0} libcublasLt.so.{0} libcublas.so.{0} libcurand.so.10 libcudnn.so.9"
+_CUDA_12_AND_LATER = "libcudart.so.{0} libcublasLt.so.{0} libcublas.so.{0} libcurand.so.10 libcudnn.so.9"
 
 
 class Missing(Exception):
-    """The message names the cause and the remedy."""
+    """Something that a GPU needs is not there. The message names the cause and the remedy."""
 
 
 def prepare(index: int, tf32: bool) -> None:
-    """Call before the first session on a GPU. A process that has turned TF32 off cannot turn it on again."""
+    """Load what a session on this GPU needs. A process that has turned TF32 off cannot turn it on again."""
     if not tf32:
         # The on-device API takes no provider options. cuBLAS and cuDNN obey this whatever the runtime asks of them.
         os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
     try:
-        if index >= len(names := _gpu_names()):
-            raise Missing(f"The driver shows only {', '.join(f'cuda:{i}' for i in range(len(names)))}.{_visibility()}")
+        count = len(_gpu_names())
+        if index >= count:
+            shown = ", ".join(f"cuda:{other}" for other in range(count))
+            raise Missing(f"The driver shows only {shown}.{_visibility()}")
         _load_libraries()
     except Missing as missing:
         raise unusable(index, str(missing)) from None
@@ -45,7 +48,7 @@ def unusable(index: int, cause: str) -> Problem:
 
 
 def list_gpus() -> dict[str, str]:
-    """The model of each GPU, by the device's name."""
+    """Return the model of each GPU, by the device's name."""
     try:
         return {f"cuda:{index}": name for index, name in enumerate(_gpu_names())}
     except Missing as missing:
@@ -54,8 +57,9 @@ def list_gpus() -> dict[str, str]:
 
 @cache
 def _gpu_names() -> list[str]:
-    """By index, and never empty."""
-    driver, count, device = _open_driver(_cuda_major()), ctypes.c_int(), ctypes.c_int()
+    """Return the model of each GPU by index. Raise `Missing` if there is none."""
+    driver = _open_driver(_cuda_major())
+    count = ctypes.c_int()
     status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
     if status not in (0, _NO_DEVICE):
         text = ctypes.c_char_p()
@@ -63,7 +67,9 @@ def _gpu_names() -> list[str]:
         raise Missing(f"NVIDIA's driver does not start: {(text.value or b'').decode()} (error {status}).")
     if not count.value:
         raise Missing(f"NVIDIA's driver finds no GPU.{_visibility()}")
-    names, name = [], ctypes.create_string_buffer(256)
+    names = []
+    device = ctypes.c_int()
+    name = ctypes.create_string_buffer(256)
     for index in range(count.value):
         driver.cuDeviceGet(ctypes.byref(device), index)
         driver.cuDeviceGetName(name, len(name), device)
@@ -72,24 +78,28 @@ def _gpu_names() -> list[str]:
 
 
 def load_library(name: str) -> None:
-    """From NVIDIA's wheels, or else from the system. The runtime then finds it by name among those loaded."""
+    """Load a library from NVIDIA's wheels, or else from the system. The runtime then finds it by name."""
     wheels = find_spec("nvidia")
-    folders = (wheels and wheels.submodule_search_locations) or []
-    found = [path for folder in folders for path in sorted(Path(folder).glob(f"*/lib/{name}"))]
+    folders = wheels.submodule_search_locations if wheels else None
+    found = [path for folder in folders or () for path in sorted(Path(folder).glob(f"*/lib/{name}"))]
     try:
         ctypes.CDLL(str(found[0]) if found else name)
     except OSError as error:
-        remedy = f'In the onnxfit folder, run `pip install ".[{PACKAGES[installed_runtime().package]}]"`.'
-        raise Missing(f"The library {name} does not load: {error}.{'' if found else ' ' + remedy}") from None
+        detail = f"The library {name} does not load: {error}."
+        if not found:
+            extra = PACKAGES[installed_runtime().package]
+            detail += f' In the onnxfit folder, run `pip install ".[{extra}]"`.'
+        raise Missing(detail) from None
 
 
 @cache
 def _load_libraries() -> None:
     major = _cuda_major()
-    for name in (_CUDA_11 if major == 11 else _LATER.format(major)).split():
+    names = _CUDA_11 if major == 11 else _CUDA_12_AND_LATER.format(major)
+    for name in names.split():
         load_library(name)
     if hasattr(onnxruntime, "preload_dlls"):
-        onnxruntime.preload_dlls()  # those that only some operators need
+        onnxruntime.preload_dlls()  # It adds the libraries that only some operators need.
 
 
 def _cuda_major() -> int:
@@ -109,8 +119,9 @@ def _open_driver(major: int) -> ctypes.CDLL:
         raise Missing(f"NVIDIA's driver (libcuda.so.1) is not there. {remedy}") from None
     version = ctypes.c_int()
     driver.cuDriverGetVersion(ctypes.byref(version))
-    if (newest := version.value // 1000) < major:
-        remedy = "Update it" + (", or use the extra `ondevice-gpu`, which needs CUDA 11." if newest >= 11 else ".")
+    newest = version.value // 1000
+    if newest < major:
+        remedy = "Update it, or use the extra `ondevice-gpu`, which needs CUDA 11." if newest >= 11 else "Update it."
         raise Missing(f"NVIDIA's driver runs CUDA {newest} at most, and this package needs {major}. {remedy}")
     return driver
 

@@ -5,7 +5,7 @@ from importlib import metadata
 
 from onnxfit.core.errors import Problem
 
-# Package: the extra that installs it.
+# The extra that installs each package.
 PACKAGES = {
     "onnxruntime-training-cpu": "ondevice",
     "onnxruntime-training": "ondevice-gpu",
@@ -25,7 +25,7 @@ class Runtime:
 
     @property
     def engines(self) -> list[str]:
-        """The preferred one first."""
+        """The engines that this package can run, the preferred one first."""
         return ["ondevice", "portable"] if "training" in self.package else ["portable"]
 
     @property

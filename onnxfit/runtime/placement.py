@@ -11,9 +11,10 @@ from onnxfit.runtime.sessions import Device, open_session, session_options
 
 
 def nodes_on_cpu(model: onnx.ModelProto, device: Device, folder: Path) -> list[str]:
-    """Runs the graph once, on zeros."""
+    """Run the graph once on zeros, and return the nodes that the runtime placed on the CPU."""
     options = session_options(device.threads)
-    options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
+    options.enable_profiling = True
+    options.profile_file_prefix = str(folder / "profile")
     session = open_session(model, device, options=options)
     session.run(None, {item.name: _zeros(item.type) for item in model.graph.input})
     events = json.loads(Path(session.end_profiling()).read_text())

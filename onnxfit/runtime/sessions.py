@@ -17,12 +17,15 @@ from onnxfit.core.arrays import Arrays
 from onnxfit.core.errors import Problem, one_line
 from onnxfit.runtime import cuda
 from onnxfit.runtime.errors import RUNTIME_ERRORS
+from onnxfit.runtime.memory import is_out_of_memory
 
 IR_VERSION = 10
-"""The newest that all four runtime packages load."""
+"""The newest IR version that all four runtime packages load."""
 
 Session: TypeAlias = onnxruntime.InferenceSession
-_NODE_FAILURE = re.compile(r"while running (\w+) node\. Name:'(.*?)/\w+~\d+' Status Message: (.*)", re.DOTALL)
+_NODE_FAILURE = re.compile(
+    r"while running (?P<op>\w+) node\. Name:'(?P<node>.*?)/\w+~\d+' Status Message: (?P<message>.*)", re.DOTALL
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Device:
     index: int = 0
     tf32: bool = False
     threads: int = 0
-    """0 leaves the number to the runtime."""
+    """The number of threads for one operator. 0 leaves it to the runtime."""
 
     @classmethod
     def parse(cls, name: str, tf32: bool = False, threads: int = 0) -> "Device":
@@ -52,13 +55,14 @@ CPU = Device()
 
 
 def session_options(threads: int = 0) -> Any:
+    """Return the options for a graph that the compiler made."""
     options = onnxruntime.SessionOptions()
     # The tracer has folded the constants. The runtime's fusions differ by version, and need the weights as constants.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    # In the order of the graph, which frees each tensor early and finds it still in the cache.
+    # Run in the order of the graph, which frees each tensor early and finds it still in the cache.
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     options.intra_op_num_threads = threads
-    options.log_severity_level = 4  # its errors come as exceptions
+    options.log_severity_level = 4  # Its errors come as exceptions.
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
     # An idle session's threads would otherwise spin, and take the cores from the one that runs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -86,26 +90,30 @@ def open_session(
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     source = model if isinstance(model, Path) else model.SerializeToString()
     session = Session(source, options, providers, enable_fallback=False)
-    if device.kind == "cuda" and cuda.PROVIDER not in session.get_providers():  # the runtime falls back without raising
+    if (
+        device.kind == "cuda" and cuda.PROVIDER not in session.get_providers()
+    ):  # The runtime falls back without raising.
         raise cuda.unusable(device.index, "Its CUDA provider does not load, for the reason that it logged.")
     return session
 
 
 @contextmanager
 def node_failures_explained() -> Iterator[None]:
-    """Some values stop a node, such as an id beyond its table, and show only when their batch comes."""
+    """Name the node that a batch stopped. A bad value, such as an id beyond its table, shows only in its batch."""
     try:
         yield
     except RUNTIME_ERRORS as error:
         found = _NODE_FAILURE.search(str(error))
-        if not found or "alloc" in found[3]:
+        if not found or is_out_of_memory(error) or "alloc" in found["message"]:
             raise
-        detail = f"Node {found[2]!r} ({found[1]}) failed on a batch of the data: {' '.join(found[3].split())[:300]}"
+        message = " ".join(found["message"].split())[:300]
+        detail = f"Node {found['node']!r} ({found['op']}) failed on a batch of the data: {message}"
         raise Problem("model_does_not_run", detail) from error
 
 
 def run_session(session: Session, feeds: Arrays) -> Arrays:
-    return dict(zip((output.name for output in session.get_outputs()), session.run(None, feeds), strict=True))
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, feeds), strict=True))
 
 
 def run_once(model: onnx.ModelProto, feeds: Arrays) -> Arrays:
@@ -119,7 +127,7 @@ def _identity(opset: int) -> onnx.ModelProto:
 
 
 def check_device(name: str) -> None:
-    """Runs a kernel of cuDNN's and one of the runtime's own, since a GPU can be too old or too new for either."""
+    """Run a kernel of cuDNN's and one of the runtime's own, since a GPU can be too old or too new for either."""
     device = Device.parse(name)
     model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]>
         check (float[1, 1, 2, 2] x) => (float[1, 1, 1, 1] y) { c = Conv(x, x) y = Neg(c) }""")
@@ -133,6 +141,7 @@ def check_device(name: str) -> None:
 
 @cache
 def newest_opset() -> int:
+    """Return the newest standard opset that the runtime loads. Every supported runtime loads 21."""
     for opset in range(onnx.defs.onnx_opset_version(), 21, -1):
         try:
             open_session(_identity(opset), Device(threads=1))

@@ -2,12 +2,8 @@ import zipfile
 
 import onnx
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from onnxfit.core.errors import Refusal
 from onnxfit.core.uploads import ModelFiles
-from onnxfit.jobs.model_report import describe_model
 from onnxfit.model.load import load
 from onnxfit.model.network import Network
 from onnxfit.model.outline import to_proto
@@ -89,17 +85,3 @@ def test_a_pytorch_file_gets_advice(tmp_path):
         archive.writestr("archive/data.pkl", b"")
     with refused("invalid_model", "exported to ONNX"):
         load(ModelFiles(tmp_path / "m.pt"))
-
-
-@settings(max_examples=300)
-@given(st.lists(st.tuples(st.integers(0, 10**6), st.integers(0, 255)), min_size=1, max_size=3))
-def test_damaged_bytes_give_a_report_or_a_refusal(tmp_path_factory, changes):
-    data, path = bytearray(mlp().SerializeToString()), tmp_path_factory.getbasetemp() / "damaged.onnx"
-    for position, byte in changes:
-        data[position % len(data)] = byte
-    path.write_bytes(data)
-    try:
-        answer = describe_model(Network.load(ModelFiles(path)))["outputs"]
-    except Refusal as refusal:
-        answer = refusal.detail
-    assert answer

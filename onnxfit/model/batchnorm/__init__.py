@@ -1,1 +1,1 @@
-"""BatchNormalization: classify, validate, repair, rewrite for training, restore and recalibrate."""
+"""BatchNormalization: each layer's role, its validation and repair, and its mode in a job."""

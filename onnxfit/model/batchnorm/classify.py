@@ -19,7 +19,7 @@ def in_training_mode(node: ir.Node) -> bool:
 
 
 def tensors_of(node: ir.Node) -> list[ir.Value]:
-    """Scale, bias, mean and variance, from behind any Identity or Cast."""
+    """Return the scale, bias, mean and variance, from behind any Identity or Cast."""
     return [root(value) for value in node.inputs[1:] if value is not None]
 
 
@@ -28,17 +28,28 @@ def layer_aliases(node: ir.Node) -> list[str]:
 
 
 def declared_mode(declared: Mapping[str, str], names: Iterable[str]) -> str | None:
-    """What `batchnorm.layers` says of a layer. The last glob that matches wins."""
+    """Return what `batchnorm.layers` says of a layer. The last glob that matches wins."""
     known = list(names)
-    return next((mode for glob, mode in reversed(list(declared.items())) if matches(glob, known)), None)
+    modes = [mode for glob, mode in declared.items() if matches(glob, known)]
+    return modes[-1] if modes else None
 
 
 def role_of(node: ir.Node, on_activations: bool, declared: str | None) -> Role:
-    statistics = [(value, stored(value)) for value in tensors_of(node)[2:]]
-    if declared == "stateless" or not on_activations or any(array is None for _, array in statistics):
+    """Guess whether the node keeps running statistics."""
+    statistics = tensors_of(node)[2:]
+    if declared == "stateless" or not on_activations:
         return "stateless"
-    dummy = all(array is not None and is_fill(array) and is_anonymous(name_of(value)) for value, array in statistics)
-    return "stateless" if dummy and in_training_mode(node) and declared is None else "running"
+    if any(stored(value) is None for value in statistics):
+        return "stateless"
+    if declared is None and in_training_mode(node) and all(map(_is_placeholder, statistics)):
+        return "stateless"
+    return "running"
+
+
+def _is_placeholder(statistic: ir.Value) -> bool:
+    """Exporters fill in nameless zeros and ones for a layer that has no statistics."""
+    array = stored(statistic)
+    return array is not None and is_fill(array) and is_anonymous(name_of(statistic))
 
 
 def check_globs(declared: Mapping[str, str], nodes: list[ir.Node]) -> None:

@@ -1,4 +1,7 @@
-from dataclasses import dataclass, field
+"""What is known about one BatchNormalization node."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 Role = Literal["running", "stateless"]
@@ -6,22 +9,28 @@ DEFAULT_MOMENTUM = 0.9
 DEFAULT_EPSILON = 1e-5
 
 
-@dataclass
+@dataclass(frozen=True)
 class Layer:
-    """One BatchNormalization node."""
-
     name: str
     role: Role
     channels: int | None
     momentum: float
     epsilon: float
-    aliases: list[str]
-    """Everything that a glob may match to mean this layer."""
-    repairs: list[str] = field(default_factory=list)
+    aliases: Sequence[str]
+    """Every name that a glob may match to mean this layer."""
+    repairs: Sequence[str] = ()
     mean: str = ""
+    """The name of a running layer's mean."""
     variance: str = ""
-    """The names of a running layer's statistics."""
+    """The name of a running layer's variance."""
     restored: bool = False
 
     def describe(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("name", "role", "channels", "momentum", "epsilon", "repairs")}
+        return {
+            "name": self.name,
+            "role": self.role,
+            "channels": self.channels,
+            "momentum": self.momentum,
+            "epsilon": self.epsilon,
+            "repairs": list(self.repairs),
+        }

@@ -11,8 +11,9 @@ from onnxfit.model.network import Network
 
 
 def updating_layers(network: Network, config: BatchNormConfig, trained: Collection[str]) -> list[Layer]:
-    """The layers in mode `train`. Nodes that are one layer called twice are frozen together."""
-    graph, values = network.model.graph, values_by_name(network.model)
+    """Return the layers in mode `train`. Nodes that are one layer called twice are frozen together."""
+    graph = network.model.graph
+    values = values_by_name(network.model)
     nodes = {name_of(node): node for node in nodes_of(network.model, "BatchNormalization")}
     moving = downstream(graph, [values[name] for name in trained])
     fixed = downstream(graph, [values[name] for name in network.parameters if name not in trained])

@@ -4,7 +4,7 @@ A running layer keeps its stored statistics. A stateless one is fed the batch's,
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -20,58 +20,95 @@ from onnxfit.model.batchnorm.classify import (
 )
 from onnxfit.model.batchnorm.layer import DEFAULT_EPSILON, DEFAULT_MOMENTUM, Layer, Role
 from onnxfit.model.batchnorm.validate import validate
-from onnxfit.model.edit import Editor, attribute, name_of, nodes_of, remove_unused, root, set_attribute, stored
+from onnxfit.model.edit import (
+    Editor,
+    attribute,
+    input_of,
+    name_of,
+    nodes_of,
+    remove_unused,
+    root,
+    set_attribute,
+    stored,
+)
 from onnxfit.model.flow import data_inputs, downstream
 from onnxfit.model.merged import split_merged
 from onnxfit.model.normalise import TRAINING_FLAG
-from onnxfit.model.shapes import inferred_shapes
+from onnxfit.model.shapes import Shapes, inferred_shapes
 
 
-@dataclass
+@dataclass(frozen=True)
 class Repairs:
     layers: list[Layer]
     changed: list[ir.Node]
-    """Nodes that no longer compute what they did in the upload."""
+    """The nodes that no longer compute what they did in the upload."""
     notices: list[Notice]
 
 
+@dataclass(frozen=True)
+class _RepairedNode:
+    layer: Layer
+    changed: bool
+    had_stuck_momentum: bool
+
+
 def repair_batchnorm(model: ir.Model, declared: Mapping[str, str], roles: Mapping[str, Role]) -> Repairs:
+    """Repair the model in place. A role in `roles` replaces the guess for the node of that name."""
     nodes = nodes_of(model, "BatchNormalization")
     check_globs(declared, nodes)
     varying = downstream(model.graph, data_inputs(model.graph))
-    shapes, editor = inferred_shapes(model) if nodes else {}, Editor(model)
-    layers, changed, stuck = {}, [], []
+    shapes = inferred_shapes(model) if nodes else {}
+    editor = Editor(model)
+    repaired = {}
     for node in nodes:
-        training, said = in_training_mode(node), declared_mode(declared, layer_aliases(node))
-        role = roles.get(name_of(node)) or role_of(node, node.inputs[0] in varying, said)
-        from_batch = role == "stateless" and (training or said == "stateless")
-        validate(node, shapes.get(name_of(node.inputs[0]) if node.inputs[0] else "", []), not from_batch)
-        layers[node] = layer = _describe(node, role)
-        if training != from_batch or (training and TRAINING_FLAG in node.meta):
-            changed.append(node)
-        if from_batch:
-            _feed_batch_statistics(editor, node)
-            layer.repairs.append("It normalises with the batch's statistics, which ordinary operators now compute.")
-        elif training:
-            layer.repairs.append("It was exported in training mode, and is now in inference form.")
-        _keep_first_output(model, node)
-        if attribute(node, "spatial") == 0 and all(a is None or a.ndim == 1 for a in map(stored, tensors_of(node))):
-            node.attributes.pop("spatial")
-            layer.repairs.append("It had spatial=0 with one value a channel, which means spatial=1.")
-            changed.append(node)  # the runtime refuses that form
-        if role == "running" and layer.momentum == 1:
-            layer.momentum = DEFAULT_MOMENTUM
-            set_attribute(node, "momentum", DEFAULT_MOMENTUM)
-            layer.repairs.append(f"Its momentum of 1 would never update the statistics, and is now {DEFAULT_MOMENTUM}.")
-            stuck.append(layer.name)
+        mode = declared_mode(declared, layer_aliases(node))
+        role = roles.get(name_of(node)) or role_of(node, input_of(node, 0) in varying, mode)
+        repaired[node] = _repair_node(editor, node, role, mode, shapes)
 
-    splits = split_merged(model, [node for node, layer in layers.items() if layer.role == "running"])
-    for node, layer in layers.items():
-        layer.repairs += splits.get(layer.name, [])
-        layer.aliases = list(dict.fromkeys(layer.aliases + layer_aliases(node)))
-        if layer.role == "running":
-            layer.mean, layer.variance = map(name_of, tensors_of(node)[2:])
-    return Repairs(list(layers.values()), changed, _notices(stuck, list(splits)))
+    splits = split_merged(model, [node for node in nodes if repaired[node].layer.role == "running"])
+    layers = [_after_splitting(repaired[node].layer, node, splits.get(name_of(node), [])) for node in nodes]
+    changed = [node for node in nodes if repaired[node].changed]
+    stuck = [name_of(node) for node in nodes if repaired[node].had_stuck_momentum]
+    return Repairs(layers, changed, _notices(stuck, list(splits)))
+
+
+def _repair_node(editor: Editor, node: ir.Node, role: Role, mode: str | None, shapes: Shapes) -> _RepairedNode:
+    training = in_training_mode(node)
+    from_batch = role == "stateless" and (training or mode == "stateless")
+    validate(node, shapes, uses_statistics=not from_batch)
+    layer = _describe(node, role)
+    changed = training != from_batch or (training and TRAINING_FLAG in node.meta)
+    repairs = []
+
+    if from_batch:
+        _feed_batch_statistics(editor, node)
+        repairs.append("It normalises with the batch's statistics, which ordinary operators now compute.")
+    elif training:
+        repairs.append("It was exported in training mode, and is now in inference form.")
+    _keep_first_output(editor.model, node)
+
+    holds_vectors = all(array is None or array.ndim == 1 for array in map(stored, tensors_of(node)))
+    if attribute(node, "spatial") == 0 and holds_vectors:
+        node.attributes.pop("spatial")
+        repairs.append("It had spatial=0 with one value a channel, which means spatial=1.")
+        changed = True  # The runtime refuses the upload's form, so there is nothing to compare with.
+
+    is_stuck = role == "running" and layer.momentum == 1
+    if is_stuck:
+        layer = replace(layer, momentum=DEFAULT_MOMENTUM)
+        set_attribute(node, "momentum", DEFAULT_MOMENTUM)
+        repairs.append(f"Its momentum of 1 would never update the statistics, and is now {DEFAULT_MOMENTUM}.")
+    return _RepairedNode(replace(layer, repairs=repairs), changed, is_stuck)
+
+
+def _after_splitting(layer: Layer, node: ir.Node, splits: list[str]) -> Layer:
+    """Return the layer with the names that its tensors have now."""
+    aliases = dict.fromkeys([*layer.aliases, *layer_aliases(node)])
+    layer = replace(layer, aliases=tuple(aliases), repairs=(*layer.repairs, *splits))
+    if layer.role != "running":
+        return layer
+    mean, variance = tensors_of(node)[2:]
+    return replace(layer, mean=name_of(mean), variance=name_of(variance))
 
 
 def _notices(stuck: list[str], split: list[str]) -> list[Notice]:
@@ -87,7 +124,7 @@ def _notices(stuck: list[str], split: list[str]) -> list[Notice]:
 
 def _describe(node: ir.Node, role: Role) -> Layer:
     def number(name: str, default: float) -> float:
-        return float(str(np.float32(attribute(node, name, default))))  # 0.9, not 0.899999976
+        return float(str(np.float32(attribute(node, name, default))))  # This gives 0.9, not 0.899999976.
 
     sizes = [array.shape[0] for array in map(stored, tensors_of(node)) if array is not None and array.ndim]
     return Layer(
@@ -101,14 +138,15 @@ def _describe(node: ir.Node, role: Role) -> Layer:
 
 
 def _keep_first_output(model: ir.Model, node: ir.Node) -> None:
-    """Outputs of the graph that only expose statistics go. A node that reads them gets the inputs instead."""
+    """Remove the outputs that expose statistics. A node that reads one gets the stored statistic instead."""
     extras = list(node.outputs[1:])
     exposed = [value for value in model.graph.outputs if root(value) in extras]
     for value in exposed:
         model.graph.outputs.remove(value)
     remove_unused(model, [value for value in exposed if value not in extras])
-    for i, extra in enumerate(extras):
-        if statistic := node.inputs[3 + i % 2]:
+    for index, extra in enumerate(extras):
+        statistic = node.inputs[3 + index % 2]  # The outputs alternate between a mean and a variance.
+        if statistic is not None:
             extra.replace_all_uses_with(statistic, replace_graph_outputs=True)
     node.resize_outputs(1)
     if attribute(node, "training_mode"):
@@ -116,7 +154,7 @@ def _keep_first_output(model: ir.Model, node: ir.Node) -> None:
 
 
 def _feed_batch_statistics(editor: Editor, node: ir.Node) -> None:
-    """The moments are taken in float32, as a sum of float16 squares overflows."""
+    """Replace the stored statistics by the batch's, taken in float32 because a sum of float16 squares overflows."""
     x, scale, _, old_mean, old_variance = node.inputs
     assert x is not None and scale is not None and old_mean is not None
 
@@ -125,12 +163,13 @@ def _feed_batch_statistics(editor: Editor, node: ir.Node) -> None:
             return editor.before(node, "ReduceMean", [value, np.array([0, 2], np.int64)], keepdims=keepdims)
         return editor.before(node, "ReduceMean", [value], axes=[0, 2], keepdims=keepdims)
 
-    dtype = next((v.dtype for v in (old_mean, scale, x) if v.dtype), None) or _model_type(editor.model)
+    dtype = old_mean.dtype or scale.dtype or x.dtype or _model_type(editor.model)
     flat = editor.before(node, "Reshape", [x, np.array([0, 0, -1], np.int64)])
     flat = editor.before(node, "Cast", [flat], to=int(ir.DataType.FLOAT))
     centered = editor.before(node, "Sub", [flat, average(flat, 1)])
-    moments = average(flat, 0), average(editor.before(node, "Mul", [centered, centered]), 0)
-    for index, moment in enumerate(moments, start=3):
+    mean = average(flat, 0)
+    variance = average(editor.before(node, "Mul", [centered, centered]), 0)
+    for index, moment in enumerate((mean, variance), start=3):
         node.replace_input_with(index, editor.before(node, "Cast", [moment], to=int(dtype)))
     remove_unused(editor.model, [old_mean, old_variance])
 
