@@ -78,6 +78,19 @@ def stored(value: ir.Value | None) -> Array | None:
     return constant_value({name: item.value for name, item in node.attributes.items()})
 
 
+def tensor_of(value: ir.Value) -> ir.TensorProtocol | None:
+    """Return the tensor of an initializer, or of a Constant node that holds one, without reading it.
+
+    `ir.convenience.get_const_tensor` would rename the tensor, which clones share.
+    """
+    node = value.producer()
+    if node is None:
+        return value.const_value
+    if node.op_type != "Constant" or node.domain or "value" not in node.attributes:
+        return None
+    return node.attributes["value"].as_tensor()
+
+
 def store(value: ir.Value, array: Array) -> None:
     """Replace what `stored` returns, in the same place in the file."""
     store_tensor(value, ir.tensor(array, name=value.name))

@@ -10,7 +10,7 @@ from onnx.reference import ReferenceEvaluator
 from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.errors import Fault, Notice
 from onnxfit.core.ports import Port
-from onnxfit.model.edit import all_values, attribute, name_of, nodes_of, remove_unused
+from onnxfit.model.edit import all_values, attribute, name_of, nodes_of, remove_unused, tensor_of
 from onnxfit.model.flow import data_inputs
 from onnxfit.model.inference import in_declared_types, label_for_runtime, part_for
 from onnxfit.model.network import Network
@@ -112,7 +112,7 @@ def _weights_as_inputs(model: ir.Model) -> Arrays:
     """Turn the large tensors into inputs, and return their feeds. The runtime copies initializers, but not feeds."""
     feeds = {}
     for value in list(all_values(model)):
-        tensor = ir.convenience.get_const_tensor(value)
+        tensor = tensor_of(value)
         if tensor is None or not is_large(tensor.dtype, tensor.size) or value.is_graph_output():
             continue
         if tensor.dtype.numpy().isbuiltin != 1:  # The runtime takes no arrays of bfloat16, float8 or int4.

@@ -16,7 +16,7 @@ import onnx_ir as ir
 
 from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Refusal
-from onnxfit.model.edit import all_values
+from onnxfit.model.edit import all_values, tensor_of
 from onnxfit.model.outline import IN_MEMORY, aligned, bodies_of, external_entry, is_large
 
 ReadSidecar = Callable[[str], IO[bytes]]
@@ -75,7 +75,7 @@ def release_pages(model: ir.Model) -> None:
 
     The arrays stay valid: a page that is read again comes back from the file.
     """
-    tensors = [ir.convenience.get_const_tensor(value) for value in all_values(model)]
+    tensors = [tensor_of(value) for value in all_values(model)]
     for mapping in {_mapping_behind(tensor.raw) for tensor in tensors if tensor is not None}:
         if mapping is not None:
             mapping.madvise(mmap.MADV_DONTNEED)

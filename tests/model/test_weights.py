@@ -104,6 +104,17 @@ def test_a_large_tensor_of_any_type_is_written_as_it_came(tmp_path, dtype):
     assert onnx.load(tmp_path / "out.onnx").graph.initializer == model.graph.initializer
 
 
+def test_a_report_does_not_change_what_is_written(tmp_path):
+    model = chain(1, 33)
+    model.graph.initializer[0].ClearField("name")
+    model.graph.node.insert(0, onnx.helper.make_node("Constant", [], ["w0"], value=model.graph.initializer.pop()))
+    network = Network.load(upload(model, tmp_path))
+    write_model(network.inference_model, {}, tmp_path / "before.onnx")
+    describe_model(network)
+    write_model(network.inference_model, {}, tmp_path / "after.onnx")
+    assert (tmp_path / "before.onnx").read_bytes() == (tmp_path / "after.onnx").read_bytes()
+
+
 def test_weights_in_subgraphs_and_functions_are_probed_and_written(tmp_path):
     text = """m (float[n, 40] x, bool switch) => (float[n, 40] y) {
         y = If(switch)<
