@@ -24,7 +24,8 @@ def draws(seed, steps, kind="uniform", shape=(200, 250)):
 def test_draws_are_uniform():
     values = draws(0, 2).ravel()
     assert values.min() > 0 and values.max() < 1
-    counts, expected = np.histogram(values, 100, (0, 1))[0], values.size / 100
+    counts = np.histogram(values, 100, (0, 1))[0]
+    expected = values.size / 100
     assert ((counts - expected) ** 2 / expected).sum() < 150  # χ² with 99 degrees of freedom, at 0.1%
 
 

@@ -5,7 +5,9 @@ import pytest
 
 from onnxfit.compiler.builder import Builder
 from onnxfit.compiler.tensor import FLOAT
-from onnxfit.compiler.vmap import Vmap
+from onnxfit.compiler.versions import ModelNode
+from onnxfit.compiler.vmap import Vmap, defer
+from onnxfit.core.errors import Refusal
 from onnxfit.runtime.sessions import run_once
 from tests.compiler.gradients.cases import CASES
 from tests.compiler.gradients.finite_differences import trace
@@ -43,7 +45,8 @@ def attention(batch, declared=None):
 @pytest.mark.parametrize(("baked", "declared"), [(1, None), (2, None), (1, "n")])
 def test_a_baked_batch_trains_like_a_free_one(baked, declared):
     data = {"x": normal(7, 4, 6), "y": labels(7, 3)}
-    outcome, twin = fit(attention(baked, declared), data), fit(attention(None), data)
+    outcome = fit(attention(baked, declared), data)
+    twin = fit(attention(None), data)
     assert outcome.report["config"]["batch_size"] == 7
     assert outcome.warnings == {}
     for name in WEIGHTS:
@@ -112,16 +115,18 @@ def test_every_operator_can_be_replayed_on_groups_of_rows(case):
     old, inputs, outputs = trace(case)
     for batched in dict.fromkeys([tuple(inputs)[:1], tuple(inputs)[-1:], tuple(inputs)]):
         g = Builder()
-        rebatcher, new = Vmap(g, 2, 1, {}, None), {}
+        vmap = Vmap(g, 2, 1, {}, None)
+        new = {}
         groups = [
-            {k: np.float32(v * (1 + i * (k in batched) / 64)) for k, v in case.variables.items()} for i in range(2)
+            {k: np.float32(v * (1 + i / 64) if k in batched else v) for k, v in case.variables.items()}
+            for i in range(2)
         ]
         feeds = {k: np.stack([group[k] for group in groups]) if k in batched else groups[0][k] for k in inputs}
         for name, tensor in inputs.items():
             new[name] = g.input(name, FLOAT, feeds[name].shape)
-            rebatcher.bind({tensor: new[name]}, grouped=name in batched)
-        rebatcher.replay(old.tape, outputs)
-        graph = g.model(list(new.values()), {f"y{i}": rebatcher.result(y) for i, y in enumerate(outputs)})
+            vmap.bind({tensor: new[name]}, grouped=name in batched)
+        vmap.replay(old.tape, outputs)
+        graph = g.model(list(new.values()), {f"y{i}": vmap.result(y) for i, y in enumerate(outputs)})
         together = run_once(graph, {name: np.asarray(value) for name, value in feeds.items()})
         alone = old.model(list(inputs.values()), {f"y{i}": y for i, y in enumerate(outputs)})
         results = [run_once(alone, {name: np.asarray(value) for name, value in group.items()}) for group in groups]
@@ -129,3 +134,22 @@ def test_every_operator_can_be_replayed_on_groups_of_rows(case):
             expected = np.stack([result[name] for result in results])
             expected = expected if value.size == expected.size else expected[0]
             np.testing.assert_allclose(value.ravel(), expected.ravel(), rtol=1e-4, atol=1e-5)
+
+
+def test_batchnorm_across_a_partial_group_offers_a_whole_number_of_groups():
+    def replayed(rows):
+        old = Builder()
+        x = old.input("x", FLOAT, [2, 3, 4])
+        vectors = [old.constant(np.ones(4, np.float32))] * 4
+        node = ModelNode(old, "BatchNormalization", [x.reshape([6, 4]), *vectors], {"epsilon": 1e-5}, 18, 1)
+        (y,) = defer(node)
+        g = Builder()
+        vmap = Vmap(g, rows, 2, {}, None)
+        vmap.bind_batch(x, g.input("x", FLOAT, [rows, 3, 4]))
+        vmap.replay(old.tape, [y])
+        return vmap.result(y)
+
+    with pytest.raises(Refusal, match="multiple of 2") as caught:
+        replayed(rows=5)
+    (remedy,) = caught.value.remedies
+    assert replayed(remedy.config["batch_size"]).shape == (3, 6, 4)

@@ -16,7 +16,9 @@ CUDNN = backend_for(Device("cuda"), training_ops=True)
 
 def case_graph(case, backend):
     """Gives the case's outputs, and the gradients of a weighted sum of them."""
-    model, g, rng = ir.from_proto(case.model(np.float32)), Builder(backend), np.random.default_rng(0)
+    model = ir.from_proto(case.model(np.float32))
+    g = Builder(backend)
+    rng = np.random.default_rng(0)
     inputs = {name: g.input(name, FLOAT, value.shape) for name, value in case.variables.items()}
     outputs = Tracer(g, model.opset_imports, inputs).trace(model.graph, list(model.graph.outputs))
     loss = add_all([(y * rng.normal(size=y.shape)).sum().reshape([]) for y in outputs if y.dtype == FLOAT])

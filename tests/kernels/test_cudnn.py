@@ -25,9 +25,12 @@ def as_convolutions(graph):
         if node.op_type == "ConvTransposeGrad":
             dy, image, weight = node.input
             if node.output[0]:
-                node.op_type, node.domain, node.input[:] = "Conv", "", [dy, weight]
+                node.op_type = "Conv"
+                node.domain = ""
+                node.input[:] = [dy, weight]
             else:
-                node.op_type, node.input[:] = "ConvGrad", [image, dy, weight]
+                node.op_type = "ConvGrad"
+                node.input[:] = [image, dy, weight]
     return graph
 
 
@@ -57,7 +60,8 @@ def test_a_gradient_that_nothing_reads_is_not_computed(tmp_path):
         nodes = training_graph(tmp_path, *CNN, CUDNN, **config).graph.node
         return [[bool(name) for name in node.output] for node in nodes if node.op_type == "ConvGrad"]
 
-    of_input, of_weight = [True], [False, True]
+    of_input = [True]
+    of_weight = [False, True]
     assert computed() == [of_input, of_weight, of_weight]
     assert computed(freeze=["conv2.*"]) == [of_input, of_weight]
 

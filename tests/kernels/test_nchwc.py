@@ -1,4 +1,4 @@
-"""Every blocked form against the plain one, which finite differences vouch for."""
+"""Every NCHWc kernel against the plain one, which finite differences vouch for."""
 
 from collections import Counter
 
@@ -28,7 +28,8 @@ def step_graph(nodes, x, tensors, backend, baked_rows=None):
     state = {name: normal(*shape, scale=0.3) for name, shape in tensors.items() if name not in constants}
     model = normalise(ir.from_proto(make_model(f"m (float x) => (float y) {{ {nodes} }}", constants | state, opset=18)))
     trace = Forward({"x": x}, ["y"], baked_rows).trace(model, len(x), state, backend=backend)
-    y, variables = trace.outputs["y"], [trace.inputs["x"], *map(trace.state.get, state)]
+    y = trace.outputs["y"]
+    variables = [trace.inputs["x"], *map(trace.state.get, state)]
     found = gradients((y * normal(*y.shape, seed=9)).sum().reshape([]), variables)
     return trace.g.model(variables, {"y": y} | {f"d/{v.name}": d for v, d in found.items()}), state | {"x": x}
 
@@ -60,15 +61,22 @@ def spelled(attrs):
 @settings(max_examples=120)
 @given(st.sampled_from([1, 2, 2]).flatmap(geometries), CHANNELS, CHANNELS, st.sampled_from([1, 2, 17]), st.booleans())
 def test_convolutions(op, depthwise, geometry, inputs, outputs, rows, has_bias):
-    (sizes, kernel, attrs), outputs = geometry, inputs if depthwise else outputs
+    sizes, kernel, attrs = geometry
+    if depthwise:
+        outputs = inputs
     assume(max(inputs, outputs) >= 8)
     if op == "ConvTranspose":
-        attrs["output_padding"] = [(stride - 1) * has_bias for stride in attrs["strides"]]
+        attrs["output_padding"] = [stride - 1 if has_bias else 0 for stride in attrs["strides"]]
         pairs = zip(sizes, kernel, attrs["strides"], attrs["dilations"], strict=True)
         full = [(size - 1) * stride + (k - 1) * dilation + 1 for size, k, stride, dilation in pairs]
         assume(all(size > attrs["pads"][i] + attrs["pads"][i + len(full)] for i, size in enumerate(full)))
-    weight = (inputs, 1) if depthwise else (outputs, inputs) if op == "Conv" else (inputs, outputs)
-    nodes = f"y = {op}<group = {inputs if depthwise else 1}, {spelled(attrs)}>(x, w{', b' * has_bias})"
+    if depthwise:
+        weight = (inputs, 1)
+    elif op == "Conv":
+        weight = (outputs, inputs)
+    else:
+        weight = (inputs, outputs)
+    nodes = f"y = {op}<group = {inputs if depthwise else 1}, {spelled(attrs)}>({'x, w, b' if has_bias else 'x, w'})"
     try:
         ops = assert_same(nodes, normal(rows, inputs, *sizes), {"w": (*weight, *kernel), "b": (outputs,)})
     except Refusal:  # the window is larger than the image
@@ -118,7 +126,8 @@ def test_a_rebatched_network_stays_blocked_too():
 
 
 def test_a_large_mean_with_a_small_spread():
-    nodes, x = "c = Conv<group = 16>(x, w) y = InstanceNormalization(c, one, one)", normal(2, 16, 300, 300) / 10 + 1000
+    nodes = "c = Conv<group = 16>(x, w) y = InstanceNormalization(c, one, one)"
+    x = normal(2, 16, 300, 300) / 10 + 1000
     graph, feeds = step_graph(nodes, x, {"w": np.ones((16, 1, 1, 1), "f"), "one": np.ones(16, "f")}, NCHWC)
     exact = x.astype(float)
     expected = (exact - exact.mean((2, 3), keepdims=True)) / np.sqrt(exact.var((2, 3), keepdims=True) + 1e-5) + 1

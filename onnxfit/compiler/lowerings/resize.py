@@ -38,6 +38,7 @@ def resize(n: ModelNode) -> Tensor:
         unchanged = 1.0 if isinstance(target, float) else x.shape[axis]
         if target == unchanged and region == _WHOLE_AXIS:
             continue
+        x.require_elements([axis])
         positions, weights = _measure_taps(x.shape[axis], target, region, attrs)
         y = map_axis(y, axis, positions, weights)
         inside = inside & weights.any(axis=1).reshape([-1 if i == axis else 1 for i in range(x.rank)])
@@ -62,13 +63,13 @@ def _floats(vector: Tensor, count: int) -> list[float]:
 
 def _targets(n: ModelNode, axes: list[int]) -> list[int] | list[float]:
     """Return for each axis its new size, as an int, or its scale, as a float."""
-    n.x.require_elements(axes)
     if not (n.optional(_SIZES) and n[_SIZES].size):
         return _floats(n[_SCALES], len(axes))
     sizes = n[_SIZES].ints()
     policy = n.attrs.get("keep_aspect_ratio_policy", "stretch")
     if policy == "stretch":
         return sizes
+    n.x.require_elements(axes)
     lengths = [n.x.shape[axis] for axis in axes]
     ratios = [size / length for size, length in zip(sizes, lengths, strict=True)]
     scale = min(ratios) if policy == "not_larger" else max(ratios)

@@ -79,7 +79,8 @@ def products():
     ]  # fmt: skip
     yield from (case("MatMul", x(*a), x(*b)) for a, b in shapes)
     for (a, b), bias in zip(itertools.product((0, 1), repeat=2), [(5,), (3, 1), (), (3, 5)], strict=True):
-        left, right = x(*(3, 4)[:: -1 if a else 1]), x(*(4, 5)[:: -1 if b else 1])
+        left = x(4, 3) if a else x(3, 4)
+        right = x(5, 4) if b else x(4, 5)
         yield case("Gemm", left, right, x(*bias), transA=a, transB=b, alpha=0.5, beta=2.0)
     yield case("Gemm", x(3, 4), x(4, 5))
     equations = {
@@ -300,7 +301,8 @@ def normalizations():
 
 def recurrent():
     for op, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
-        states, width = (2 if op == "LSTM" else 1), gates * 3
+        states = 2 if op == "LSTM" else 1
+        width = gates * 3
         for direction in ("forward", "reverse", "bidirectional"):
             d = 2 if direction == "bidirectional" else 1
             weights = [between(-0.6, 0.6, *shape) for shape in [(d, width, 4), (d, width, 3), (d, 2 * width)]]

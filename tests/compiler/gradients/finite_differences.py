@@ -74,7 +74,8 @@ class Case:
 
 
 def trace(case):
-    model, g = ir.from_proto(case.model(np.float32)), Builder()
+    model = ir.from_proto(case.model(np.float32))
+    g = Builder()
     inputs = {name: g.input(name, FLOAT, value.shape) for name, value in case.variables.items()}
     return g, inputs, Tracer(g, model.opset_imports, inputs).trace(model.graph, list(model.graph.outputs))
 
@@ -105,7 +106,8 @@ def check_gradient(case):
         gradient = results[f"d{name}"]
         assert gradient.shape == value.shape
         for _ in range(DIRECTIONS):
-            direction, step = rng.uniform(-1, 1, value.shape), STEP[case.oracle]
+            direction = rng.uniform(-1, 1, value.shape)
+            step = STEP[case.oracle]
             ahead, behind = (run(point | {name: value + sign * step * direction}) for sign in (1, -1))
             slope = sum(((ahead[i] - behind[i]) * weight).sum() for i, weight in weights.items()) / (2 * step)
             scale = np.linalg.norm(gradient * direction) + 1e-2
