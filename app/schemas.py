@@ -155,8 +155,8 @@ class Column(Body):
 
 
 class DatasetReport(Upload):
-    format: Literal["npz", "npy", "safetensors", "csv", "parquet", "images"]
-    """As the content shows it. Any text table is `csv`."""
+    format: str
+    """As the content shows it: `npz`, `npy`, `safetensors`, `parquet`, `images`, or `csv` for any text table."""
     rows: int
     """The examples to train on."""
     validation_rows: int = 0
@@ -199,15 +199,26 @@ class Progress(Body):
     epoch: int
     """The one under way, from 1."""
     epochs: int
-    """In all."""
+    """In all; 0 for a job that does not train."""
     step: int
     """How many are done."""
     steps: int
-    """In all; 0 for a recalibration."""
+    """In all. For `evaluate` and `predict` they are batches; for a recalibration, 0."""
     samples_per_second: float | None
     """The mean of this attempt."""
     eta_seconds: float | None
     """Until the last step, at that speed."""
+
+
+class MetricDefinition(Body):
+    name: str
+    """Its key in `metrics`, in `baseline` and in the curves, where validation puts `val_` in front."""
+    label: str
+    """For people."""
+    better: Literal["higher", "lower"]
+    """The direction in which it improves."""
+    format: Literal["number", "percent"]
+    """A `percent` is given as a share from 0 to 1."""
 
 
 class Job(Body):
@@ -238,9 +249,12 @@ class Job(Body):
     progress: Progress
     """How far it is."""
     metrics: dict[str, float | None]
-    """`loss` is the mean training loss of the latest epoch; `val_*` are on the validation data."""
+    """`loss` is the mean training loss of the latest epoch; `val_*` are on the validation data. An evaluation
+    has its figures here, without `val_`."""
     baseline: dict[str, float | None]
     """The metrics of the model before the job."""
+    metric_definitions: list[MetricDefinition]
+    """What the job's metrics mean, in the order in which to show them. It may lack the figure of one."""
     engine: str | None
     """Null until a worker has taken the job."""
     device: str | None
@@ -258,6 +272,9 @@ class Job(Body):
 
 
 class Point(Body):
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, float | None]
+
     step: int
     """From 1."""
     epoch: int
@@ -267,7 +284,7 @@ class Point(Body):
     lr: float
     """The learning rate of this step."""
     val_loss: float | None = None
-    """This and the other validation figures come with the last step of an epoch."""
+    """It comes with an epoch's last step, as does `val_NAME` for each of the job's other `metric_definitions`."""
     val_accuracy: float | None = None
     """The share of labels that are predicted."""
     val_mean_iou: float | None = None
@@ -299,7 +316,7 @@ class Events(Items[Event]):
 
 class Artifact(Body):
     name: str
-    """`model.onnx`, `checkpoint`, `report.json` or `ondevice.zip`."""
+    """Such as `model.onnx`, `checkpoint`, `report.json`, `ondevice.zip` or `predictions.csv`."""
     size: int
     """In bytes."""
     sha256: str

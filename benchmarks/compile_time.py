@@ -9,19 +9,18 @@ import numpy as np
 import onnx
 
 from benchmarks import MODELS
+from benchmarks.opened import compiled, opened
 from onnxfit.config.job import parse_config
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.uploads import DatasetFile, ModelFiles
-from onnxfit.engines.factory import backend_of, open_engine
 from onnxfit.runtime.installed import installed_runtime
 from onnxfit.runtime.sessions import Device
-from onnxfit.training.run import prepare
 
 REPEATS = 3
 
 
 def measure(model: ModelFiles, side: int, config: dict[str, Any], folder: Path) -> tuple[float, float]:
-    """Median seconds to compile, which includes loading and the probe checks, and to open the engine."""
+    """Median seconds to compile, which includes planning and loading, and to open the engine."""
     rng, engine = np.random.default_rng(0), installed_runtime().engines[0]
     np.savez(folder / "d.npz", x=rng.random((40, 3, side, side), np.float32), y=rng.integers(3, size=40))
     spec, times = (
@@ -30,11 +29,10 @@ def measure(model: ModelFiles, side: int, config: dict[str, Any], folder: Path) 
     )
     for _ in range(REPEATS):
         started = time.perf_counter()
-        plan, program = prepare(spec, backend_of(engine, Device()))
-        compiled = time.perf_counter()
-        assert program
-        open_engine(engine, program, program.initial_state(plan.tensors, 0), Device(), folder)
-        times.append((compiled - started, time.perf_counter() - compiled))
+        setup, program = compiled(spec, engine, Device())
+        ready = time.perf_counter()
+        opened(setup, program, engine, Device(), folder)
+        times.append((ready - started, time.perf_counter() - ready))
     compiling, opening = np.median(times, axis=0)
     return compiling, opening
 

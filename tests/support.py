@@ -10,18 +10,24 @@ import numpy as np
 import onnx
 import pytest
 
+from onnxfit.compiler.backend import PLAIN
 from onnxfit.config.job import parse_config
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.errors import Refusal
 from onnxfit.core.progress import RESUME_PREFIX
 from onnxfit.core.uploads import DatasetFile, ModelFiles
 from onnxfit.engines.checkpoint import read_checkpoint
+from onnxfit.engines.factory import ENGINES
+from onnxfit.jobs.kinds import plan_job, run_job
 from onnxfit.jobs.model_report import describe_model
+from onnxfit.jobs.plan import Plan
+from onnxfit.jobs.run import Run
 from onnxfit.model.network import Network
 from onnxfit.runtime.sessions import Device, run_once
-from onnxfit.training.run import run_job
+from onnxfit.training.compiling import compile_program
 
 LR = 0.1
+ONE_THREAD = Device(threads=1)
 ONE_STEP = {
     "epochs": 1,
     "batch_size": 1000,
@@ -122,6 +128,7 @@ class Outcome:
     messages: list = field(default_factory=list)
     metrics: dict = field(default_factory=dict)
     baseline: dict = field(default_factory=dict)
+    progress: object = None
 
     def log(self, message):
         self.messages.append(message)
@@ -131,6 +138,9 @@ class Outcome:
 
     def stepped(self, point, progress, metrics):
         self.points.append(point)
+
+    def advanced(self, progress):
+        self.progress = progress
 
     def measured(self, baseline, metrics):
         self.baseline, self.metrics = baseline, metrics or {}
@@ -167,7 +177,7 @@ class Outcome:
             return read_checkpoint(Path(file.name))
 
 
-def fit(model, data, /, engine="portable", validation=None, outcome=None, resume=None, **config):
+def fit(model, data, /, engine="portable", validation=None, outcome=None, resume=None, device=ONE_THREAD, **config):
     """One plain SGD step on all rows, unless the config says otherwise."""
     outcome = outcome or Outcome()
     with tempfile.TemporaryDirectory() as name:
@@ -175,8 +185,28 @@ def fit(model, data, /, engine="portable", validation=None, outcome=None, resume
         saved = {key: Path(name) / f"saved{i}" for i, key in enumerate(resume.for_resuming if resume else ())}
         for key, path in saved.items():
             path.write_bytes(resume.for_resuming[key])
-        run_job(spec, engine, Device(threads=1), outcome, Path(name), saved)
+        run_job(Run(stored_plan(spec), spec, engine, device, outcome, Path(name), saved))
     return outcome
+
+
+def stored_plan(spec):
+    """The plan as a worker gets it from the database."""
+    return Plan.read(json.loads(json.dumps(plan_job(spec).record()["plan"], allow_nan=False)))
+
+
+def compiled(spec, backend=PLAIN):
+    setup = plan_job(spec).open(spec)
+    return setup, compile_program(setup, backend)
+
+
+def stepped(engine, setup, program, folder, steps, state=None, rate=0.1):
+    """The state after some steps on the first batch."""
+    state = state or program.initial_state(setup.tensors, seed=0)
+    running = ENGINES[engine](program, state, setup.tensors, ONE_THREAD, folder)
+    for _ in range(steps):
+        running.backward(setup.training.first(setup.config.batch_size))
+        running.step(rate)
+    return running.state()
 
 
 def changed(model, outcome):

@@ -8,6 +8,7 @@ from onnxfit.core.errors import Refusal
 from onnxfit.core.uploads import ModelFiles
 from onnxfit.data.formats import describe_dataset
 from onnxfit.jobs.example import write_example
+from onnxfit.jobs.kinds import plan_job
 from onnxfit.jobs.model_report import describe_model
 from onnxfit.jobs.trial import run_trial
 from onnxfit.model.export import write_model
@@ -15,7 +16,6 @@ from onnxfit.model.network import Network
 from onnxfit.model.reference import confirm_repairs_without_data
 from onnxfit.runtime.cuda import list_gpus
 from onnxfit.runtime.sessions import check_device
-from onnxfit.training.run import preview
 
 __all__ = [
     "check_device",
@@ -34,14 +34,21 @@ def inspect_model(files: ModelFiles) -> dict[str, Any]:
     return describe_model(Network.load(files))
 
 
+def preview(spec: JobSpec) -> dict[str, Any]:
+    return plan_job(spec).record()
+
+
 def inspect_all(spec: JobSpec) -> dict[str, Any]:
-    reports = {"model": inspect_model(spec.model), "dataset": describe_dataset(spec.dataset, spec.config.data)}
+    network = Network.load(spec.model)
+    reports = {"model": describe_model(network), "dataset": describe_dataset(spec.dataset, spec.config.data)}
     if spec.validation:
         try:
             reports["validation"] = describe_dataset(spec.validation, spec.config.data)
         except Refusal as refusal:
             raise refusal.reworded(f"In the validation data: {refusal.detail}", upload="validation") from refusal
-    return reports | {"job": preview(spec)}
+    # `batchnorm.layers` can change a repair, which the model's own report must not show.
+    plan = plan_job(spec, None if spec.config.batchnorm.layers else network)
+    return reports | {"job": plan.record()}
 
 
 def write_repaired(files: ModelFiles, path: Path) -> None:

@@ -8,19 +8,23 @@ from functools import partial
 from pathlib import Path
 
 from onnxfit.config.job import parse_config
+from onnxfit.config.spec import JobSpec
 from onnxfit.core.errors import Unavailable
 from onnxfit.core.json_safe import json_safe
 from onnxfit.core.progress import Cancelled, Progress
 from onnxfit.core.uploads import Limits
+from onnxfit.jobs.kinds import plan_job, run_job
+from onnxfit.jobs.plan import Plan
+from onnxfit.jobs.run import Run
 from onnxfit.runtime.sessions import Device
 from onnxfit.store.attempts import Attempt, AttemptWriter, Superseded
 from onnxfit.store.integrity import verify_job_files
+from onnxfit.store.jobs import stored_plan
 from onnxfit.store.records import Job, Json
 from onnxfit.store.results import artifacts
 from onnxfit.store.staging import Staged
 from onnxfit.store.store import Store, StoreSettings
 from onnxfit.store.uploads import job_spec
-from onnxfit.training.run import run_job
 from workers.isolation import Interrupted
 
 _FLUSH_SECONDS = 1
@@ -29,12 +33,13 @@ _HEALTHY_SECONDS = 3600
 
 
 def run_attempt(settings: StoreSettings, attempt: Attempt, threads: int, scratch: Path) -> str:
-    """Returns the job's final status. SIGTERM saves a checkpoint, and raises `Interrupted`."""
+    """Return the job's final status. SIGTERM saves a checkpoint, and raises `Interrupted`."""
     store = Store(settings, keep_trying=lambda: True)
     writer = AttemptWriter(store, attempt)
     store.on_outage = partial(_explain_wait, writer)
     job = store.patiently(lambda: store.get(Job, attempt.job_id))
-    config, ids = parse_config(job.requested_config), (job.model_id, job.dataset_id, job.validation_dataset_id)
+    config = parse_config(job.requested_config)
+    ids = (job.model_id, job.dataset_id, job.validation_dataset_id)
     store.patiently(lambda: verify_job_files(store, job))
     spec = store.patiently(lambda: job_spec(store, ids, config, scratch, Limits()))
     saved = store.patiently(
@@ -45,7 +50,8 @@ def run_attempt(settings: StoreSettings, attempt: Attempt, threads: int, scratch
     try:
         try:
             device = Device.parse(job.device or "", config.tf32, threads)
-            run_job(spec, job.engine or "", device, recorder, scratch, saved)
+            plan = _plan(store, writer, job, spec)
+            run_job(Run(plan, spec, job.engine or "", device, recorder, scratch, saved))
         finally:
             recorder.flush()
     except (Cancelled, Superseded):
@@ -53,6 +59,16 @@ def run_attempt(settings: StoreSettings, attempt: Attempt, threads: int, scratch
             raise Interrupted from None
         return "cancelled"
     return "succeeded"
+
+
+def _plan(store: Store, writer: AttemptWriter, job: Job, spec: JobSpec) -> Plan:
+    """A job from a release that stored no plans is planned now, once."""
+    stored = store.patiently(lambda: stored_plan(store, job.id))
+    if stored is None:
+        record = plan_job(spec).record()
+        writer.update([], [], {key: record[key] for key in ("plan", "metric_definitions")})
+        stored = record["plan"]
+    return Plan.read(stored).resumed(spec.config)
 
 
 def _explain_wait(writer: AttemptWriter, outage: Unavailable) -> None:
@@ -69,8 +85,10 @@ class Recorder:
         self._messages: list[str] = []
         self._fields: Json = {}
         self._progress: Progress | None = None
-        self._flushed_at, self._started = 0.0, time.monotonic()
-        self.cancelled = self.interrupted = False
+        self._flushed_at = 0.0
+        self._started = time.monotonic()
+        self.cancelled = False
+        self.interrupted = False
 
     def log(self, message: str) -> None:
         self._messages.append(message)
@@ -81,10 +99,16 @@ class Recorder:
 
     def stepped(self, point: dict[str, float], progress: Progress, metrics: dict[str, float]) -> None:
         self._points.append(point)
-        self._progress, self._fields["metrics"] = progress, metrics
+        self._progress = progress
+        self._fields["metrics"] = metrics
+
+    def advanced(self, progress: Progress) -> None:
+        self._progress = progress
 
     def measured(self, baseline: dict[str, float], metrics: dict[str, float] | None) -> None:
-        self._fields |= {"baseline": baseline} | ({"metrics": metrics} if metrics else {})
+        self._fields["baseline"] = baseline
+        if metrics:
+            self._fields["metrics"] = metrics
 
     def save(self, files: Mapping[str, Path], step: int) -> None:
         if time.monotonic() - self._started > _HEALTHY_SECONDS:
@@ -100,6 +124,10 @@ class Recorder:
             raise Cancelled
 
     def flush(self) -> None:
-        fields = self._fields | ({"progress": asdict(self._progress)} if self._progress else {})
-        self.cancelled = self._writer.update(json_safe(self._points), self._messages, json_safe(fields))
-        self._points, self._messages, self._fields, self._flushed_at = [], [], {}, time.monotonic()
+        if self._progress:
+            self._fields["progress"] = asdict(self._progress)
+        self.cancelled = self._writer.update(json_safe(self._points), self._messages, json_safe(self._fields))
+        self._points = []
+        self._messages = []
+        self._fields = {}
+        self._flushed_at = time.monotonic()

@@ -16,7 +16,8 @@ from typing import Any
 from celery import signals
 from celery.exceptions import SecurityWarning
 
-from onnxfit.core.errors import Problem, Refusal, Remedy, Unavailable
+from onnxfit.config.job import parse_config
+from onnxfit.core.errors import Problem, Remedy, Unavailable
 from onnxfit.runtime.installed import installed_runtime
 from onnxfit.store import workers
 from onnxfit.store.attempts import Attempt, AttemptWriter, Superseded, claim, queues_of
@@ -179,27 +180,32 @@ class JobWorker:
             dispatch(self._celery, job)
             status = "handed back"
         except Death as death:
-            writer.crashed(death.code, _with_remedy(death, job).detail)
+            writer.crashed(_with_remedies(death, job))
             status = f"lost: {death.detail}"
         except Problem as problem:
-            writer.finish("failed", _with_remedy(problem, job).describe())
+            writer.finish("failed", _with_remedies(problem, job).describe())
             status = f"failed: {problem.code}"
         except OSError as error:
             logger.exception("The job could not be started")
-            writer.crashed("worker_error", f"The worker could not start the job: {error.strerror}.")
+            writer.crashed(Problem("worker_error", f"The worker could not start the job: {error.strerror}."))
             status = f"lost: {error}"
         else:
             writer.finish(status)
         logger.info("Attempt %d %s", attempt.number, status)
 
 
-def _with_remedy(problem: Problem, job: Job) -> Problem:
-    """Offer half the batch to a job that ran out of memory, unless the problem has remedies of its own."""
-    half = job.config["batch_size"] // 2
-    if problem.code != "out_of_memory" or problem.remedies or not half:
+def _with_remedies(problem: Problem, job: Job) -> Problem:
+    """Tell a job that ran out of memory how to run fewer rows at once."""
+    if problem.code != "out_of_memory":
         return problem
-    detail = problem.detail
-    if isinstance(problem, Refusal | Death):  # these come from `run_isolated`, which knows nothing of batches
-        detail += " A smaller `batch_size` needs less."
-    remedy = Remedy.setting(f"Use batches of {half}", "batch_size", half)
-    return Problem(problem.code, detail, remedies=[remedy], setting="batch_size")
+    config = parse_config(job.config)
+    half = config.rows_a_pass // 2
+    if not half:
+        return problem.reworded(f"{problem.detail} Use smaller inputs, or freeze more of the model.")
+    remedies = []
+    if config.micro_batch_size is None:
+        remedies.append(Remedy.setting(f"Use batches of {half}", "batch_size", half))
+    if config.task == "train" or config.micro_batch_size:
+        remedies.append(Remedy.setting(f"Use passes of {half} rows", "micro_batch_size", half))
+    detail = f"{problem.detail} A `batch_size` or a `micro_batch_size` of {half} needs less."
+    return Problem(problem.code, detail, remedies=remedies, setting="batch_size")

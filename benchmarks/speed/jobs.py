@@ -19,7 +19,7 @@ from benchmarks.speed.cases import CASES, CLASSES, write_dataset
 from benchmarks.speed.contenders import started
 from benchmarks.speed.onnxfit_step import job_config
 from benchmarks.speed.options import ROOT, Options, parser, positive
-from benchmarks.speed.tables import Target, target_table
+from benchmarks.speed.tables import Goal, target_table
 from onnxfit.jobs.example import small_cnn
 from onnxfit.runtime.installed import installed_runtime
 from scripts.local_service import artifact, local_service, submit, train, wait
@@ -34,16 +34,16 @@ class Jobs:
     options: Options
     folder: Path
 
-    def tiny(self) -> Target:
+    def tiny(self) -> Goal:
         model, dataset, times = self.folder / "tiny.onnx", self.folder / "tiny.npz", []
         for seed in range(TINY_JOBS):  # new files each time, so that no cache helps
             rng = np.random.default_rng(seed)
             onnx.save(small_cnn(side=8, seed=seed), model)
             np.savez(dataset, x=rng.random((100, 1, 8, 8), np.float32), y=np.arange(100) % CLASSES)
             times.append(self._seconds_to_model({"epochs": 1}, model=model, dataset=dataset))
-        return Target(f"Seconds for a tiny job ({_listed(times, '.2f')})", median(times), 3, "under")
+        return Goal(f"Seconds for a tiny job ({_listed(times, '.2f')})", median(times), 3, "under")
 
-    def overhead(self) -> Target:
+    def overhead(self) -> Goal:
         case, dataset, seconds = CASES["cnn"], self.folder / "cnn.npz", self.options.seconds
         write_dataset(dataset, case.batches(BATCHES_IN_AN_EPOCH))
         bare, served = [], []
@@ -55,9 +55,9 @@ class Jobs:
                 epochs = math.ceil(seconds * bare[0] / (BATCHES_IN_AN_EPOCH * case.batch_size))
                 served.append(self._job_speed(job_config(case) | {"epochs": epochs}, model=case.path, dataset=dataset))
         title = f"Small CNN, service ({_listed(served)} samples a second) against bare engine ({_listed(bare)})"
-        return Target(title, median(served) / median(bare), 0.95)
+        return Goal(title, median(served) / median(bare), 0.95)
 
-    def head_only(self) -> Target:
+    def head_only(self) -> Goal:
         options, dataset, batch_size = self.options, self.folder / "photos.npz", 32
         images, labels = fashion_mnist.load("train", options.images)
         np.savez(dataset, x=fashion_mnist.as_photos(images, 64), y=labels)
@@ -67,7 +67,7 @@ class Jobs:
         arguments = map(str, (dataset, config["epochs"], batch_size, options.device, options.threads))
         command = [options.python("pytorch"), "-m", "benchmarks.speed.pytorch_head", *arguments]
         theirs = float(subprocess.check_output(command, cwd=ROOT))
-        return Target(f"Head-only ResNet-18, speed ({ours:.1f} s) against PyTorch ({theirs:.1f} s)", theirs / ours, 3)
+        return Goal(f"Head-only ResNet-18, speed ({ours:.1f} s) against PyTorch ({theirs:.1f} s)", theirs / ours, 3)
 
     def _seconds_to_model(self, config: dict[str, Any], **files: Path) -> float:
         """From the first byte of the upload to the last of the download."""

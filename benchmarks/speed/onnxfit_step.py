@@ -3,14 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from benchmarks.speed.cases import LEARNING_RATE, WEIGHT_DECAY, Case, write_dataset
-from benchmarks.speed.trial import Step, Trial
+from benchmarks.opened import compiled, opened
+from benchmarks.speed.cases import LEARNING_RATE, WEIGHT_DECAY, Batch, Case, write_dataset
+from benchmarks.speed.trial import TrainStep, Trial
 from onnxfit.config.job import parse_config
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.uploads import DatasetFile, ModelFiles
-from onnxfit.engines.factory import backend_of, open_engine
 from onnxfit.runtime.sessions import Device
-from onnxfit.training.run import prepare
 
 
 def job_config(case: Case) -> dict[str, Any]:
@@ -18,16 +17,20 @@ def job_config(case: Case) -> dict[str, Any]:
     return {"batch_size": case.batch_size, "validation_split": 0, "loss": "cross_entropy", "optimizer": optimizer}
 
 
-def make_step(trial: Trial, folder: Path) -> Step:
+def make_step(trial: Trial, folder: Path) -> TrainStep:
     write_dataset(path := folder / "data.npz", trial.case.batches())
     dataset = DatasetFile(path, path.name, folder / "cache", folder)
     spec = JobSpec(ModelFiles(trial.case.path), dataset, None, parse_config(job_config(trial.case)))
     return _open(spec, trial.contender, Device.parse(trial.device, threads=trial.threads), folder)
 
 
-def _open(spec: JobSpec, name: str, device: Device, folder: Path) -> Step:
-    plan, program = prepare(spec, backend_of(name, device))
-    assert program
-    engine = open_engine(name, program, program.initial_state(plan.tensors, plan.config.seed), device, folder)
+def _open(spec: JobSpec, name: str, device: Device, folder: Path) -> TrainStep:
+    setup, program = compiled(spec, name, device)
+    engine = opened(setup, program, name, device, folder)
     inputs = [tensor.name for tensor in program.batch]
-    return lambda batch: engine.train_step(dict(zip(inputs, batch, strict=True)), LEARNING_RATE)
+
+    def step(batch: Batch) -> float:
+        engine.backward(dict(zip(inputs, batch, strict=True)))
+        return engine.step(LEARNING_RATE)
+
+    return step

@@ -7,7 +7,7 @@ import torch
 
 from benchmarks.speed.cases import LEARNING_RATE, WEIGHT_DECAY, Batch
 from benchmarks.speed.networks import build
-from benchmarks.speed.trial import Step, Trial
+from benchmarks.speed.trial import TrainStep, Trial
 
 
 def configure(threads: int) -> None:
@@ -18,7 +18,7 @@ def configure(threads: int) -> None:
     torch.backends.cudnn.benchmark = True
 
 
-def make_step(trial: Trial, folder: Path) -> Step:
+def make_step(trial: Trial, folder: Path) -> TrainStep:
     configure(trial.threads)
     tuned = trial.contender == "pytorch-tuned"
     layout = torch.channels_last if tuned and len(trial.case.row_shape) == 3 else torch.preserve_format

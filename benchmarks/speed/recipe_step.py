@@ -8,10 +8,10 @@ import onnxruntime
 from onnxruntime.training import api
 
 from benchmarks.speed.cases import LEARNING_RATE, Batch
-from benchmarks.speed.trial import Step, Trial
+from benchmarks.speed.trial import TrainStep, Trial
 
 
-def make_step(trial: Trial, folder: Path) -> Step:
+def make_step(trial: Trial, folder: Path) -> TrainStep:
     # The recipe builds its graphs offline, so that does not count towards its peak memory.
     subprocess.run([sys.executable, "-m", "benchmarks.speed.recipe_artifacts", trial.case.path, folder], check=True)
     options = onnxruntime.SessionOptions()

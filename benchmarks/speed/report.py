@@ -5,7 +5,7 @@ from statistics import geometric_mean
 
 from benchmarks.speed.contenders import WARM_UP_STEPS
 from benchmarks.speed.race import Race, Result
-from benchmarks.speed.tables import Target, table
+from benchmarks.speed.tables import Goal, table
 
 ENGINES = ("ondevice", "portable")
 DEFAULT_ENGINE = ENGINES[0]
@@ -32,24 +32,24 @@ def tables(races: Races, names: list[str]) -> list[str]:
     ]
 
 
-def targets(races: Races) -> list[Target]:
+def targets(races: Races) -> list[Goal]:
     """Those that the chosen contenders allow to be judged, on the chosen models."""
     found = []
     if recipe := _ratios(races, DEFAULT_ENGINE, "recipe", _speed).values():
         found += [
-            Target("Speed against the recipe, worst model", min(recipe), 1),
-            Target("Speed against the recipe, geometric mean", geometric_mean(recipe), 1.25),
+            Goal("Speed against the recipe, worst model", min(recipe), 1),
+            Goal("Speed against the recipe, geometric mean", geometric_mean(recipe), 1.25),
         ]
     if pytorch := _ratios(races, DEFAULT_ENGINE, "pytorch", _speed).values():
         memory = _ratios(races, DEFAULT_ENGINE, "pytorch", _memory).values()
         found += [
-            Target("Speed against PyTorch eager, worst model", min(pytorch), 0.7),
-            Target("Speed against PyTorch eager, geometric mean", geometric_mean(pytorch), 1),
-            Target("Peak memory against PyTorch eager, worst model", max(memory), 1.5, "at most"),
+            Goal("Speed against PyTorch eager, worst model", min(pytorch), 0.7),
+            Goal("Speed against PyTorch eager, geometric mean", geometric_mean(pytorch), 1),
+            Goal("Peak memory against PyTorch eager, worst model", max(memory), 1.5, "at most"),
         ]
     # A failure would otherwise just leave its model out of the ratios. Only the recipe is excused.
     failures = sum(name != "recipe" for race in races.values() for name in race.failures)
-    return [*found, Target("Failures of our engines or of PyTorch", failures, 0, "at most")]
+    return [*found, Goal("Failures of our engines or of PyTorch", failures, 0, "at most")]
 
 
 def _speed(result: Result) -> float:

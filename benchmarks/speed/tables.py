@@ -9,7 +9,7 @@ _COMPARISONS = {"at least": operator.ge, "at most": operator.le, "under": operat
 
 
 @dataclass(frozen=True)
-class Target:
+class Goal:
     title: str
     value: float
     bound: float
@@ -25,6 +25,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |\n" for line in lines)
 
 
-def target_table(targets: Iterable[Target]) -> str:
+def target_table(targets: Iterable[Goal]) -> str:
     rows = ([t.title, f"{t.value:.3g}", f"{t.relation} {t.bound:g}", "met" if t.met else "MISSED"] for t in targets)
-    return table(["Target", "Measured", "Wanted", "Verdict"], rows)
+    return table(["Goal", "Measured", "Wanted", "Verdict"], rows)

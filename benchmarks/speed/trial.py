@@ -6,7 +6,7 @@ from typing import SupportsFloat
 
 from benchmarks.speed.cases import CASES, Batch, Case
 
-Step = Callable[[Batch], SupportsFloat]
+TrainStep = Callable[[Batch], SupportsFloat]
 """One optimizer step on a batch in host memory. Converting the loss waits for the device."""
 
 

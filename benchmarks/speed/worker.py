@@ -12,7 +12,7 @@ from itertools import cycle
 from pathlib import Path
 
 from benchmarks.speed.cases import Batch
-from benchmarks.speed.trial import Burst, Step, Trial
+from benchmarks.speed.trial import Burst, TrainStep, Trial
 
 
 def peak_bytes() -> int:
@@ -20,7 +20,7 @@ def peak_bytes() -> int:
     return 1024 * int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def run_burst(step: Step, batches: Iterator[Batch], rows: int, least_steps: int, least_seconds: float) -> Burst:
+def run_burst(step: TrainStep, batches: Iterator[Batch], rows: int, least_steps: int, least_seconds: float) -> Burst:
     steps, started = 0, time.perf_counter()
     while steps < least_steps or time.perf_counter() - started < least_seconds:
         loss, steps = step(next(batches)), steps + 1

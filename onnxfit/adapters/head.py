@@ -1,15 +1,19 @@
 """Gives a classifier a new last layer for another number of classes."""
 
 import math
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 import onnx_ir as ir
 
+from onnxfit.adapters.adapter import Adaptation, Adapter
 from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Refusal
+from onnxfit.model.classes import CLASS_NAMES_KEY
 from onnxfit.model.edit import Editor, attribute, input_of, name_of, remove_unused, root, store, stored, values_by_name
 from onnxfit.model.flow import downstream
+from onnxfit.model.network import Network
 
 _LAYERS = ("Gemm", "MatMul", "Conv")
 _KEEP_CLASSES = frozenset(
@@ -20,53 +24,118 @@ _ARITHMETIC = ("Add", "Mul", "Div")
 _SHAPE_SLOTS = {"Reshape": 1, "Resize": 3}
 
 
+class NewHead(Adapter):
+    kind: Literal["new_head"] = "new_head"
+    output: str
+    units: int
+    seed: int
+
+    def apply(self, network: Network) -> Adaptation:
+        """The new tensors have the names of the old ones, unless something else uses those too."""
+        model = network.model.clone()
+        model.metadata_props.pop(CLASS_NAMES_KEY, None)
+        editor = Editor(model)
+        *tail, layer = _tail(values_by_name(model)[self.output])
+        weight = _Weight.of(layer, self.output)
+        is_transposed = any(node.op_type == "Transpose" for node in tail)
+        change = _Change(weight.units, self.units, classes_last=(layer.op_type != "Conv") != is_transposed)
+
+        added = [_put(editor, weight.reader, weight.index, weight.fresh(self.units, self.seed))]
+        vectors = [(layer, 2), *((node, index) for node in tail if node.op_type in _ARITHMETIC for index in (0, 1))]
+        for node, index in vectors:
+            if name := _renew_vector(editor, node, index, change):
+                added.append(name)
+        for node in tail:
+            if node.op_type in _SHAPE_SLOTS:
+                _resize_shape(editor, node, _SHAPE_SLOTS[node.op_type], change)
+        for value in downstream(model.graph, [layer.outputs[0], *weight.reader.outputs]):
+            if not value.is_graph_output():
+                value.shape = None
+            elif value.shape is not None:
+                value.shape = ir.Shape(change.applied_to(list(value.shape)))
+        return Adaptation(network.with_model(model), added)
+
+
 def head_units(model: ir.Model, output: str) -> int:
-    reader, slot, axis = _weight_slot(_tail(values_by_name(model)[output])[-1], output)
-    weight = _tensor(reader, slot)
-    assert weight is not None
-    return int(weight.shape[axis])
+    return _Weight.of(_tail(values_by_name(model)[output])[-1], output).units
 
 
-def replace_head(model: ir.Model, output: str, classes: int, seed: int) -> list[str]:
-    """Returns the names of the new tensors, which are those of the old ones unless something else uses them too."""
-    editor, tail = Editor(model), _tail(values_by_name(model)[output])
-    layer = tail.pop()
-    reader, slot, axis = _weight_slot(layer, output)
-    weight = _tensor(reader, slot)
-    assert weight is not None
-    old = weight.shape[axis]
-    shape = [classes if i == axis else size for i, size in enumerate(weight.shape)]
-    bound = 1 / math.sqrt(weight.size / old)  # as PyTorch starts a Linear layer
-    fresh = np.random.default_rng(seed).uniform(-bound, bound, shape)
-    names = [_put(editor, reader, slot, fresh.astype(weight.dtype))]
-    last = (layer.op_type != "Conv") != any(node.op_type == "Transpose" for node in tail)
+@dataclass(frozen=True)
+class _Change:
+    old: int
+    new: int
+    classes_last: bool
+    """Decides where two axes have the size of the old classes."""
 
-    for user, index in [(layer, 2), *((node, i) for node in tail if node.op_type in _ARITHMETIC for i in (0, 1))]:
-        node = user
-        if reshaping := _reshaped_tensor(input_of(user, index)):
-            node, index = reshaping, 0
-            if node.op_type == "Reshape":
-                _resize_shape(editor, node, 1, old, classes, last)
-        if (vector := _tensor(node, index)) is not None and vector.size == old and vector.ndim:
-            position = vector.shape.index(old) if old > 1 else 1 if vector.ndim > 3 else 0 if vector.ndim == 3 else -1
-            shape = list(vector.shape)
-            shape[position] = classes
-            names.append(_put(editor, node, index, np.full(shape, user.op_type in ("Mul", "Div"), vector.dtype)))
-            node.outputs[0].shape = node.outputs[0].shape if node is user else None
-    for node in tail:
-        if node.op_type in _SHAPE_SLOTS:
-            _resize_shape(editor, node, _SHAPE_SLOTS[node.op_type], old, classes, last)
-    for value in downstream(model.graph, [layer.outputs[0], *reader.outputs]):
-        if not value.is_graph_output():
-            value.shape = None
-        elif value.shape is not None:
-            value.shape = ir.Shape(_with_classes(list(value.shape), old, classes, last))
-    return names
+    def applied_to(self, dims: list[Any]) -> list[Any]:
+        axes = [axis for axis, dim in enumerate(dims) if axis > 0 and dim == self.old]
+        changed = list(dims)
+        if axes:
+            changed[axes[-1] if self.classes_last else axes[0]] = self.new
+        return changed
+
+
+@dataclass(frozen=True)
+class _Weight:
+    """The last layer's stored weight, and the input of the node that reads it."""
+
+    array: Array
+    class_axis: int
+    reader: ir.Node
+    index: int
+
+    @classmethod
+    def of(cls, layer: ir.Node, output: str) -> "_Weight":
+        axis = 0 if layer.op_type == "Conv" or attribute(layer, "transB", 0) else 1
+        if (array := _tensor(layer, 1)) is not None:
+            return cls(array, axis, layer, 1)
+        value = layer.inputs[1]
+        flip = value.producer() if value else None
+        if flip and flip.op_type == "Transpose" and (array := _tensor(flip, 0)) is not None and array.ndim == 2:
+            return cls(array, 1 - axis, flip, 0)
+        raise _no_head(output, f"the weight of {layer.name!r} is computed")
+
+    @property
+    def units(self) -> int:
+        return int(self.array.shape[self.class_axis])
+
+    def fresh(self, units: int, seed: int) -> Array:
+        shape = list(self.array.shape)
+        shape[self.class_axis] = units
+        bound = 1 / math.sqrt(self.array.size / self.units)  # as PyTorch starts a Linear layer
+        return np.random.default_rng(seed).uniform(-bound, bound, shape).astype(self.array.dtype)
+
+
+def _renew_vector(editor: Editor, user: ir.Node, index: int, change: _Change) -> str | None:
+    """Start a bias again at 0, or a scale at 1, if that input has one value for each class."""
+    reader = user
+    if reshaping := _reshaped_tensor(input_of(user, index)):
+        reader, index = reshaping, 0
+        if reshaping.op_type == "Reshape":
+            _resize_shape(editor, reshaping, 1, change)
+    vector = _tensor(reader, index)
+    if vector is None or vector.size != change.old or vector.ndim == 0:
+        return None
+    if reshaping:
+        reshaping.outputs[0].shape = None
+    shape = list(vector.shape)
+    shape[_class_axis(vector)] = change.new
+    fill = 1 if user.op_type in ("Mul", "Div") else 0
+    return _put(editor, reader, index, np.full(shape, fill, vector.dtype))
+
+
+def _class_axis(vector: Array) -> int:
+    if vector.size > 1:
+        return int(np.argmax(vector.shape))
+    if vector.ndim > 3:  # [1, C, 1, 1]
+        return 1
+    return 0 if vector.ndim == 3 else -1  # [C, 1, 1], or a dense layer's
 
 
 def _tail(output: ir.Value) -> list[ir.Node]:
-    """The nodes from the output back to its layer."""
-    nodes, value = [], output
+    """Return the nodes from the output back to its layer."""
+    nodes = []
+    value = output
     while (node := value.producer()) and node.domain == "" and node.op_type in (*_LAYERS, *_KEEP_CLASSES):
         nodes.append(node)
         if node.op_type in _LAYERS and attribute(node, "group", 1) == 1:
@@ -87,19 +156,7 @@ def _reshaped_tensor(value: ir.Value | None) -> ir.Node | None:
 
 def _no_head(output: str, cause: str) -> Refusal:
     detail = f"`replace_head` needs output {output!r} to end in a Gemm, MatMul or Conv layer, but {cause}."
-    return Refusal("no_head", detail)
-
-
-def _weight_slot(layer: ir.Node, output: str) -> tuple[ir.Node, int, int]:
-    """The node and input that read the stored weight, and the weight's class axis."""
-    axis = 0 if layer.op_type == "Conv" or attribute(layer, "transB", 0) else 1
-    weight = layer.inputs[1]
-    if _tensor(layer, 1) is not None:
-        return layer, 1, axis
-    flip = weight.producer() if weight else None
-    if flip and flip.op_type == "Transpose" and (array := _tensor(flip, 0)) is not None and array.ndim == 2:
-        return flip, 0, 1 - axis
-    raise _no_head(output, f"the weight of {layer.name!r} is computed")
+    return Refusal("no_head", detail, setting="replace_head")
 
 
 def _tensor(node: ir.Node, index: int) -> Array | None:
@@ -108,6 +165,7 @@ def _tensor(node: ir.Node, index: int) -> Array | None:
 
 
 def _put(editor: Editor, node: ir.Node, index: int, array: Array) -> str:
+    """Give a node's input new contents, in a tensor of its own if others read the old one. Return the name."""
     value = node.inputs[index]
     assert value is not None
     chain = [value]
@@ -123,21 +181,20 @@ def _put(editor: Editor, node: ir.Node, index: int, array: Array) -> str:
     return name_of(copy)
 
 
-def _resize_shape(editor: Editor, node: ir.Node, index: int, old: int, classes: int, last: bool) -> None:
+def _resize_shape(editor: Editor, node: ir.Node, index: int, change: _Change) -> None:
     """A target shape may spell out the number of classes, whole or as one piece of a Concat."""
     if (shape := _tensor(node, index)) is not None:
-        if old in shape[1:]:
-            _put(editor, node, index, np.array(_with_classes(shape.tolist(), old, classes, last), shape.dtype))
-    elif (value := input_of(node, index)) and (concat := value.producer()) and concat.op_type == "Concat":
-        pieces = [i for i in range(1, len(concat.inputs)) if (p := _tensor(concat, i)) is not None and old in p]
-        for i in pieces[-1:] if last else pieces[:1]:
-            piece = np.array(_tensor(concat, i))
-            piece[piece.tolist().index(old)] = classes
-            _put(editor, concat, i, piece)
-
-
-def _with_classes(dims: list[Any], old: int, classes: int, last: bool) -> list[Any]:
-    """`last` decides where a second axis has the size of the old classes."""
-    found = [i for i, dim in enumerate(dims) if i and dim == old]
-    axis = found[-1 if last else 0] if found else None
-    return [classes if i == axis else dim for i, dim in enumerate(dims)]
+        if change.old in shape[1:]:
+            _put(editor, node, index, np.array(change.applied_to(shape.tolist()), shape.dtype))
+        return
+    value = input_of(node, index)
+    concat = value.producer() if value else None
+    if concat is None or concat.op_type != "Concat":
+        return
+    pieces = {position: _tensor(concat, position) for position in range(1, len(concat.inputs))}
+    positions = [position for position, piece in pieces.items() if piece is not None and change.old in piece]
+    if positions:
+        position = positions[-1] if change.classes_last else positions[0]
+        piece = np.array(pieces[position])
+        piece[piece.tolist().index(change.old)] = change.new
+        _put(editor, concat, position, piece)

@@ -8,14 +8,19 @@ import math
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 
 import numpy as np
 import onnx_ir as ir
 
+from onnxfit.adapters.adapter import Adaptation, Adapter, Scaffold
 from onnxfit.core.arrays import Arrays, Shape
+from onnxfit.core.errors import Remedy
 from onnxfit.model.batchnorm.layer import DEFAULT_EPSILON, DEFAULT_MOMENTUM, Layer
 from onnxfit.model.edit import Editor, attribute, final_uses, input_of, name_of, nodes_of, root, stored
 from onnxfit.model.names import aliases
+from onnxfit.model.network import Network
 from onnxfit.model.parameters import NORMALIZATIONS
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
@@ -26,8 +31,30 @@ _BATCHNORM_RESULT = re.compile(r"getitem(_\d+)?")  # the default PyTorch exporte
 _MIN_VALUES = 8  # a channel; statistics of fewer do more harm than good
 
 
+class RestoredBatchNorm(Adapter):
+    kind: Literal["restored_batchnorm"] = "restored_batchnorm"
+    convolutions: list[str]
+
+    def apply(self, network: Network) -> Adaptation:
+        with_biases = network.model.clone()
+        new_biases = _add_missing_biases(with_biases, self.convolutions)
+        model = with_biases.clone()
+        restored = _insert_layers(model, self.convolutions, new_biases)
+        layers = [item.layer for item in restored]
+        added = [name for item in restored for name in item.added]
+        scaffold = Scaffold(
+            merged_model=network.with_model(with_biases).inference_model,
+            merge=partial(_fold, restored),
+            own_tensors=added,
+            remedy=Remedy.setting("Set `batchnorm.restore_folded` to false", "batchnorm.restore_folded", False),
+            measured_layers=layers,
+            start=partial(_start_as_identity, restored),
+        )
+        return Adaptation(network.with_model(model, layers), added, scaffold)
+
+
 @dataclass(frozen=True)
-class Restored:
+class _Restored:
     layer: Layer
     scale: str
     shift: str
@@ -47,7 +74,8 @@ def find_folded(model: ir.Model, trained: Collection[str], shapes: Mapping[str, 
             hidden.update(node.inputs if node.op_type != "Shape" else ())
 
     def qualifies(node: ir.Node) -> bool:
-        y, tensors = node.outputs[0], [root(value) for value in node.inputs[1:] if value is not None]
+        y = node.outputs[0]
+        tensors = [root(value) for value in node.inputs[1:] if value is not None]
         shape = shapes.get(name_of(y))
         return (
             y in hidden
@@ -79,9 +107,10 @@ def _shows_folding(y: ir.Value, tensors: list[ir.Value]) -> bool:
     return bool(bias and (by_name or bias == [f"{weight}_bias"]))
 
 
-def add_missing_biases(model: ir.Model, convolutions: Collection[str]) -> list[str]:
+def _add_missing_biases(model: ir.Model, convolutions: Collection[str]) -> list[str]:
     """Folding needs a bias to go into. Returns the new names."""
-    editor, names = Editor(model), []
+    editor = Editor(model)
+    names = []
     for node in nodes_of(model, *_CONVOLUTIONS):
         if node.name in convolutions and input_of(node, 2) is None and (weight := node.inputs[1]):
             zeros = np.zeros(_channels(node), np.asarray(stored(root(weight))).dtype)
@@ -96,11 +125,14 @@ def _channels(node: ir.Node) -> int:
     return int(shape[0] if node.op_type == "Conv" else shape[1] * attribute(node, "group", 1))
 
 
-def insert_layers(model: ir.Model, convolutions: Collection[str], new_biases: Collection[str]) -> list[Restored]:
-    """Each new layer is the identity, with μ = 0 and σ² = 1 until `start_as_identity` has the measured ones."""
-    editor, restored = Editor(model), []
+def _insert_layers(model: ir.Model, convolutions: Collection[str], new_biases: Collection[str]) -> list[_Restored]:
+    """Each new layer is the identity, with μ = 0 and σ² = 1 until `_start_as_identity` has the measured ones."""
+    editor = Editor(model)
+    restored = []
     for node in (node for node in nodes_of(model, *_CONVOLUTIONS) if node.name in convolutions):
-        name, channels, y = editor.fresh(f"{node.name}/restored"), _channels(node), node.outputs[0]
+        name = editor.fresh(f"{node.name}/restored")
+        channels = _channels(node)
+        y = node.outputs[0]
         fills = {"weight": np.sqrt(1 + DEFAULT_EPSILON), "bias": 0, "running_mean": 0, "running_var": 1}
         tensors = [editor.tensor(f"{name}.{slot}", np.full(channels, fill, np.float32)) for slot, fill in fills.items()]
         readers = list(y.uses())
@@ -118,18 +150,17 @@ def insert_layers(model: ir.Model, convolutions: Collection[str], new_biases: Co
             DEFAULT_MOMENTUM,
             DEFAULT_EPSILON,
             aliases(node),
-            [],
-            mean,
-            variance,
+            mean=mean,
+            variance=variance,
             restored=True,
         )
         groups = attribute(node, "group", 1) if node.op_type == "ConvTranspose" else 0
         added = [scale, shift, bias] if bias in new_biases else [scale, shift]
-        restored.append(Restored(layer, scale, shift, weight, bias, groups, added))
+        restored.append(_Restored(layer, scale, shift, weight, bias, groups, added))
     return restored
 
 
-def start_as_identity(restored: Iterable[Restored], statistics: Arrays) -> Arrays:
+def _start_as_identity(restored: Iterable[_Restored], statistics: Arrays) -> Arrays:
     tensors = dict(statistics)
     for item in restored:
         tensors[item.scale] = np.sqrt(statistics[item.layer.variance] + np.float32(item.layer.epsilon))
@@ -137,11 +168,12 @@ def start_as_identity(restored: Iterable[Restored], statistics: Arrays) -> Array
     return tensors
 
 
-def fold(restored: Iterable[Restored], tensors: Arrays) -> Arrays:
-    """The tensors, with each restored layer multiplied into its convolution."""
-    folded = dict(tensors)
+def _fold(restored: Iterable[_Restored], tensors: Arrays) -> Arrays:
+    """Return each convolution's weight and bias, with its restored layer multiplied in."""
+    folded = {}
     for item in restored:
-        weight, layer = tensors[item.weight], item.layer
+        weight = tensors[item.weight]
+        layer = item.layer
         gain = tensors[item.scale] / np.sqrt(tensors[layer.variance].astype(np.float64) + layer.epsilon)
         if groups := item.transposed_groups:
             scaled = weight.reshape(groups, -1, weight.shape[1], weight[0, 0].size) * gain.reshape(groups, 1, -1, 1)

@@ -1,7 +1,7 @@
-"""A model's forward pass for one concrete batch shape, and the choice of how to reach the wanted batch size."""
+"""A model as a function from input tensors to output tensors, in a graph under construction."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import onnx
@@ -15,157 +15,130 @@ from onnxfit.compiler.sequences import as_tensor
 from onnxfit.compiler.tensor import FLOAT, DependsOnData, Tensor
 from onnxfit.compiler.tracer import Tracer
 from onnxfit.compiler.vmap import DEFERRED, Vmap, defer
-from onnxfit.core.arrays import Array, Arrays
-from onnxfit.core.errors import Notice, Refusal, one_line
-from onnxfit.core.ports import Port
-from onnxfit.data.examples import Examples
+from onnxfit.core.arrays import Arrays
+from onnxfit.core.errors import Refusal
 from onnxfit.model.edit import name_of, nodes_of, values_by_name
-from onnxfit.model.flow import data_inputs
-from onnxfit.model.reference import confirm, relative_error
 from onnxfit.runtime.sessions import CPU, Device, open_session, run_session
 
-_PROBE_ROWS = 3
-_ROW_BY_ROW_TOLERANCE = 1e-4  # both sides run the same kernels
-
-
-@dataclass
-class Trace:
-    g: Builder
-    inputs: dict[str, Tensor]
-    state: dict[str, Tensor]
-    outputs: dict[str, Tensor]
-    values: dict[ir.Value, Tensor]
-    noise: Noise
-
-    def runner(self, outputs: Mapping[str, Tensor], state: Arrays, device: Device = CPU) -> Callable[[Arrays], Arrays]:
-        """A function from a batch to the outputs."""
-        _, needed = self.g.needed_for(outputs.values())
-        read = {name: state[name] for name in self.state if name in needed}
-        session = open_session(
-            self.g.model([*self.inputs.values(), *map(self.state.__getitem__, read)], outputs), device
-        )
-        return lambda batch: run_session(session, batch | read)
+Tensors = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
-class Forward:
-    example: Arrays
-    """Any batch of inputs; it gives their types and the shapes of their rows."""
-    outputs: list[str]
+class Batching:
+    """How a model is brought to the wanted number of rows."""
+
     baked_rows: int | None = None
     """The batch size in the model's constants, if it must be rebatched for another."""
     only_rows: int | None = None
     """The one batch size that the model takes, if it cannot be rebatched."""
-    probed: Arrays = field(default_factory=dict)
-    """The outputs on the first rows of the data."""
 
-    def trace(
+    @property
+    def own_rows(self) -> int | None:
+        return self.only_rows or self.baked_rows
+
+
+FREE_BATCH = Batching()
+
+
+class Forward:
+    """Each call traces the model again into the same graph, with the same weights."""
+
+    def __init__(
         self,
         model: ir.Model,
-        rows: int,
-        state: Arrays,
-        overrides: Mapping[str, Lowering] | None = None,
+        outputs: Sequence[str],
+        tensors: Arrays,
+        batching: Batching = FREE_BATCH,
         backend: Backend = PLAIN,
-    ) -> Trace:
-        """`state` holds the stored tensors that become inputs; only their shapes are read."""
-        g, values = Builder(backend), values_by_name(model)
-        inputs = {
-            name: g.input(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), [rows, *array.shape[1:]])
-            for name, array in self.example.items()
-        }
-        variables = {name: g.input(name, FLOAT, array.shape) for name, array in state.items()}
-        noise = Noise(variables.setdefault(STATE_NAME, g.input(STATE_NAME, FLOAT, [2])))
-        if self.baked_rows and self.baked_rows != rows:
-            rebatcher = Vmap(g, rows, self.baked_rows, overrides or {}, noise)
-            return self._rebatched(model, Trace(g, inputs, variables, {}, {}, noise), rebatcher, state)
-        tracer = Tracer(g, model.opset_imports, inputs | variables, overrides or {}, noise)
+        overrides: Mapping[str, Lowering] | None = None,
+    ) -> None:
+        """`tensors` are the stored tensors that become inputs of the graph. Only `runner` reads their values."""
+        self.g = Builder(backend)
+        self.weights = {name: self._input(name, array.dtype, array.shape) for name, array in tensors.items()}
+        self.noise_state = self.g.input(STATE_NAME, FLOAT, [2])
+        self.noise = Noise(self.noise_state)
+        self.values: dict[ir.Value, Tensor] = {}
+        """What the latest call computed for each value of the model."""
+        self._model = model
+        self._outputs = outputs
+        self._tensors = tensors
+        self._baked_rows = batching.baked_rows
+        self._overrides = overrides or {}
+        self._widened = _Widened(self.weights)
+
+    def inputs_like(self, batch: Arrays, rows: int) -> Tensors:
+        """Return new inputs of the graph, for this many rows like those of the batch."""
+        return {name: self._input(name, array.dtype, [rows, *array.shape[1:]]) for name, array in batch.items()}
+
+    def __call__(self, inputs: Tensors) -> Tensors:
+        """`inputs` may also hold values from inside the model. What computes those is then left out."""
+        values = values_by_name(self._model)
+        inputs = {name: tensor for name, tensor in inputs.items() if name in values}
+        rows = next(iter(inputs.values())).shape[0]
+        if self._baked_rows and self._baked_rows != rows:
+            return self._rebatched(inputs, Vmap(self.g, rows, self._baked_rows, self._overrides, self.noise))
+
+        tracer = Tracer(self.g, self._model.opset_imports, self._widened, self._overrides, self.noise)
         tracer.values.update({values[name]: tensor for name, tensor in inputs.items()})
         tracer.given = set(tracer.values)
-        results = tracer.trace(model.graph, [values[name] for name in self.outputs])
-        outputs = {name: as_tensor(g, result) for name, result in zip(self.outputs, results, strict=True)}
-        tensors = {value: tensor for value, tensor in tracer.values.items() if isinstance(tensor, Tensor)}
-        return Trace(g, inputs, variables, outputs, tensors, noise)
+        results = tracer.trace(self._model.graph, [values[name] for name in self._outputs])
+        self.values = {value: tensor for value, tensor in tracer.values.items() if isinstance(tensor, Tensor)}
+        return {name: as_tensor(self.g, result) for name, result in zip(self._outputs, results, strict=True)}
 
-    def _rebatched(self, model: ir.Model, new: Trace, rebatcher: Vmap, state: Arrays) -> Trace:
-        deferred = {name_of(node): defer for node in nodes_of(model, *DEFERRED)}
-        old = replace(self, baked_rows=None).trace(model, rebatcher.baked_rows, state, deferred)
-        for name, tensor in old.inputs.items():
-            rebatcher.bind_batch(tensor, new.inputs[name])
-        rebatcher.bind({tensor: new.state[name] for name, tensor in old.state.items()})
+    def graph(self, inputs: Tensors, outputs: Tensors) -> onnx.ModelProto:
+        """Return the graph that takes the inputs, and then those of the weights that it reads."""
+        _, needed = self.g.needed_for(outputs.values())
+        return self.g.model([*inputs.values(), *(x for name, x in self.weights.items() if name in needed)], outputs)
+
+    def runner(self, inputs: Tensors, outputs: Tensors, device: Device = CPU) -> Callable[[Arrays], Arrays]:
+        """Return a function from a batch to the outputs. The weights are fed, as the runtime copies a constant."""
+        graph = self.graph(inputs, outputs)
+        weights = {item.name: self._tensors[item.name] for item in graph.graph.input[len(inputs) :]}
+        session = open_session(graph, device)
+        names = list(inputs)
+        return lambda batch: run_session(session, {name: batch[name] for name in names} | weights)
+
+    def _input(self, name: str, dtype: np.dtype, shape: Sequence[int]) -> Tensor:
+        return self.g.input(name, onnx.helper.np_dtype_to_tensor_dtype(dtype), shape)
+
+    def _rebatched(self, inputs: Tensors, vmap: Vmap) -> Tensors:
+        deferred = {name_of(node): defer for node in nodes_of(self._model, *DEFERRED)}
+        baked = Forward(self._model, self._outputs, self._tensors, overrides=deferred)
+        baked_inputs = {
+            name: baked.g.input(name, x.dtype, [vmap.baked_rows, *x.shape[1:]]) for name, x in inputs.items()
+        }
+        baked_outputs = baked(baked_inputs)
+        for name, tensor in baked_inputs.items():
+            vmap.bind_batch(tensor, inputs[name])
+        vmap.bind({tensor: self.weights[name] for name, tensor in baked.weights.items()})
         try:
-            rebatcher.replay(old.g.tape, list(old.outputs.values()))
-            outputs = {name: rebatcher.result(tensor) for name, tensor in old.outputs.items()}
-            tensors = {value: rebatcher.result(t) for value, t in old.values.items() if t.value is None}
+            vmap.replay(baked.g.tape, list(baked_outputs.values()))
+            outputs = {name: vmap.result(tensor) for name, tensor in baked_outputs.items()}
+            values = {value: vmap.result(x) for value, x in baked.values.items() if x.value is None}
         except (Unsupported, DependsOnData) as error:
-            raise Refusal(
-                "unsupported_operator", f"Node {new.g.origin.name!r} cannot be rebatched: {error}."
-            ) from error
-        new.outputs = {name: tensor for name, tensor in outputs.items() if tensor}
-        new.values = {value: tensor for value, tensor in tensors.items() if tensor}
-        return new
-
-    def predict(self, model: ir.Model, state: Arrays, feeds: Arrays, rows: int | None = None) -> Arrays:
-        """The outputs for the feeds, computed `rows` at a time."""
-        total = len(next(iter(feeds.values())))
-        rows = rows or total
-        trace = self.trace(model, rows, state)
-        try:
-            run = trace.runner(trace.outputs, state)
-            parts = [run({k: v[i : i + rows] for k, v in feeds.items()}) for i in range(0, total, rows)]
-        except Exception as error:  # the runtime's errors share no base class
-            raise Refusal("model_does_not_run", f"The model does not run on this data: {one_line(error)}") from error
-        return {name: _joined([part[name] for part in parts]) for name in self.outputs}
+            detail = f"Node {self.g.origin.name!r} cannot be rebatched: {error}."
+            raise Refusal("unsupported_operator", detail, upload="model") from error
+        self.values = {value: tensor for value, tensor in values.items() if tensor}
+        return {name: tensor for name, tensor in outputs.items() if tensor}
 
 
-def _joined(parts: list[Array]) -> Array:
-    return parts[0] if len(parts) == 1 else np.concatenate([np.atleast_1d(part) for part in parts])
+class _Widened(Mapping[str, Tensor]):
+    """The weights in float32. One of another type is cast where it is first read, so that few copies live at once."""
 
+    def __init__(self, weights: Tensors) -> None:
+        self._weights = weights
+        self._cast: Tensors = {}
 
-def fit_batch(
-    model: ir.Model, outputs: list[str], state: Arrays, data: Examples, rows: int, draws: bool = False
-) -> tuple[Forward, list[Notice]]:
-    """Find a way to run `rows` rows at once, and check it against the model on the first rows of the data.
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._cast:
+            self._cast[name] = self._weights[name].cast(FLOAT)
+        return self._cast[name]
 
-    `draws` says that training has random nodes whose shape is a constant, which inference does not show.
-    """
-    sample = data.first
-    plain = Forward(sample(1), outputs)
-    ports = [Port.of(value) for value in data_inputs(model.graph) if name_of(value) in plain.example]
-    fixed = next((port.fixed_batch for port in ports if port.fixed_batch), None)
-    free_error = None
-    if fixed is None:
-        feeds = sample(min(rows, _PROBE_ROWS))
-        try:
-            results = plain.predict(model, state, feeds)
-            if all(result.size == 1 or len(result) != 1 or rows == 1 for result in results.values()):
-                return replace(plain, probed=results), confirm(model, feeds, results, "The compiled graph")
-        except Refusal as error:
-            if error.code == "probe_mismatch":
-                raise
-            free_error = error
+    def __contains__(self, name: object) -> bool:
+        return name in self._weights
 
-    own = fixed or 1  # a batch that is declared free is often baked in as 1 all the same
-    try:
-        results = plain.predict(model, state, sample(own))
-    except Refusal as error:
-        raise free_error or error from None
-    notices = confirm(model, sample(own), results, "The compiled graph")
-    feeds = sample(own * _PROBE_ROWS)
-    expected = plain.predict(model, state, feeds, own)
-    plain = replace(plain, probed=expected)
-    rebatched = replace(plain, baked_rows=own)
-    for candidate in (rebatched, plain) if draws else (plain, rebatched):
-        try:
-            results = candidate.predict(model, state, feeds)
-        except Refusal:
-            continue
-        if all(_same_rows(results[name], expected[name], len(feeds[ports[0].name])) for name in outputs):
-            return candidate, notices
-    if own != rows:
-        detail = f"The model works only on batches of {own}, so it runs at that size instead of {rows}."
-        notices.append(Notice("fixed_batch", f"{detail} Export it with a free batch axis to lift this."))
-    return replace(plain, only_rows=own), notices
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._weights)
 
-
-def _same_rows(actual: Array, expected: Array, rows: int) -> bool:
-    return actual.shape[:1] == (rows,) and relative_error(actual.ravel(), expected.ravel()) <= _ROW_BY_ROW_TOLERANCE
+    def __len__(self) -> int:
+        return len(self._weights)

@@ -1,76 +1,15 @@
 """A job's settings. Every key is optional."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, get_args
+from typing import Any, Literal
 
-from pydantic import Discriminator, Field, Tag, ValidationError, model_validator
+from pydantic import Field, ValidationError
 
 from onnxfit.config.data import DataConfig
-from onnxfit.config.settings import Settings
+from onnxfit.config.loss import AnyLoss
+from onnxfit.config.optimizer import OptimizerConfig
+from onnxfit.config.settings import Settings, Share
 from onnxfit.core.errors import Refusal
-
-LossName = Literal["auto", "cross_entropy", "binary_cross_entropy", "mse", "l1", "huber", "output"]
-Share = Annotated[float, Field(ge=0, lt=1)]
-Weight = Annotated[float, Field(ge=0, le=1e9)]
-
-
-class LossConfig(Settings):
-    name: LossName = "auto"
-    """`output` takes the output itself as the loss."""
-    target: str | None = None
-    """The dataset's array to compare the output with."""
-    weight: Weight = 1.0
-    """The term's factor in the sum of losses."""
-    class_weights: list[Weight] | Literal["balanced"] | None = None
-    """One for each class; `[negative, positive]` for binary cross-entropy. `balanced` evens out the counts."""
-    label_smoothing: Share = 0.0
-    """The share of each label that is spread over all classes."""
-    ignore_index: int = Field(default=-100, ge=-(2**31), lt=2**31)
-    """A label that counts for neither the loss nor the metrics."""
-    class_axis: int | None = None
-    """The output's axis of classes, where the shapes leave it open."""
-    delta: float = Field(default=1.0, gt=0, le=1e9)
-    """Where the Huber loss turns from quadratic to linear."""
-
-
-def _loss_form(given: Any) -> str:
-    if isinstance(given, str):
-        return "name"
-    if not isinstance(given, Mapping):
-        return "settings"
-
-    def names_an_output(key: str, value: Any) -> bool:
-        return isinstance(value, Mapping | LossConfig) or (
-            value in get_args(LossName) and key not in LossConfig.model_fields
-        )
-
-    return "outputs" if given and all(names_an_output(*item) for item in given.items()) else "settings"
-
-
-class OptimizerConfig(Settings):
-    name: Literal["adamw", "sgd"] = "adamw"
-    """The optimizer, with PyTorch's formulas."""
-    lr: float = Field(default=0.001, ge=0, le=1e9)
-    """The highest learning rate of the schedule."""
-    weight_decay: Weight | None = None
-    """0.01 for AdamW and 0 for SGD."""
-    betas: tuple[Share, Share] | None = None
-    """AdamW only; 0.9 and 0.999."""
-    eps: float | None = Field(default=None, ge=1e-30, le=1)
-    """AdamW only; 1e-8."""
-    momentum: Share | None = None
-    """SGD only; 0."""
-
-    @model_validator(mode="after")
-    def _fill_defaults(self) -> "OptimizerConfig":
-        adamw = {"weight_decay": 0.01, "betas": (0.9, 0.999), "eps": 1e-8}
-        defaults = adamw if self.name == "adamw" else {"weight_decay": 0.0, "momentum": 0.0}
-        for key in ("weight_decay", "betas", "eps", "momentum"):
-            if getattr(self, key) is None:
-                setattr(self, key, defaults.get(key))
-            elif key not in defaults:
-                raise ValueError(f"{self.name} has no {key!r}. Remove it, or choose the other optimizer.")
-        return self
 
 
 class ScheduleConfig(Settings):
@@ -103,24 +42,21 @@ class BatchNormConfig(Settings):
 
 
 class Config(Settings):
-    task: Literal["train", "recalibrate"] = "train"
-    """`recalibrate` only re-estimates the running statistics, and needs no labels."""
+    task: Literal["train", "recalibrate", "evaluate", "predict"] = "train"
+    """`recalibrate` only re-estimates the running statistics. `evaluate` and `predict` run the model as it is."""
     epochs: int = Field(default=3, ge=1, le=10**6)
     """Passes over the training rows."""
     batch_size: int = Field(default=32, ge=1, le=10**9)
     """Rows a step, cut to the number of training rows."""
+    micro_batch_size: int | None = Field(default=None, ge=1, le=10**9)
+    """Rows in one pass, to save memory. A step adds up the passes of its batch."""
     seed: int = Field(default=0, ge=0, lt=2**63)
     """Decides the validation split, the shuffling, dropout and a new head's weights."""
     shuffle: bool = True
     """A new order of rows in every epoch."""
     validation_split: Share = 0.1
     """The share of rows that is held out, unless validation data is given."""
-    loss: Annotated[
-        Annotated[LossName, Tag("name")]
-        | Annotated[LossConfig, Tag("settings")]
-        | Annotated[dict[str, LossConfig], Tag("outputs")],
-        Discriminator(_loss_form),
-    ] = "auto"
+    loss: AnyLoss = "auto"
     """A name or settings for every output with a target, or settings by output name."""
     optimizer: OptimizerConfig = OptimizerConfig()
     """How gradients become steps."""
@@ -150,6 +86,10 @@ class Config(Settings):
     """The job waits for a worker with this device."""
     engine: Literal["auto", "ondevice", "portable"] = "auto"
     """The job waits for a worker with this engine."""
+
+    @property
+    def rows_a_pass(self) -> int:
+        return min(self.batch_size, self.micro_batch_size or self.batch_size)
 
 
 def parse_config(given: object) -> Config:

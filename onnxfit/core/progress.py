@@ -31,6 +31,9 @@ class Listener(Protocol):
     def stepped(self, point: dict[str, float], progress: Progress, metrics: dict[str, float]) -> None:
         """`point` is this step's entry of the curve, and `metrics` the job's current figures."""
 
+    def advanced(self, progress: Progress) -> None:
+        """Tell how far a job without a curve is."""
+
     def measured(self, baseline: dict[str, float], metrics: dict[str, float] | None) -> None: ...
 
     def save(self, files: Mapping[str, Path], step: int) -> None:

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from onnxfit.core.arrays import Array, Shape
-from onnxfit.data.dataset import Dataset, Decision
+from onnxfit.core.decided import Decided
+from onnxfit.data.dataset import Dataset
 from onnxfit.data.examples import Column
 from onnxfit.data.images.pictures import resize_plane
 
 
-class View(Decision):
+class View(Decided):
     """Another arrangement of an array's axes, in the order of its steps. Axes count the rows' own as 0."""
 
     split_rows: Shape | None = None
@@ -33,7 +34,7 @@ class View(Decision):
         return array
 
 
-class Preparation(Decision):
+class Preparation(Decided):
     """What is done to an input's values, in the order of the steps. Inference must do the same."""
 
     channel_axis: int | None = None
@@ -79,7 +80,7 @@ class Preparation(Decision):
         return batch
 
 
-class InputBinding(Decision):
+class InputBinding(Decided):
     """All that was decided about one input and one dataset."""
 
     source: str

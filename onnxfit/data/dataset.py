@@ -3,42 +3,33 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import JsonValue
 
 from onnxfit.config.data import DataConfig
 from onnxfit.core.arrays import Arrays
+from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Notice
 from onnxfit.core.ports import InputSpec, Port
 
-
-class Decision(BaseModel):
-    """Something that is decided when a job is submitted, stored as JSON, and replayed by the worker.
-
-    Stored decisions outlive a release, so a new field needs a default that keeps their meaning.
-    """
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
+DecidedT = TypeVar("DecidedT", bound=Decided)
 
 
-DecisionT = TypeVar("DecisionT", bound=Decision)
-
-
-class Packing(Decision):
+class Packing(Decided):
     """The compression or the archive around a dataset's one file."""
 
     kind: Literal["gzip", "bzip2", "xz", "zip", "tar"]
     member: str | None = None
 
 
-class Reading(Decision):
+class Reading(Decided):
     """All that was decided about a file. With it, the file can be read again without a guess."""
 
     format: str
     packing: Packing | None = None
     decided: dict[str, JsonValue]
-    """The JSON of the format's own `Decision`."""
+    """The JSON of the format's own `Decided`."""
 
-    def decided_as(self, kind: type[DecisionT]) -> DecisionT:
+    def decided_as(self, kind: type[DecidedT]) -> DecidedT:
         return kind.model_validate(self.decided)
 
 

@@ -44,6 +44,11 @@ class Examples:
         """Return the first examples as a batch, repeated if there are too few."""
         return self.batch(np.arange(count) % len(self), names)
 
+    def filled_batches(self, size: int) -> Iterator[tuple[Arrays, int]]:
+        """Yield all rows in their order, with each batch's number of real rows. The first rows fill the last one up."""
+        for start in range(0, len(self), size):
+            yield self.batch(np.arange(start, start + size) % len(self)), min(size, len(self) - start)
+
     def subset(self, indices: Array) -> "Examples":
         return replace(self, rows=self.rows[indices])
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from onnxfit.config.data import DataConfig
+from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Notice
 from onnxfit.core.uploads import DatasetFile
-from onnxfit.data.dataset import Dataset, Decision, Needs, Reading
+from onnxfit.data.dataset import Dataset, Needs, Reading
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Reader(ABC):
         """Return the upload's report. Unless `thorough`, it may leave out checks that reading makes too."""
 
     @abstractmethod
-    def decide(self, needs: Needs) -> tuple[Decision, list[Notice]]:
+    def decide(self, needs: Needs) -> tuple[Decided, list[Notice]]:
         """Choose how to read the file and warn of each guess, or refuse the file."""
 
     @abstractmethod

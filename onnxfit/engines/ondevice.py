@@ -1,98 +1,133 @@
-"""ONNX Runtime's on-device training API: Module, Optimizer and CheckpointState.
+"""Runs a pass through ONNX Runtime's on-device training API: a Module on a CheckpointState.
 
-They come from the native binding, because `onnxruntime.training` imports PyTorch.
+They come from the native binding, because `onnxruntime.training` imports PyTorch. The API's Optimizer is left out. It
+can neither divide nor clip, and it gives up its moments only in a checkpoint that it builds whole in memory.
 """
 
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+from onnx import helper
+from onnxruntime import OrtValue
 from onnxruntime.capi import _pybind_state as native
 
-from onnxfit.core.arrays import Arrays
+from onnxfit.compiler.tensor import BOOL, FLOAT, Tensor
 from onnxfit.core.errors import listing
-from onnxfit.engines.checkpoint import read_checkpoint, write_checkpoint
-from onnxfit.engines.ondevice_graphs import ondevice_graphs
-from onnxfit.engines.program import Program
+from onnxfit.engines.buffers import Buffer, value_vector
+from onnxfit.engines.checkpoint import write_checkpoint
+from onnxfit.engines.engine import Engine
+from onnxfit.engines.program import LOSS, WEIGHT, Program, gradient_name
 from onnxfit.engines.state import State
 from onnxfit.runtime import cuda
-from onnxfit.runtime.sessions import Device, session_options
+from onnxfit.runtime.sessions import session_options
+
+DOMAIN = "com.microsoft"
+_ACCUMULATOR = "InPlaceAccumulatorV2"
 
 
-class OnDeviceEngine:
-    def __init__(self, program: Program, device: Device, folder: Path) -> None:
-        self._program, self._device, self._folder = program, device, folder
-        if device.kind == "cuda":
-            cuda.prepare(device.index, device.tf32)
-        for name, model in ondevice_graphs(program).items():
-            (folder / name).write_bytes(model.SerializeToString())
-        self._exchange = folder / "engine.checkpoint"  # the only way to the optimizer's moments
+class OnDeviceEngine(Engine):
+    has_training_ops = True
 
-    def load_state(self, state: State) -> None:
-        self._open(state)
-        if self._device.kind == "cuda" and (strays := self._left_on_host()):
-            read_through_identity(self._folder / "training_model.onnx", strays)
-            self._open(state)
-            if strays := self._left_on_host():
-                cause = f'The on-device API keeps {listing(sorted(strays))} on the host. Set `engine` to "portable".'
-                raise cuda.unusable(self._device.index, cause)
+    @staticmethod
+    def pass_graph(program: Program) -> onnx.ModelProto:
+        """The frozen tensors are fed with the batch, so that the Module makes no copy of them."""
+        outputs = {LOSS: program.loss, WEIGHT: program.weight}
+        return module_graph([*program.batch, *program.frozen], outputs, program.gradients, program.updates)
+
+    def _open(self, state: State, folder: Path) -> None:
+        program = self._program
+        graph, checkpoint = folder / "training_model.onnx", folder / "engine.checkpoint"
+        onnx.save(self.pass_graph(program), graph)
+        write_checkpoint(State(state.trained, {x.name: state.untrained[x.name] for x in program.updates}), checkpoint)
+        state.trained.clear()  # the Module makes its own copy
+        self._load(graph, checkpoint)
+        if strays := self._left_on_host():
+            read_through_identity(graph, strays)
+            self._load(graph, checkpoint)
+        if strays := self._left_on_host():
+            cause = f'The on-device API keeps {listing(sorted(strays))} on the host. Set `engine` to "portable".'
+            raise cuda.unusable(self._device.index, cause)
+        checkpoint.unlink()
+
+        for x in (*program.gradients, *program.updates):
+            self.buffers[x.name] = Buffer(OrtValue(self._state.get_parameter(x.name).data))
+        for x in program.gradients:
+            self.buffers[gradient_name(x.name)] = Buffer(OrtValue(self._state.get_parameter(x.name).grad))
+        self._feeds = value_vector(self.buffers[x.name] for x in (*program.batch, *program.frozen))
+
+    def _load(self, graph: Path, checkpoint: Path) -> None:
+        """One CheckpointState serves one Module, and must outlive it."""
+        if self._device.kind == "cuda":
+            cuda.prepare(self._device.index, self._device.tf32)
+        self._module: Any = None
+        self._state = native.load_checkpoint(str(checkpoint))
+        options = session_options(self._device.threads)
+        self._module = native.Module(str(graph), self._state, None, self._device.native, options)
 
     def _left_on_host(self) -> set[str]:
         """Module puts a tensor on the host if a node on the CPU reads it. The GPU would then update only a copy."""
-        moving = (tensor.name for tensor in (*self._program.directions, *self._program.updates))
+        if self._device.kind == "cpu":
+            return set()
+        moving = (x.name for x in (*self._program.gradients, *self._program.updates))
         return {name for name in moving if self._state.get_parameter(name).data.device_name().lower() == "cpu"}
 
-    def _open(self, state: State) -> None:
-        """One CheckpointState serves one Module, so a new state means a new Module."""
-        read = {tensor.name for tensor in self._program.state}
-        self._idle = {name: array for name, array in state.untrained.items() if name not in read}
-        untrained = {name: array for name, array in state.untrained.items() if name in read}
-        write_checkpoint(replace(state, untrained=untrained), self._exchange)
-        self._module: Any = None  # these two point into the old state
-        self._optimizer: Any = None
-        self._state = native.load_checkpoint(str(self._exchange))
-        self._exchange.unlink()
-
-        device, options = self._device.native, session_options(self._device.threads)
-        training, evaluation, optimizer = (
-            str(self._folder / f"{x}_model.onnx") for x in ("training", "eval", "optimizer")
-        )
-        self._module = native.Module(training, self._state, evaluation, device, options)
-        self._optimizer = native.Optimizer(optimizer, self._state, device, options)
-        self._step, self._learning_rate = state.step, state.learning_rate
-
-    def train_step(self, batch: Arrays, learning_rate: float) -> float:
-        """This API takes no run options, so each of its calls waits for the device."""
+    def _run_pass(self, is_first: bool) -> tuple[float, float]:
+        if is_first:
+            self._module.lazy_reset_grad()
         results = native.OrtValueVector()
-        self._module.lazy_reset_grad()
-        self._module.train_step([batch[tensor.name] for tensor in self._program.batch], results)
-        self._optimizer.set_learning_rate(learning_rate)
-        self._optimizer.optimizer_step()
-        self._step, self._learning_rate = self._step + 1, learning_rate
-        return float(results[0].numpy())
+        self._module.train_step_with_ort_values(self._feeds, results)
+        return float(results[0].numpy()), float(results[1].numpy())
 
-    def eval_step(self, batch: Arrays) -> Arrays:
-        results = native.OrtValueVector()
-        self._module.eval_step([batch[tensor.name] for tensor in self._program.batch], results)
-        outputs = self._program.evaluation.graph.output
-        return {output.name: np.array(results[i].numpy()) for i, output in enumerate(outputs)}
 
-    def read_state(self) -> State:
-        native.save_checkpoint(self._state, str(self._exchange), True)
-        state = read_checkpoint(self._exchange)
-        self._exchange.unlink()
-        trained = {parameter.name: state.trained[parameter.name] for parameter in self._program.directions}
-        return State(trained, state.untrained | self._idle, state.moments, self._step, self._learning_rate)
+def module_graph(
+    inputs: Sequence[Tensor],
+    outputs: Mapping[str, Tensor],
+    gradients: Mapping[Tensor, Tensor],
+    updates: Mapping[Tensor, Tensor],
+) -> onnx.ModelProto:
+    """Return a training graph for `Module`, which knows its inputs and outputs by their names.
+
+    It has no state but parameters and gradients. So each of `updates` is a frozen parameter, which an accumulator
+    overwrites in place.
+    """
+    g = inputs[0].g
+    g.domains.setdefault(DOMAIN, 1)
+    reset = g.input("lazy_reset_grad", BOOL, [1])
+    overwrite = g.constant(np.array([True]))
+    totals = {x: g.input(gradient_name(x.name), FLOAT, x.shape) for x in gradients}
+    writes = {x: (totals[x], gradient, reset) for x, gradient in gradients.items()}
+    writes |= {x: (x, value, overwrite) for x, value in updates.items()}
+
+    results = dict(outputs)
+    for x, operands in writes.items():
+        node = helper.make_node(_ACCUMULATOR, [], [], domain=DOMAIN)
+        (results[f"{x.name}_grad.accumulation.out"],) = g.append(node, operands, [reset.type])
+    model = g.model([*inputs, *gradients, *updates, *totals.values(), reset], results)
+    _accumulate_early(model.graph, {total.name for total in totals.values()})
+    return model
+
+
+def _accumulate_early(graph: onnx.GraphProto, totals: set[str]) -> None:
+    """Move each gradient's accumulator right behind the gradient, whose memory the next one can then use."""
+    made_at = {name: position for position, node in enumerate(graph.node) for name in node.output}
+
+    def place(node: onnx.NodeProto) -> float:
+        if node.op_type == _ACCUMULATOR and node.input[0] in totals:
+            return made_at.get(node.input[1], 0) + 0.5
+        return max(made_at[name] for name in node.output if name)
+
+    graph.node.sort(key=place)
 
 
 def read_through_identity(path: Path, names: set[str]) -> None:
     """Identity runs on the GPU, so these tensors stay there, and the CPU gets a copy at each step."""
     model = onnx.load(path)
     for node in model.graph.node:
-        first = int(node.op_type == "InPlaceAccumulatorV2")  # which overwrites the tensor itself
+        first = 1 if node.op_type == _ACCUMULATOR else 0  # an accumulator overwrites the tensor itself
         node.input[first:] = [f"onnxfit/read/{name}" if name in names else name for name in node.input[first:]]
     for name in sorted(names):
-        model.graph.node.insert(0, onnx.helper.make_node("Identity", [name], [f"onnxfit/read/{name}"]))
+        model.graph.node.insert(0, helper.make_node("Identity", [name], [f"onnxfit/read/{name}"]))
     onnx.save(model, path)

@@ -1,19 +1,21 @@
-from dataclasses import dataclass, field
+"""What training changes. Frozen weights are no part of it."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from onnxfit.core.arrays import Array, Arrays
 
+_CHUNK_VALUES = 1 << 20
+
 
 @dataclass
 class State:
-    """All that training changes, in float32. It is the same on either engine."""
+    """In float32, and the same on every engine."""
 
     trained: Arrays
     untrained: Arrays
-    """What gets no gradient: frozen parameters, running statistics, SGD's velocities and the noise counters."""
-    moments: dict[str, tuple[Array, Array]] = field(default_factory=dict)
-    """AdamW's, by parameter."""
+    """What changes without a gradient: running statistics, the noise counters and the optimizer's slots."""
     step: int = 0
     learning_rate: float = 0.0
 
@@ -21,8 +23,15 @@ class State:
     def tensors(self) -> Arrays:
         return self.trained | self.untrained
 
-    def arrays(self) -> list[Array]:
-        return [*self.tensors.values(), *(moment for pair in self.moments.values() for moment in pair)]
-
     def is_finite(self) -> bool:
-        return all(np.isfinite(array).all() for array in self.arrays())
+        return all(map(_is_finite, self.tensors.values()))
+
+
+def slot_name(slot: str, parameter: str) -> str:
+    return f"onnxfit/{slot}/{parameter}"
+
+
+def _is_finite(array: Array) -> bool:
+    values = array.reshape(-1)
+    starts = range(0, values.size, _CHUNK_VALUES)
+    return all(np.isfinite(values[start : start + _CHUNK_VALUES]).all() for start in starts)

@@ -10,15 +10,17 @@ import onnx
 from onnxfit.config.job import parse_config
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.uploads import DatasetFile, ModelFiles
-from onnxfit.engines.factory import backend_of, open_engine
-from onnxfit.engines.ondevice_graphs import ondevice_graphs
-from onnxfit.engines.portable_graph import step_graph
-from onnxfit.engines.program import Program
+from onnxfit.engines.factory import ENGINES, backend_of
+from onnxfit.engines.program import update_graph
+from onnxfit.jobs.kinds import plan_job
 from onnxfit.runtime.placement import nodes_on_cpu
-from onnxfit.runtime.sessions import Device, check_device
-from onnxfit.training.run import prepare
+from onnxfit.runtime.sessions import Device, check_device, open_session, run_session
+from onnxfit.training.compiling import compile_program
+from onnxfit.training.evaluation import evaluation_graph
 
-STEPS, ROWS, RATE = 5, 8, 0.01
+STEPS = 5
+ROWS = 8
+RATE = 0.01
 # With the usual ε, AdamW turns the rounding error of a gradient near zero into a whole step.
 _CONFIG = {"batch_size": ROWS, "validation_split": 0, "optimizer": {"name": "adamw", "eps": 1e-3}, "dropout": True}
 _MODEL = """<ir_version: 8, opset_import: ["": 17]>
@@ -36,32 +38,38 @@ trial (float[batch, 2, 8, 8] x) => (float[batch, 3] y) <float ratio = {0.1}> {
 
 
 def run_trial(engine_name: str, device_name: str) -> dict[str, Any]:
-    """Gives `numbers`, which every engine and device must agree on, and `on_cpu`, the nodes that a GPU left."""
+    """Return `numbers`, which every engine and device must agree on, and `on_cpu`, the nodes that a GPU left."""
     check_device(device_name)
     device = Device.parse(device_name, threads=1)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        plan, program = prepare(_job(folder), backend_of(engine_name, device))
-        assert program is not None
-        engine = open_engine(engine_name, program, program.initial_state(plan.tensors, seed=0), device, folder)
-        batch = plan.training.first(ROWS)
-        losses = [engine.train_step(batch, RATE) for _ in range(STEPS - 1)]
-        engine.load_state(engine.read_state())  # as a job that is resumed
-        losses.append(engine.train_step(batch, RATE))
-        numbers = {"losses": np.array([float(loss) for loss in losses]), "outputs": engine.eval_step(batch)["y"]}
-        graphs = _graphs(engine_name, program) if device.kind == "cuda" else []
-        on_cpu = {node for graph in graphs for node in nodes_on_cpu(graph, device, folder)}
-        return {"numbers": numbers | engine.read_state().tensors, "on_cpu": sorted(on_cpu)}
+        spec = _job(folder)
+        setup = plan_job(spec).open(spec)
+        backend = backend_of(engine_name, device)
+        program = compile_program(setup, backend)
+        batch = setup.training.first(ROWS)
+        state = program.initial_state(setup.tensors, seed=0)
+        losses = []
+        for steps in (STEPS - 1, 1):  # the last step is a resumed job's
+            engine = ENGINES[engine_name](program, state, setup.tensors, device, folder)
+            for _ in range(steps):
+                engine.backward(batch)
+                losses.append(engine.step(RATE))
+            state = engine.state()
 
-
-def _graphs(engine: str, program: Program) -> list[onnx.ModelProto]:
-    if engine == "ondevice":
-        return list(ondevice_graphs(program).values())
-    return [step_graph(program), program.evaluation]
+        evaluation = evaluation_graph(setup, backend)
+        weights = {item.name: engine.buffers[item.name].value for item in evaluation.graph.input[len(batch) :]}
+        outputs = run_session(open_session(evaluation, device), batch | weights)["y"]
+        on_cpu = set()
+        if device.kind == "cuda":
+            for graph in (engine.pass_graph(program), update_graph(program), evaluation):
+                on_cpu.update(nodes_on_cpu(graph, device, folder))
+        return {"numbers": {"losses": np.array(losses), "outputs": outputs} | state.tensors, "on_cpu": sorted(on_cpu)}
 
 
 def _job(folder: Path) -> JobSpec:
-    rng, model = np.random.default_rng(0), onnx.parser.parse_model(_MODEL)
+    rng = np.random.default_rng(0)
+    model = onnx.parser.parse_model(_MODEL)
     shapes = {"w1": (8, 2, 3, 3), "w2": (8, 8, 3, 3), "w3": (8, 4, 2, 2), "w4": (64, 3), "bias": (8,), "mean": (8,)}
     tensors = {name: rng.normal(0, 0.2, shape) for name, shape in shapes.items()}
     tensors |= {name: rng.uniform(0.5, 1.5, 8) for name in ("scale", "variance")}

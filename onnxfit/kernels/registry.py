@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 from onnxfit.compiler.backend import AnyKernel, Backend
-from onnxfit.kernels import cuda, cudnn
+from onnxfit.kernels import adamw, cuda, cudnn
 from onnxfit.kernels.nchwc import conv, elementwise, groups, pool, reduce, shapes
 from onnxfit.kernels.nchwc.layout import channel_block
 from onnxfit.runtime.sessions import Device
 
 # Where two kernels match, the earlier one is taken.
 KERNELS: list[AnyKernel] = [
+    *adamw.KERNELS,
     *cuda.KERNELS,
     *cudnn.KERNELS,
     *groups.KERNELS,

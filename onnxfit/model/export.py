@@ -25,6 +25,12 @@ def read_tensors(model: ir.Model, names: Iterable[str]) -> Arrays:
     return {name: as_training_array(array) for name, array in stored_tensors(model, names).items()}
 
 
+def frozen_tensors(model: ir.Model, names: Iterable[str]) -> Arrays:
+    """Return stored tensors as a compiled graph takes them when they do not change: float16 stays as it is."""
+    tensors = stored_tensors(model, names)
+    return {name: x if x.dtype == np.float16 else as_training_array(x) for name, x in tensors.items()}
+
+
 def write_model(model: ir.Model, tensors: Mapping[str, Array], path: Path) -> list[Notice]:
     """Write the model as one self-contained file, with `tensors` in place of the stored ones.
 

@@ -1,6 +1,5 @@
 """Applies `freeze` and `train_only`, and suggests a `freeze` that gets past a node without a gradient."""
 
-import json
 import re
 from collections.abc import Collection, Sequence
 
@@ -54,11 +53,6 @@ def _unmatched(key: str, globs: Sequence[str], glob: str, parameters: dict[str, 
     else:
         remedy = Remedy.setting(f"Remove {glob!r}", key, others)
     return Refusal("unmatched_glob", detail, remedies=[remedy], setting=key)
-
-
-def globs_for(names: Collection[str], parameters: dict[str, Parameter]) -> str:
-    """Return `covering_globs` as JSON, for a message."""
-    return json.dumps(covering_globs(names, parameters), ensure_ascii=False)
 
 
 def covering_globs(names: Collection[str], parameters: dict[str, Parameter]) -> list[str]:

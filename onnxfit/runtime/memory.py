@@ -5,7 +5,7 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from onnxfit.core.errors import Problem, Remedy
+from onnxfit.core.errors import Problem
 
 # The runtime has no error class for a failed allocation.
 _WORDS = ("Failed to allocate", "bad_alloc", "out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
@@ -16,24 +16,14 @@ def is_out_of_memory(error: Exception) -> bool:
 
 
 @contextmanager
-def out_of_memory_explained(device: str, batch_size: int) -> Iterator[None]:
+def out_of_memory_explained(device: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
         if isinstance(error, Problem) or not is_out_of_memory(error):
             raise
         where = "cpu" if isinstance(error, MemoryError) else device  # Python allocates only on the host.
-        raise _out_of_memory(where, batch_size) from error
-
-
-def _out_of_memory(device: str, batch_size: int) -> Problem:
-    cause = f"There is not enough memory on {device} for a batch of {batch_size}."
-    smaller = batch_size // 2
-    if not smaller:
-        return Problem("out_of_memory", f"{cause} Use smaller inputs, or freeze more of the model.")
-    detail = f"{cause} Try a `batch_size` of {smaller}, or freeze more of the model."
-    remedy = Remedy.setting(f"Use batches of {smaller}", "batch_size", smaller)
-    return Problem("out_of_memory", detail, remedies=[remedy], setting="batch_size")
+        raise Problem("out_of_memory", f"There is not enough memory on {where}.") from error
 
 
 def trim_heap() -> None:

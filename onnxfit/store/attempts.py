@@ -8,6 +8,7 @@ from typing import TypeVar
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
+from onnxfit.core.errors import Problem
 from onnxfit.store.jobs import finish, log, queue_name, requeue
 from onnxfit.store.records import Artifact, Job, Json, Point, Worker, now
 from onnxfit.store.staging import Staged
@@ -38,12 +39,15 @@ def next_in_line(session: Session, queues: Collection[str]) -> Job | None:
 
 
 def claim(store: Store, worker: Worker, lease: timedelta) -> Job | None:
-    """The oldest job that waits for such a worker. A message that is lost, late or repeated so changes no order."""
+    """Take the oldest job that waits for such a worker, so that a lost, late or repeated message changes no order."""
     with store.database.write() as session:
         if (job := next_in_line(session, queues_of(worker))) is None:
             return None
-        job.status, job.worker_id, job.device = "running", worker.id, worker.device
-        job.started_at, job.lease_until = job.started_at or now(), store.database.clock(session) + lease
+        job.status = "running"
+        job.worker_id = worker.id
+        job.device = worker.device
+        job.started_at = job.started_at or now()
+        job.lease_until = store.database.clock(session) + lease
         job.engine = worker.engines[0] if job.config["engine"] == "auto" else job.config["engine"]
         runtime = f"{worker.runtime} {worker.runtime_version}"
         log(session, job, f"Started on {job.device} with the {job.engine} engine ({runtime}).")
@@ -56,18 +60,18 @@ def recover_lost_jobs(store: Store, is_fair: Callable[[Job], bool] = lambda job:
         expired = (Job.status == "running", Job.lease_until < store.database.clock(session))
         lost = list(filter(is_fair, session.scalars(select(Job).where(*expired))))
         for job in lost:
-            _lose(session, job, "worker_lost", "The job's worker stopped answering.")
+            _lose(session, job, Problem("worker_lost", "The job's worker stopped answering."))
     return lost
 
 
-def _lose(session: Session, job: Job, code: str, cause: str) -> None:
+def _lose(session: Session, job: Job, cause: Problem) -> None:
     job.lost_attempts += 1
     if job.cancel_requested:
         finish(session, job, "cancelled")
     elif job.lost_attempts < MAX_LOST_ATTEMPTS:
-        requeue(session, job, cause)
+        requeue(session, job, cause.detail)
     else:
-        finish(session, job, "failed", {"code": code, "detail": f"{MAX_LOST_ATTEMPTS} attempts have failed. {cause}"})
+        finish(session, job, "failed", cause.reworded(f"{MAX_LOST_ATTEMPTS} attempts have failed. {cause}").describe())
 
 
 def held_job(session: Session, attempt: Attempt) -> Job | None:
@@ -79,7 +83,8 @@ class AttemptWriter:
     """Each write may be repeated, as it is when the database went away before it answered."""
 
     def __init__(self, store: Store, attempt: Attempt) -> None:
-        self._store, self._attempt = store, attempt
+        self._store = store
+        self._attempt = attempt
 
     def _write(self, change: Callable[[Session, Job], T]) -> T:
         def transaction() -> T:
@@ -91,7 +96,7 @@ class AttemptWriter:
         return self._store.patiently(transaction)
 
     def update(self, points: list[Json], messages: list[str], fields: Json) -> bool:
-        """Returns whether the job has been asked to stop."""
+        """Store the job's news, and return whether it has been asked to stop."""
 
         def change(session: Session, job: Job) -> bool:
             if points:
@@ -114,7 +119,7 @@ class AttemptWriter:
         self._write(change)
 
     def save(self, files: Mapping[str, Staged], step: int) -> None:
-        """All at once, in place of earlier ones with their names. `step` is that of the state to resume from."""
+        """Store the files together, in place of earlier ones with their names. The job can go on from `step`."""
 
         def change(session: Session, job: Job) -> None:
             replaced = delete(Artifact).where(Artifact.job_id == job.id, Artifact.name.in_(list(files)))
@@ -128,8 +133,8 @@ class AttemptWriter:
     def finish(self, status: str, error: Json | None = None) -> None:
         self._write(lambda session, job: finish(session, job, status, error))
 
-    def crashed(self, code: str, cause: str) -> None:
-        self._write(lambda session, job: _lose(session, job, code, cause))
+    def crashed(self, cause: Problem) -> None:
+        self._write(lambda session, job: _lose(session, job, cause))
 
     def hand_back(self) -> None:
         def change(session: Session, job: Job) -> None:

@@ -1,5 +1,6 @@
 """Jobs as their owner changes them. The database is the truth about a job; the broker only delivers its id."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -73,19 +74,45 @@ def log(session: Session, job: Job, message: str, level: str = "info") -> None:
 
 
 def finish(session: Session, job: Job, status: str, error: Json | None = None) -> None:
-    job.status, job.error, job.finished_at, job.lease_until = status, error, now(), None
+    job.status = status
+    job.error = error
+    job.finished_at = now()
+    job.lease_until = None
     job.progress = job.progress | {"eta_seconds": None}
-    log(session, job, error["detail"] if error else f"{status.title()}.", "error" if error else "info")
+    if error:
+        log(session, job, error["detail"], "error")
+    else:
+        log(session, job, f"{status.title()}.")
 
 
 def requeue(session: Session, job: Job, reason: str, level: str = "warning") -> None:
     """The next attempt starts from the last checkpoint, so the curve is cut back to it."""
-    step, per_epoch = job.checkpoint_step, max(1, job.progress["steps"] // max(1, job.progress["epochs"]))
-    job.status, job.attempt, job.worker_id, job.lease_until = "queued", job.attempt + 1, None, None
-    position = {"epoch": -(-step // per_epoch), "step": step, "samples_per_second": None, "eta_seconds": None}
-    job.progress, job.metrics = job.progress | position, job.metrics if step else {}
+    step = job.checkpoint_step
+    job.status = "queued"
+    job.attempt += 1
+    job.worker_id = None
+    job.lease_until = None
+    position = {"epoch": _epoch_of(job, step), "step": step, "samples_per_second": None, "eta_seconds": None}
+    job.progress = job.progress | position
+    if step == 0:
+        job.metrics = {}
     session.execute(delete(Point).where(Point.job_id == job.id, Point.step > step))
     log(session, job, f"{reason} The job is queued again, to go on from step {step:,}.", level)
+
+
+def _steps_per_epoch(job: Job) -> int:
+    """Return 0 for a job that does not train."""
+    epochs: int = job.progress["epochs"]
+    return job.progress["steps"] // epochs if epochs else 0
+
+
+def _epoch_of(job: Job, step: int) -> int:
+    return math.ceil(step / _steps_per_epoch(job)) if step else 0
+
+
+def stored_plan(store: Store, job_id: str) -> Json | None:
+    with store.database.read() as session:
+        return session.scalar(select(Job.plan).where(Job.id == job_id))
 
 
 def cancel_job(store: Store, job_id: str) -> None:
@@ -104,12 +131,16 @@ def resume_job(store: Store, job_id: str, changes: Json) -> Job:
     with store.database.write() as session:
         job = require(session, Job, job_id)
         _check_resumable(session, job, changes.get("epochs"))
-        job.requested_config, job.config = job.requested_config | changes, job.config | changes
-        if job.progress["steps"]:
-            epochs, per_epoch = job.config["epochs"], job.progress["steps"] // job.progress["epochs"]
+        job.requested_config = job.requested_config | changes
+        job.config = job.config | changes
+        if per_epoch := _steps_per_epoch(job):
+            epochs = job.config["epochs"]
             job.progress = job.progress | {"epochs": epochs, "steps": epochs * per_epoch}
         job.queue = queue_name(job.config["engine"], job.config["device"])
-        job.error, job.finished_at, job.cancel_requested, job.lost_attempts = None, None, False, 0
+        job.error = None
+        job.finished_at = None
+        job.cancel_requested = False
+        job.lost_attempts = 0
         requeue(session, job, "Resumed.", "info")
     return job
 
@@ -117,13 +148,14 @@ def resume_job(store: Store, job_id: str, changes: Json) -> Job:
 def _check_resumable(session: Session, job: Job, epochs: int | None) -> None:
     if job.status in UNFINISHED:
         raise Conflict("job_unfinished", f"Job {job.id!r} is {job.status}, so there is nothing to resume.")
-    planned, steps = job.progress["epochs"], job.progress["steps"]
-    if job.status == "succeeded" and not (steps and epochs and epochs > planned):
-        remedy = f"To train on, send `epochs` above {planned}." if steps else "A recalibration cannot go on."
+    planned = job.progress["epochs"]
+    if job.status == "succeeded" and not (planned and epochs and epochs > planned):
+        remedy = f"To train on, send `epochs` above {planned}." if planned else "Only training can go on."
         raise Conflict("job_finished", f"Job {job.id!r} has succeeded. {remedy}")
-    if epochs and steps and epochs * (steps // planned) < job.checkpoint_step:
-        reached = -(-job.checkpoint_step // (steps // planned))
-        raise Refusal("invalid_config", f"The checkpoint is in epoch {reached}, so `epochs` must be at least that.")
+    reached = _epoch_of(job, job.checkpoint_step)
+    if epochs and epochs < reached:
+        detail = f"The checkpoint is in epoch {reached}, so `epochs` must be at least that."
+        raise Refusal("invalid_config", detail, setting="epochs")
     try:
         _filenames(session, (job.model_id, job.dataset_id, job.validation_dataset_id))
     except NotFound as missing:
@@ -132,8 +164,8 @@ def _check_resumable(session: Session, job: Job, epochs: int | None) -> None:
 
 def delete_job(store: Store, job_id: str) -> None:
     """A long curve goes piece by piece, so that other writers get their turn."""
-    curve, deleted = select(Point.step).where(Point.job_id == job_id).order_by(Point.step), False
-    while not deleted:
+    curve = select(Point.step).where(Point.job_id == job_id).order_by(Point.step)
+    while True:
         with store.database.write() as session:
             job = require(session, Job, job_id)
             if job.status in UNFINISHED:
@@ -143,6 +175,6 @@ def delete_job(store: Store, job_id: str) -> None:
             else:
                 release(session, session.scalars(select(Artifact.sha256).where(Artifact.job_id == job_id)).all())
                 session.delete(job)
-                deleted = True
-        time.sleep(0 if deleted else _TURN_SECONDS)
+                break
+        time.sleep(_TURN_SECONDS)
     store.collect()

@@ -100,9 +100,12 @@ class Job(Listed):
     lease_until: Mapped[datetime | None]
     requested_config: Mapped[Json]
     config: Mapped[Json]
+    plan: Mapped[Json | None] = mapped_column(JSON(none_as_null=True), deferred=True)
+    """Only a worker reads it. A job from before migration 0002 gets one at its next attempt."""
     data: Mapped[Json]
     progress: Mapped[Json]
     metrics: Mapped[Json] = mapped_column(default=dict)
+    metric_definitions: Mapped[list[Json]] = mapped_column(default=list, server_default="[]")
     baseline: Mapped[Json] = mapped_column(default=dict)
     warnings: Mapped[list[Json]]
     error: Mapped[Json | None]

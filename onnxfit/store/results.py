@@ -31,7 +31,7 @@ def points(store: Store, job_id: str, after: int, limit: int, sample: int | None
     query = select(Point.figures).where(Point.job_id == job_id, Point.step > after).order_by(Point.step).limit(limit)
     with store.database.read() as session:
         progress = require(session, Job, job_id).progress
-        if sample and progress["step"] - after > sample:
+        if sample and progress["epochs"] and progress["step"] - after > sample:
             query = query.where(Point.step.in_(_sampled_steps(progress, after, sample)))
         return session.scalars(query).all()
 

@@ -1,1 +1,1 @@
-"""A job from its config to its artifacts: plan, compile, loop, save."""
+"""Trains a model that has been planned: compiles it, runs the loop, evaluates, and saves and resumes its state."""

@@ -1,27 +1,42 @@
 """The batch of each step. It is a function of the seed and the step alone, so a job can go on from any step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 import numpy as np
 
 from onnxfit.core.arrays import Array, Arrays
-from onnxfit.training.plan import Plan
+from onnxfit.objectives.objective import ROW_MASK
+from onnxfit.training.setup import Setup
 
 
-def batch_maker(plan: Plan) -> Callable[[int], Arrays]:
+def batch_maker(setup: Setup) -> Callable[[int], Arrays]:
     """Steps count from 0."""
-    config, rows = plan.config, len(plan.training)
+    config = setup.config
+    rows = len(setup.training)
 
     @lru_cache(maxsize=1)
     def order(epoch: int) -> Array:
         return np.random.default_rng([config.seed, epoch]).permutation(rows) if config.shuffle else np.arange(rows)
 
     def make(step: int) -> Arrays:
-        finished, position = divmod(step, plan.steps_per_epoch)
-        batch = plan.training.batch(order(finished + 1)[position * config.batch_size :][: config.batch_size])
-        if plan.augmentation:
-            return plan.augmentation.apply(batch, np.random.default_rng([config.seed, 0, step]))
-        return batch
+        finished_epochs, position = divmod(step, setup.steps_per_epoch)
+        start = position * config.batch_size
+        batch = setup.training.batch(order(finished_epochs + 1)[start : start + config.batch_size])
+        return setup.objective.augmented(batch, np.random.default_rng([config.seed, 0, step]))
 
     return make
+
+
+def passes(setup: Setup, batch: Arrays) -> Iterator[Arrays]:
+    """Cut a step's batch into passes of one shape. The last is filled up with the first rows, which its mask hides."""
+    size = setup.config.rows_a_pass
+    if size == setup.config.batch_size:
+        yield batch
+        return
+    rows = len(next(iter(batch.values())))
+    batch = setup.objective.for_passes(batch)
+    for start in range(0, rows, size):
+        positions = np.arange(start, start + size)
+        mask = (positions < rows).astype(np.float32)
+        yield {name: array[positions % rows] for name, array in batch.items()} | {ROW_MASK: mask}

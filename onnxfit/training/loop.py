@@ -1,132 +1,159 @@
-"""The training loop. It can stop between any two steps, and go on from a snapshot."""
+"""The training loop. It can stop between any two steps, and go on from a saved state."""
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple, SupportsFloat
+from collections.abc import Iterator
+from dataclasses import asdict
 
 from onnxfit.core.arrays import Arrays
-from onnxfit.core.errors import Problem
+from onnxfit.core.errors import Problem, Remedy
 from onnxfit.core.progress import Cancelled, Listener, Progress
-from onnxfit.engines.optimizers import learning_rate
-from onnxfit.engines.protocol import Engine
-from onnxfit.training.metrics import Evaluation
-from onnxfit.training.plan import Plan
-from onnxfit.training.resume import Snapshot
+from onnxfit.engines.engine import Engine
+from onnxfit.engines.state import State
+from onnxfit.objectives.metrics import Evaluation
+from onnxfit.training.batches import passes
+from onnxfit.training.evaluation import Evaluator
+from onnxfit.training.resume import Checkpoints, History
+from onnxfit.training.schedule import learning_rate
+from onnxfit.training.setup import Setup
 
 
-class _Started(NamedTuple):
-    rate: float
-    loss: SupportsFloat
+class Diverged(Problem):
+    pass
 
 
-@dataclass
 class Loop:
-    plan: Plan
-    engine: Engine
-    batches: Iterator[Arrays]
-    listener: Listener
-    validate: Callable[[], Evaluation] | None
-    save: Callable[[Snapshot], None]
-    current: Snapshot
-    """Its history is kept up to date. Its state is the one that the engine was loaded with."""
+    def __init__(
+        self,
+        setup: Setup,
+        engine: Engine,
+        evaluator: Evaluator,
+        checkpoints: Checkpoints,
+        history: History,
+        listener: Listener,
+    ) -> None:
+        """The loop keeps `history` up to date."""
+        self._setup = setup
+        self._engine = engine
+        self._evaluator = evaluator
+        self._checkpoints = checkpoints
+        self._history = history
+        self._listener = listener
+        self._first_step = engine.steps_taken
+        self._started = time.monotonic()
 
-    def __post_init__(self) -> None:
-        self._history, self._last_good = self.current.history, self.current.at(self.current.state)
-        self._step = self._first_step = self.current.state.step
-        self._unrecorded: _Started | None = None
+    def run(self, batches: Iterator[Arrays]) -> State:
+        """Train to the end, and return the last state. It has been saved, as it is when the job is cancelled."""
+        try:
+            self._measure_baseline()
+            self._train(batches)
+        except Cancelled:
+            self._save()
+            raise
+        return self._save()
 
-    def run(self) -> None:
-        plan, history = self.plan, self._history
-        self._started = self._saved_at = time.monotonic()
+    @property
+    def _step(self) -> int:
+        return self._engine.steps_taken
+
+    def _measure_baseline(self) -> None:
+        if self._history.baseline is None:
+            self._history.baseline = asdict(self._evaluator.of_buffers(self._engine.buffers))
+        self._listener.measured(self._setup.headline(Evaluation(**self._history.baseline)), None)
+
+    def _train(self, batches: Iterator[Arrays]) -> None:
+        setup = self._setup
+        self._started = saved_at = time.monotonic()
         while True:
-            if self._step == (len(history.epochs) + 1) * plan.steps_per_epoch:
+            if self._step == (len(self._history.epochs) + 1) * setup.steps_per_epoch:
                 self._finish_epoch()
-            if self._step >= plan.steps or self._has_stalled():
-                self._record_last_step()
+            if self._step >= setup.steps or self._has_stalled():
                 return
-            if self._step > self._first_step and time.monotonic() - self._saved_at >= plan.config.checkpoint_seconds:
-                self.save(self.snapshot())
-                self._saved_at = time.monotonic()
-            self.listener.check_cancelled()
-            self._take_step()
+            if self._step > self._first_step and time.monotonic() - saved_at >= setup.config.checkpoint_seconds:
+                self._save()
+                saved_at = time.monotonic()
+            self._listener.check_cancelled()
+            self._take_step(next(batches))
 
-    def _take_step(self) -> None:
-        """A step is recorded once the next has started, so that a GPU does not stand idle over the bookkeeping."""
-        rate = learning_rate(self.plan.config, self._step, self.plan.steps)
-        loss = self.engine.train_step(next(self.batches), rate)
-        self._record_last_step()
-        self._step += 1
-        self._unrecorded = _Started(rate, loss)
-        if isinstance(loss, float):  # this engine has waited already
-            self._record_last_step()
-
-    def _record_last_step(self) -> None:
-        last, self._unrecorded, history = self._unrecorded, None, self._history
-        if last is None:
-            return
-        if not math.isfinite(loss := float(last.loss)):
+    def _take_step(self, batch: Arrays) -> None:
+        setup, history = self._setup, self._history
+        rate = learning_rate(setup.config, self._step, setup.steps)
+        for rows in passes(setup, batch):
+            self._engine.backward(rows)
+        loss = self._engine.step(rate)
+        if not math.isfinite(loss):
             raise self._diverged(f"The loss became {loss}")
+
         history.loss_sum += loss
-        history.last_point = {"step": self._step, "epoch": len(history.epochs) + 1, "loss": loss, "lr": last.rate}
-        if count := self._step % self.plan.steps_per_epoch:  # an epoch's last step is reported with its validation
-            self._report({}, history.loss_sum / count)
+        history.last_point = {"step": self._step, "epoch": len(history.epochs) + 1, "loss": loss, "lr": rate}
+        if steps_in_epoch := self._step % setup.steps_per_epoch:  # the last is reported with the validation
+            self._report({}, history.loss_sum / steps_in_epoch)
 
     def _finish_epoch(self) -> None:
-        self._record_last_step()
         history = self._history
-        loss = history.loss_sum / self.plan.steps_per_epoch
+        loss = history.loss_sum / self._setup.steps_per_epoch
         try:
             validation = self._validate()
         except Cancelled:
             self._report({}, loss)  # the checkpoint will hold this step
             raise
         self._report(validation, loss)
-        epoch, figures = len(history.epochs) + 1, {"loss": loss} | validation
+
+        epoch = len(history.epochs) + 1
+        figures = {"loss": loss} | validation
         history.epochs.append({"epoch": epoch} | figures)
         history.loss_sum = 0
-        self.listener.log(f"Epoch {epoch}: " + ", ".join(f"{key} {value:.4g}" for key, value in figures.items()))
-        if self.plan.config.early_stopping:
-            if history.best_epoch is None or figures["val_loss"] < history.epochs[history.best_epoch - 1]["val_loss"]:
-                history.best_epoch = history.patient_since = epoch
-                self.current.best = self._last_good.best = self.snapshot().state
+        self._listener.log(f"Epoch {epoch}: " + ", ".join(f"{key} {value:.4g}" for key, value in figures.items()))
+        if self._setup.config.early_stopping and self._is_best(figures["val_loss"]):
+            history.best_epoch = history.patient_since = epoch
+            self._checkpoints.keep_best(self._finite_state(), history)
 
-    def _report(self, validation: dict[str, float], loss: float) -> None:
-        plan, history = self.plan, self._history
-        earlier = {key: value for figures in history.epochs[-1:] for key, value in figures.items() if key != "epoch"}
-        speed = eta = None
-        if rate := (self._step - self._first_step) / max(time.monotonic() - self._started, 1e-9):
-            speed, eta = round(rate * plan.config.batch_size, 1), round((plan.steps - self._step) / rate, 1)
-        progress = Progress(len(history.epochs) + 1, plan.config.epochs, self._step, plan.steps, speed, eta)
-        self.listener.stepped(history.last_point | validation, progress, earlier | {"loss": loss} | validation)
+    def _is_best(self, loss: float) -> bool:
+        history = self._history
+        return history.best_epoch is None or loss < history.epochs[history.best_epoch - 1]["val_loss"]
 
     def _validate(self) -> dict[str, float]:
-        if self.validate is None:
+        if self._setup.validation is None:
             return {}
-        evaluation = self.validate()
+        evaluation = self._evaluator.of_buffers(self._engine.buffers)
         if not math.isfinite(evaluation.loss):
             raise self._diverged(f"The validation loss became {evaluation.loss}")
-        return evaluation.headline("val_")
+        return self._setup.headline(evaluation)
+
+    def _report(self, validation: dict[str, float], loss: float) -> None:
+        setup, history = self._setup, self._history
+        speed = eta = None
+        if steps_a_second := (self._step - self._first_step) / max(time.monotonic() - self._started, 1e-9):
+            speed = round(steps_a_second * setup.config.batch_size, 1)
+            eta = round((setup.steps - self._step) / steps_a_second, 1)
+        progress = Progress(len(history.epochs) + 1, setup.config.epochs, self._step, setup.steps, speed, eta)
+        last_epoch = history.epochs[-1] if history.epochs else {}
+        metrics = {key: value for key, value in last_epoch.items() if key != "epoch"} | {"loss": loss} | validation
+        self._listener.stepped(history.last_point | validation, progress, metrics)
 
     def _has_stalled(self) -> bool:
-        stopping, history = self.plan.config.early_stopping, self._history
-        if stalled := stopping is not None and len(history.epochs) - history.patient_since >= stopping.patience:
-            self.listener.log(f"Stopped early: the validation loss has not fallen since epoch {history.best_epoch}.")
-        return stalled
+        stopping, history = self._setup.config.early_stopping, self._history
+        if stopping is None or len(history.epochs) - history.patient_since < stopping.patience:
+            return False
+        self._listener.log(f"Stopped early: the validation loss has not fallen since epoch {history.best_epoch}.")
+        return True
 
-    def snapshot(self) -> Snapshot:
-        self._record_last_step()
-        state = self.engine.read_state()
+    def _save(self) -> State:
+        state = self._finite_state()
+        self._checkpoints.save(state, self._history)
+        return state
+
+    def _finite_state(self) -> State:
+        state = self._engine.state()
         if not state.is_finite():
             raise self._diverged("The weights stopped being finite")
-        self._last_good = self.current.at(state)
-        return self._last_good
+        return state
 
-    def _diverged(self, cause: str) -> Problem:
-        self.save(self._last_good)
+    def _diverged(self, cause: str) -> Diverged:
         detail = (
-            f"{cause} at step {self._step}. The checkpoint holds step {self._last_good.state.step}. "
+            f"{cause} at step {self._step}. The checkpoint holds step {self._checkpoints.last_good_step}. "
             "Lower `optimizer.lr`, set `clip_grad_norm`, or check the scale of the inputs."
         )
-        return Problem("diverged", detail)
+        lower = self._setup.config.optimizer.lr / 10
+        remedies = [Remedy.setting(f"Use a learning rate of {lower:g}", "optimizer.lr", float(f"{lower:g}"))]
+        return Diverged("diverged", detail, remedies=remedies, setting="optimizer.lr")

@@ -7,22 +7,23 @@ meanwhile, as in training.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-import onnx_ir as ir
 
 from onnxfit.compiler.backend import Backend
 from onnxfit.compiler.batchnorm import AXES, channels_of
-from onnxfit.compiler.forward import Forward
 from onnxfit.compiler.lowerings.normalization import Moments, batch_normalization, standardize
 from onnxfit.compiler.tensor import Tensor
 from onnxfit.compiler.versions import ModelNode
 from onnxfit.core.arrays import Array, Arrays
+from onnxfit.core.errors import Refusal
+from onnxfit.core.progress import Listener
 from onnxfit.data.examples import Examples
 from onnxfit.model.batchnorm.layer import Layer
 from onnxfit.runtime.sessions import Device
+from onnxfit.training.setup import Setup
 
 # Activations that all passes together may produce by default: about a minute of a small CPU.
 WORK_BUDGET = 2e10
@@ -37,7 +38,8 @@ class PooledMoments:
     squares: Array | float = 0.0
 
     def add(self, count: int, mean: Array, variance: Array) -> None:
-        total, shift = self.count + count, mean - self.mean
+        total = self.count + count
+        shift = mean - self.mean
         self.squares = self.squares + variance * count + shift**2 * (self.count * count / total)
         self.mean = self.mean + shift * (count / total)
         self.count = total
@@ -45,58 +47,80 @@ class PooledMoments:
 
 @dataclass(frozen=True)
 class Recalibration:
-    model: ir.Model
-    forward: Forward
-    data: Examples
-    batch_size: int
+    setup: Setup
     device: Device
     backend: Backend
-    on_batch: Callable[[], None] = lambda: None
+    listener: Listener
 
-    def affordable_passes(self, state: Arrays, layers: Sequence[Layer]) -> int:
-        rows = self.forward.only_rows or self.batch_size
-        tensors = self.forward.trace(self.model, rows, state).values.values()
-        per_row = sum(t.size for t in tensors if t.value is None and t.static_shape is not None) / rows
-        return int(np.clip(WORK_BUDGET // (per_row * len(self.data)), 1, len({layer.mean for layer in layers})))
+    def run(self, tensors: Arrays) -> Arrays:
+        """Return new statistics for the job's updating layers, with `tensors` in place of the starting ones."""
+        setup = self.setup
+        settings = setup.config.batchnorm
+        distinct = list(dict.fromkeys(layer.mean for layer in setup.updating))  # a layer may be called twice
+        passes = min(len(distinct), settings.recalibration_passes or self._affordable_passes())
+        message = f"Recalibrating {len(distinct)} layers on {len(setup.training):,} rows in {passes} passes."
+        if passes < len(distinct):
+            message += f" `batchnorm.recalibration_passes` of {len(distinct)} would be exact, and slower."
+        self.listener.log(message)
 
-    def run(self, state: Arrays, layers: Sequence[Layer], passes: int, sample_variance: bool) -> Arrays:
-        """The new statistics of the layers."""
-        distinct, statistics = list(dict.fromkeys(layer.mean for layer in layers)), dict[str, Array]()
-        for run in np.array_split(np.array(distinct), min(passes, len(distinct))):
-            measured = [layer for layer in layers if layer.mean in run]
-            statistics |= self.measure(state | statistics, measured, len(measured) > 1, sample_variance)
+        statistics: Arrays = {}
+        is_sample = settings.variance == "sample"
+        for means in np.array_split(np.array(distinct), passes):
+            layers = [layer for layer in setup.updating if layer.mean in means]
+            statistics |= self.measure(tensors | statistics, layers, setup.training, len(layers) > 1, is_sample)
+        if not all(np.isfinite(array).all() for array in statistics.values()):
+            raise Refusal("diverged", "The model's activations are not finite on this data. Check the inputs' scale.")
         return statistics
 
     def measure(
-        self, state: Arrays, layers: Sequence[Layer], from_batch: bool, sample_variance: bool = False
+        self, tensors: Arrays, layers: Sequence[Layer], examples: Examples, from_batch: bool, is_sample: bool = False
     ) -> Arrays:
-        """One pass. `from_batch` says how the measured layers normalise meanwhile."""
+        """Make one pass. `from_batch` says how the measured layers normalise meanwhile."""
+        setup = replace(self.setup, tensors=self.setup.tensors | tensors)
+        inputs = setup.input_names
         pooled = {layer.mean: PooledMoments() for layer in layers}
         meters: dict[int, Callable[[Arrays], None]] = {}
-        for indices in self.batches():
-            if len(indices) not in meters:
-                meters[len(indices)] = self._meter(state, layers, len(indices), from_batch, pooled)
-            meters[len(indices)](self.data.batch(indices, self.forward.example))
-            self.on_batch()
+        for indices in self._batches(len(examples)):
+            rows = len(indices)
+            if rows not in meters:
+                meters[rows] = self._meter(setup, layers, rows, from_batch, pooled)
+            meters[rows](examples.batch(indices, inputs))
+            self.listener.check_cancelled()
+
         statistics = {}
         for layer in layers:
-            if (moments := pooled[layer.mean]).count:
-                variance = moments.squares / max(1, moments.count - sample_variance)
-                for name, value in ((layer.mean, moments.mean), (layer.variance, variance)):
-                    statistics[name] = np.reshape(value, state[name].shape).astype(np.float32)
+            moments = pooled[layer.mean]
+            if moments.count:
+                divisor = max(1, moments.count - 1) if is_sample else moments.count
+                shape = setup.tensors[layer.mean].shape
+                statistics[layer.mean] = np.reshape(moments.mean, shape).astype(np.float32)
+                statistics[layer.variance] = np.reshape(moments.squares / divisor, shape).astype(np.float32)
         return statistics
 
-    def batches(self) -> list[Array]:
-        """Shuffled, since a batch of sorted data has skewed statistics. Every row is in exactly one batch, unless the
-        model takes only one batch size; then the last batch is filled up from the first."""
-        order = np.random.default_rng(0).permutation(len(self.data))
-        if size := self.forward.only_rows:
-            return list(np.resize(order, (math.ceil(len(order) / size), size)))
-        return np.array_split(order, math.ceil(len(order) / self.batch_size))
+    def _affordable_passes(self) -> int:
+        setup = self.setup
+        rows = setup.config.rows_a_pass
+        forward = setup.forward(setup.network.inference_model)
+        forward(forward.inputs_like(setup.training.first(1, setup.input_names), rows))
+        activations = [x for x in forward.values.values() if x.value is None and x.static_shape is not None]
+        work_a_pass = sum(x.size for x in activations) / rows * len(setup.training)
+        return max(1, int(WORK_BUDGET // work_a_pass))
+
+    def _batches(self, rows: int) -> list[Array]:
+        """Shuffle the rows, since a batch of sorted data has skewed statistics.
+
+        Each row is in exactly one batch, unless the model takes only one batch size. Then the last batch is filled up
+        from the first.
+        """
+        order = np.random.default_rng(0).permutation(rows)
+        if size := self.setup.batching.only_rows:
+            return list(np.resize(order, (math.ceil(rows / size), size)))
+        return np.array_split(order, math.ceil(rows / self.setup.config.rows_a_pass))
 
     def _meter(
-        self, state: Arrays, layers: Sequence[Layer], rows: int, from_batch: bool, pooled: dict[str, PooledMoments]
+        self, setup: Setup, layers: Sequence[Layer], rows: int, from_batch: bool, pooled: dict[str, PooledMoments]
     ) -> Callable[[Arrays], None]:
+        """Return a function that adds a batch of this many rows to `pooled`."""
         taps: list[tuple[Layer, int, Moments]] = []
 
         def tap(layer: Layer, n: ModelNode) -> Tensor:
@@ -106,15 +130,18 @@ class Recalibration:
             return y.reshape(n.x.shape) if from_batch and x.count(AXES) > 1 else batch_normalization(n)
 
         overrides = {layer.name: partial(tap, layer) for layer in layers}
-        trace = self.forward.trace(self.model, rows, state, overrides, self.backend)
-        tensors = [tensor for _, _, m in taps for tensor in (m.estimate, m.residue, m.variance)]
+        forward = setup.forward(setup.network.inference_model, self.backend, overrides)
+        inputs = forward.inputs_like(setup.training.first(1, setup.input_names), rows)
+        forward(inputs)
+        tensors = [x for _, _, moments in taps for x in (moments.estimate, moments.residue, moments.variance)]
         if not tensors:
             return lambda batch: None
-        run = trace.runner({f"moment{i}": tensor for i, tensor in enumerate(tensors)}, state, self.device)
+        run = forward.runner(inputs, {f"moment{index}": x for index, x in enumerate(tensors)}, self.device)
 
         def meter(batch: Arrays) -> None:
             results = iter(result.astype(np.float64) for result in run(batch).values())
             for layer, count, _ in taps:
-                pooled[layer.mean].add(count, next(results) + next(results), next(results))
+                estimate, residue, variance = next(results), next(results), next(results)
+                pooled[layer.mean].add(count, estimate + residue, variance)
 
         return meter

@@ -1,24 +1,35 @@
 """All that a job needs to go on as if it had never stopped: its state, its best state, and its history."""
 
+import copy
 import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from onnxfit.core.progress import RESUME_PREFIX
+from onnxfit.core.arrays import Arrays
+from onnxfit.core.errors import Refusal
+from onnxfit.core.progress import RESUME_PREFIX, Listener
 from onnxfit.engines.checkpoint import read_checkpoint, write_checkpoint
+from onnxfit.engines.program import Program
 from onnxfit.engines.state import State
 
-FORMAT_VERSION = 1
-LAST, BEST, HISTORY = (RESUME_PREFIX + name for name in ("last", "best", "history"))
+FORMAT_VERSION = 2
+"""In format 1, the two states also held the frozen weights. Those are skipped when one is read."""
+
+LAST = RESUME_PREFIX + "last"
+BEST = RESUME_PREFIX + "best"
+HISTORY = RESUME_PREFIX + "history"
+CHECKPOINT = "checkpoint"
+"""The user's artifact. Unlike the job's own states, it holds the frozen weights too."""
 
 
 @dataclass
 class History:
     planned_epochs: int
     caches_front: bool = False
-    """Later attempts do the same, since the two ways round differently."""
+    """Whether the job trains on cached features. Later attempts do the same, since the two ways round differently."""
     baseline: dict[str, Any] | None = None
     """The evaluation before the first step."""
     epochs: list[dict[str, float]] = field(default_factory=list)
@@ -30,27 +41,66 @@ class History:
     patient_since: int = 0
     """The epoch from which early stopping counts."""
 
-
-@dataclass
-class Snapshot:
-    state: State
-    history: History
-    best: State | None = None
-    """Kept only for early stopping."""
-
-    def at(self, state: State) -> "Snapshot":
-        """With a history that no longer follows this one."""
-        return Snapshot(state, replace(self.history, epochs=list(self.history.epochs)), self.best)
-
-    def write(self, folder: Path) -> dict[str, Path]:
-        files = {name: folder / name.replace("/", "-") for name in (LAST, HISTORY, *[BEST] * bool(self.best))}
-        write_checkpoint(self.state, files[LAST])
-        if self.best:
-            write_checkpoint(self.best, files[BEST])
-        files[HISTORY].write_text(json.dumps({"format": FORMAT_VERSION, "history": asdict(self.history)}))
-        return files
-
     @classmethod
-    def read(cls, files: Mapping[str, Path]) -> "Snapshot":
-        history = History(**json.loads(files[HISTORY].read_text())["history"])
-        return cls(read_checkpoint(files[LAST]), history, read_checkpoint(files[BEST]) if BEST in files else None)
+    def read(cls, path: Path) -> "History":
+        return cls(**json.loads(path.read_text())["history"])
+
+
+def read_state(path: Path, program: Program) -> State:
+    state = read_checkpoint(path, program.state_shapes)
+    if {name: array.shape for name, array in state.tensors.items()} != program.state_shapes:
+        detail = "The checkpoint trains other tensors than this release would. Start a new job from its model."
+        raise Refusal("checkpoint_mismatch", detail)
+    return state
+
+
+class Checkpoints:
+    """Writes a job's states straight to disk, so that none is ever held in memory beside the engine's."""
+
+    def __init__(
+        self, program: Program, tensors: Arrays, listener: Listener, folder: Path, saved: Mapping[str, Path], step: int
+    ) -> None:
+        """`saved` holds the files that an earlier attempt left at `step`."""
+        self.last_good_step = step
+        self.frozen = {name: array for name, array in tensors.items() if name not in program.state_shapes}
+        self._program = program
+        self._listener = listener
+        self._folder = folder
+        self._best = saved.get(BEST)
+        self._unsaved_best: History | None = None
+        """The history at the best state, while that is newer than the last save."""
+        self._has_saved = LAST in saved
+
+    def save(self, state: State, history: History) -> None:
+        files = {LAST: self._folder / "last", HISTORY: self._folder / "history"}
+        write_checkpoint(state, files[LAST])
+        files[HISTORY].write_text(json.dumps({"format": FORMAT_VERSION, "history": asdict(history)}))
+        files[CHECKPOINT] = self.write_artifact(state) if self.frozen else files[LAST]
+        if self._best and self._unsaved_best:
+            files[BEST] = shutil.copyfile(self._best, self._folder / "best")  # the listener takes its files away
+        self._listener.save(files, state.step)
+        self._unsaved_best = None
+        self._has_saved = True
+        self.last_good_step = state.step
+
+    def write_artifact(self, state: State) -> Path:
+        path = self._folder / CHECKPOINT
+        write_checkpoint(state, path, self.frozen)
+        return path
+
+    def keep_best(self, state: State, history: History) -> None:
+        self._best = self._folder / "best.kept"
+        write_checkpoint(state, self._best)
+        self._unsaved_best = copy.deepcopy(history)
+        self.last_good_step = state.step
+
+    def read_best(self) -> State:
+        assert self._best is not None
+        return read_state(self._best, self._program)
+
+    def save_last_good(self, start: Callable[[], tuple[State, History]]) -> None:
+        """After a divergence, make sure that the newest state that is known to be finite has been saved."""
+        if self._unsaved_best:
+            self.save(self.read_best(), self._unsaved_best)
+        elif not self._has_saved:
+            self.save(*start())

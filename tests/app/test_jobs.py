@@ -22,8 +22,9 @@ def test_upload_train_and_download(client, files, engine):
     assert (job["status"], job["engine"], job["device"], job["attempt"]) == ("succeeded", engine, "cpu", 1)
     assert (job["config"]["loss"], job["config"]["optimizer"]["betas"]) == ("cross_entropy", [0.9, 0.999])
     assert job["progress"] | {"epoch": 2, "epochs": 2, "step": 6, "steps": 6} == job["progress"]
-    assert job["metrics"].keys() == {"loss", "val_loss", "val_accuracy"}
-    assert job["baseline"].keys() == {"val_loss", "val_accuracy"}
+    assert job["metrics"].keys() == {"loss", *(f"val_{item['name']}" for item in job["metric_definitions"])}
+    assert {"val_loss", "val_accuracy", "val_f1"} <= job["metrics"].keys()
+    assert job["baseline"].keys() == job["metrics"].keys() - {"loss"}
     assert job["created_at"] < job["started_at"] < job["finished_at"]
 
     listed = client.get(f"/v1/jobs/{job['id']}/artifacts").json()["data"]

@@ -4,15 +4,13 @@ import numpy as np
 import pytest
 
 from onnxfit.core.errors import Problem
-from onnxfit.engines.factory import open_engine
-from onnxfit.engines.ondevice import read_through_identity
+from onnxfit.engines.ondevice import OnDeviceEngine
 from onnxfit.runtime import cuda
 from onnxfit.runtime.installed import installed_runtime
 from onnxfit.runtime.memory import out_of_memory_explained
 from onnxfit.runtime.placement import nodes_on_cpu
 from onnxfit.runtime.sessions import CPU, check_device, node_failures_explained, run_once
-from onnxfit.training.run import prepare
-from tests.support import ONE_STEP, make_model, mlp, mlp_data, normal, spec_of
+from tests.support import ONE_STEP, compiled, make_model, mlp, mlp_data, normal, spec_of, stepped
 
 
 def test_a_device_that_is_not_there_is_refused_with_the_cause():
@@ -26,14 +24,13 @@ def test_a_missing_library_is_named_with_the_extra_that_brings_it():
         cuda.load_library("libcudnn.so.0")
 
 
-@pytest.mark.parametrize(("rows", "remedy"), [(64, "`batch_size` of 32"), (1, "smaller inputs")])
-def test_running_out_of_memory_names_what_to_try(rows, remedy):
+def test_running_out_of_memory_is_not_taken_for_a_failing_node():
     model = make_model("m (float[1] x) => (float[n] y) { y = Expand(x, shape) }", {"shape": np.array([2**50])})
     model.graph.node[0].name = "layer/Expand~1"
     with (
-        pytest.raises(Problem, match=remedy) as caught,
+        pytest.raises(Problem, match="not enough memory on cpu") as caught,
         node_failures_explained(),
-        out_of_memory_explained("cpu", rows),
+        out_of_memory_explained("cpu"),
     ):
         run_once(model, {"x": normal(1)})
     assert caught.value.code == "out_of_memory"
@@ -44,32 +41,14 @@ def test_the_nodes_on_the_cpu_are_named(tmp_path):
     assert nodes_on_cpu(model, CPU, tmp_path) == ["first (Relu)", "second (Atan)"]
 
 
-def test_a_loss_can_be_read_any_number_of_steps_later(engine, tmp_path):
-    plan, program = prepare(spec_of(tmp_path, mlp(), mlp_data(), ONE_STEP))
-
-    def losses():
-        running = open_engine(engine, program, program.initial_state(plan.tensors, 0), CPU, tmp_path)
-        return (running.train_step(plan.training.first(plan.config.batch_size), 0.1) for _ in range(5))
-
-    at_once = [float(loss) for loss in losses()]
-    assert len(set(at_once)) == 5
-    assert [float(loss) for loss in list(losses())] == at_once
-
-
 @pytest.mark.ondevice
-def test_state_that_is_read_through_identity_still_moves_alike(tmp_path):
+def test_state_that_is_read_through_identity_still_moves_alike(tmp_path, monkeypatch):
     """The graph as it is rewritten when a node on the CPU would keep a tensor off the GPU."""
     config = ONE_STEP | {"optimizer": {"name": "sgd", "momentum": 0.9}}
-    plan, program = prepare(spec_of(tmp_path, mlp(), mlp_data(), config))
-    start = program.initial_state(plan.tensors, 0)
-    engine = open_engine("ondevice", program, start, CPU, tmp_path)
+    setup, program = compiled(spec_of(tmp_path, mlp(), mlp_data(), config))
+    expected = stepped("ondevice", setup, program, tmp_path, 3).tensors
 
-    def trained():
-        engine.load_state(start)
-        for _ in range(3):
-            engine.train_step(plan.training.first(plan.config.batch_size), 0.1)
-        return engine.read_state().tensors
-
-    expected = trained()
-    read_through_identity(tmp_path / "training_model.onnx", {x.name for x in (*program.directions, *program.updates)})
-    np.testing.assert_equal(trained(), expected)
+    answers = iter([{x.name for x in (*program.gradients, *program.updates)}, set()])
+    monkeypatch.setattr(OnDeviceEngine, "_left_on_host", lambda self: next(answers))
+    np.testing.assert_equal(stepped("ondevice", setup, program, tmp_path, 3).tensors, expected)
+    assert b"onnxfit/read/body_w" in (tmp_path / "training_model.onnx").read_bytes()

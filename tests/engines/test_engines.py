@@ -7,11 +7,8 @@ import numpy as np
 import pytest
 
 from onnxfit.engines.checkpoint import read_checkpoint, write_checkpoint
-from onnxfit.engines.factory import open_engine
-from onnxfit.runtime.sessions import Device
-from onnxfit.training.run import prepare
 from tests.conftest import ENGINES
-from tests.support import fit, mlp, mlp_data, spec_of, tensors_of
+from tests.support import compiled, fit, mlp, mlp_data, spec_of, stepped, tensors_of
 
 OPTIMIZERS = {"adamw": {"name": "adamw", "lr": 0.01}, "sgd": {"name": "sgd", "lr": 0.05, "momentum": 0.9}}
 # The bias in front of a norm has no true gradient, and AdamW would blow its rounding noise up to a full step.
@@ -33,18 +30,10 @@ def test_both_engines_give_the_same_numbers(optimizer):
 @each_optimizer
 @pytest.mark.parametrize(("first", "second"), list(itertools.product(ENGINES, repeat=2)))
 def test_a_checkpoint_carries_on_where_it_was_saved(first, second, optimizer, tmp_path):
-    plan, program = prepare(spec_of(tmp_path, mlp(), mlp_data(), JOB | {"optimizer": optimizer}))
-    batch = plan.training.first(plan.config.batch_size)
-
-    def run(name, state, steps):
-        engine = open_engine(name, program, state, Device(threads=1), tmp_path)
-        for _ in range(steps):
-            engine.train_step(batch, 0.01)
-        return engine.read_state()
-
-    start = program.initial_state(plan.tensors, seed=0)
-    write_checkpoint(run(first, start, 3), tmp_path / "checkpoint")
-    resumed, straight = run(second, read_checkpoint(tmp_path / "checkpoint"), 3), run(first, start, 6)
+    setup, program = compiled(spec_of(tmp_path, mlp(), mlp_data(), JOB | {"optimizer": optimizer}))
+    write_checkpoint(stepped(first, setup, program, tmp_path, 3, rate=0.01), tmp_path / "checkpoint")
+    resumed = stepped(second, setup, program, tmp_path, 3, read_checkpoint(tmp_path / "checkpoint"), rate=0.01)
+    straight = stepped(first, setup, program, tmp_path, 6, rate=0.01)
     assert resumed.step == 6
     for name, value in straight.tensors.items():
         np.testing.assert_allclose(resumed.tensors[name], value, rtol=0, atol=0 if first == second else 1e-5)

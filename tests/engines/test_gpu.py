@@ -7,11 +7,10 @@ from onnxfit.compiler.backend import PLAIN
 from onnxfit.engines.factory import backend_of
 from onnxfit.jobs.example import small_cnn
 from onnxfit.runtime.sessions import Device
-from onnxfit.training.run import run_job
 from tests.compiler.gradients.cases import CASES
 from tests.kernels.cuda_graphs import assert_same, case_feeds, case_graph
 from tests.kernels.test_cuda_forms import UNEVEN
-from tests.support import ONE_STEP, Outcome, fit, labels, make_model, mlp, mlp_data, normal, spec_of
+from tests.support import fit, labels, make_model, mlp, mlp_data, normal
 from workers.doctor import diagnose
 
 pytestmark = pytest.mark.gpu
@@ -36,11 +35,11 @@ def test_outputs_and_gradients(case, engine):
 
 
 @pytest.mark.parametrize(("model", "data"), JOBS.values(), ids=JOBS)
-def test_a_job(model, data, engine, tmp_path):
+def test_a_job(model, data, engine):
     optimizer = {"name": "sgd", "lr": 0.02, "momentum": 0.9}
     config = {"epochs": 3, "batch_size": 6, "shuffle": True, "validation_split": 0.25, "optimizer": optimizer}
-    found, expected = Outcome(), fit(model, data, **config)
-    run_job(spec_of(tmp_path, model, data, ONE_STEP | config), engine, GPU, found, tmp_path)
+    found = fit(model, data, engine, device=GPU, **config)
+    expected = fit(model, data, **config)
     curves = [[point["loss"] for point in outcome.points] for outcome in (found, expected)]
     np.testing.assert_allclose(*curves, atol=1e-3)
     for name, value in expected.tensors.items():

@@ -10,14 +10,14 @@ import pytest
 
 from onnxfit.compiler.backend import PLAIN
 from onnxfit.compiler.schemas import schema_of
-from onnxfit.engines.ondevice_graphs import ondevice_graphs
-from onnxfit.engines.portable_graph import step_graph
+from onnxfit.engines.factory import ENGINES
+from onnxfit.engines.program import update_graph
 from onnxfit.jobs.example import small_cnn
-from onnxfit.training.run import prepare
+from onnxfit.training.evaluation import evaluation_graph
 from scripts.cuda_kernels import type_variables
 from tests.compiler.gradients.cases import CASES
 from tests.kernels.cuda_graphs import CUDNN, STANDARD, case_graph
-from tests.support import labels, linear, make_model, mlp, mlp_data, normal, spec_of
+from tests.support import compiled, labels, linear, make_model, mlp, mlp_data, normal, spec_of
 from tests.training.test_losses import LOSSES, X
 
 TRAINING, CURRENT = tomllib.loads(Path(__file__).with_name("cuda_kernels.toml").read_text()).values()
@@ -74,6 +74,7 @@ JOBS = {
     "ends in Softmax": (linear(then="Softmax"), {"x": X, "y": labels(10, 3)}, {}),
     "ends in Sigmoid": (linear(4, 1, "Sigmoid"), {"x": X, "y": labels(10, 2)}, {}),
     "dropout, AdamW, clipping": (mlp(), mlp_data(), {"clip_grad_norm": 1}),
+    "micro-batches": (mlp(), mlp_data(), {"micro_batch_size": 7}),
     "dropout, SGD": (mlp(), mlp_data(), {"optimizer": SGD}),
     "CNN": (small_cnn(8, (4, 4)), IMAGES, {"batchnorm": {"variance": "sample"}}),
     "frozen norms": (small_cnn(8, (4, 4)), IMAGES, {"batchnorm": {"mode": "frozen"}, "optimizer": "sgd"}),
@@ -93,6 +94,7 @@ JOBS = {
 @each_backend
 @pytest.mark.parametrize(("model", "data", "config"), JOBS.values(), ids=JOBS)
 def test_a_job_stays_on_the_gpu(model, data, config, backend, tmp_path):
-    _, program = prepare(spec_of(tmp_path, model, data, {"validation_split": 0} | config), backend)
-    graphs = ondevice_graphs(program).values() if backend.training_ops else [step_graph(program), program.evaluation]
+    setup, program = compiled(spec_of(tmp_path, model, data, {"validation_split": 0} | config), backend)
+    engine = ENGINES["ondevice" if backend.training_ops else "portable"]
+    graphs = [engine.pass_graph(program), update_graph(program), evaluation_graph(setup, backend)]
     assert {op for graph in graphs for op in left_to_cpu(graph, backend)} == set()

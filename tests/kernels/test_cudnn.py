@@ -5,15 +5,12 @@ import pytest
 from onnx import helper
 
 from onnxfit.compiler.backend import PLAIN
-from onnxfit.engines.factory import open_engine
-from onnxfit.engines.ondevice_graphs import ondevice_graphs
+from onnxfit.engines.ondevice import OnDeviceEngine
 from onnxfit.jobs.example import small_cnn
-from onnxfit.runtime.sessions import Device
-from onnxfit.training.run import prepare
 from tests.compiler.gradients.cases import CASES, case, x
 from tests.kernels.cuda_graphs import CUDNN, STANDARD, assert_same, case_feeds, case_graph, operators
 from tests.kernels.test_cuda_forms import UNEVEN
-from tests.support import ONE_STEP, labels, make_model, mlp, mlp_data, norm_tensors, normal, spec_of
+from tests.support import ONE_STEP, compiled, labels, make_model, mlp, mlp_data, norm_tensors, normal, spec_of, stepped
 
 CONVOLUTIONS = [item for item in CASES if item.op in ("Conv", "ConvTranspose")] + UNEVEN
 CNN = (small_cnn(8, (4, 6)), {"image": normal(8, 1, 8, 8), "y": labels(8, 10)})
@@ -51,8 +48,8 @@ def test_four_spatial_axes_take_the_plain_form():
 
 
 def training_graph(folder, model, data, backend, **config):
-    _, program = prepare(spec_of(folder, model, data, ONE_STEP | config), backend)
-    return ondevice_graphs(program)["training_model.onnx"]
+    _, program = compiled(spec_of(folder, model, data, ONE_STEP | config), backend)
+    return OnDeviceEngine.pass_graph(program)
 
 
 def test_a_gradient_that_nothing_reads_is_not_computed(tmp_path):
@@ -88,11 +85,8 @@ def norms(body):
 )
 def test_batchnorm_trains_and_keeps_statistics_as_the_plain_form(model, data, config, layers, tmp_path):
     def trained(backend):
-        plan, program = prepare(spec_of(tmp_path, model, data, ONE_STEP | config), backend)
-        engine = open_engine("ondevice", program, program.initial_state(plan.tensors, 0), Device(threads=1), tmp_path)
-        for _ in range(3):
-            engine.train_step(plan.training.first(plan.config.batch_size), 0.1)
-        return engine.read_state().tensors
+        setup, program = compiled(spec_of(tmp_path, model, data, ONE_STEP | config), backend)
+        return stepped("ondevice", setup, program, tmp_path, 3).tensors
 
     emitted = operators(training_graph(tmp_path, model, data, CUDNN, **config))
     assert emitted.count("BatchNormInternal") == emitted.count("BatchNormalizationGrad") == layers

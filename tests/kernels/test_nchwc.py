@@ -9,7 +9,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from onnxfit.compiler.backend import PLAIN
-from onnxfit.compiler.forward import Forward
+from onnxfit.compiler.forward import Batching, Forward
 from onnxfit.compiler.gradients.walk import gradients
 from onnxfit.core.errors import Refusal
 from onnxfit.kernels.registry import backend_for
@@ -27,11 +27,12 @@ def step_graph(nodes, x, tensors, backend, baked_rows=None):
     constants = {name: value for name, value in tensors.items() if not isinstance(value, tuple)}
     state = {name: normal(*shape, scale=0.3) for name, shape in tensors.items() if name not in constants}
     model = normalise(ir.from_proto(make_model(f"m (float x) => (float y) {{ {nodes} }}", constants | state, opset=18)))
-    trace = Forward({"x": x}, ["y"], baked_rows).trace(model, len(x), state, backend=backend)
-    y = trace.outputs["y"]
-    variables = [trace.inputs["x"], *map(trace.state.get, state)]
+    forward = Forward(model, ["y"], state, Batching(baked_rows), backend)
+    inputs = forward.inputs_like({"x": x}, len(x))
+    y = forward(inputs)["y"]
+    variables = [inputs["x"], *forward.weights.values()]
     found = gradients((y * normal(*y.shape, seed=9)).sum().reshape([]), variables)
-    return trace.g.model(variables, {"y": y} | {f"d/{v.name}": d for v, d in found.items()}), state | {"x": x}
+    return forward.g.model(variables, {"y": y} | {f"d/{v.name}": d for v, d in found.items()}), state | {"x": x}
 
 
 def assert_same(nodes, x, tensors, baked_rows=None):

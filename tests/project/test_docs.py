@@ -11,7 +11,8 @@ import pytest
 import typer
 
 from app.cli.commands import cli
-from onnxfit.config.job import Config, LossConfig
+from onnxfit.config.job import Config
+from onnxfit.config.loss import LossConfig
 from scripts import demo, operators_page
 from scripts.local_service import COMMAND, local_service
 from tests.conftest import require_program

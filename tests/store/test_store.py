@@ -116,7 +116,7 @@ def test_a_job_whose_lease_ran_out_is_queued_again_and_its_attempt_can_write_not
     assert not workers.beat(store, worker(), LEASE, attempt)
     stale = staged(b"stale")
     writes = {"update": ([{"step": 9}], [], {}), "save": ({"checkpoint": stale}, 2), "finish": ("succeeded",)}
-    for method, arguments in (writes | {"warn": ("a", "b"), "crashed": ("a", "b"), "hand_back": ()}).items():
+    for method, arguments in (writes | {"warn": ("a", "b"), "crashed": (Problem("a", "b"),), "hand_back": ()}).items():
         with pytest.raises(Superseded):
             getattr(writer, method)(*arguments)
     assert results.points(store, job.id, 0, 10) == [{"step": 1}]

@@ -8,18 +8,19 @@ import numpy as np
 
 from onnxfit.config.data import DataConfig
 from onnxfit.core.arrays import Array, Arrays
+from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Notice, Refusal, listing
-from onnxfit.data.dataset import Dataset, Decision, Needs, Reading
+from onnxfit.data.dataset import Dataset, Needs, Reading
 from onnxfit.data.names import CLASS_LIST_NAMES, find_array, split_of
 from onnxfit.data.reader import Reader
 
 
-class ArrayPart(Decision):
+class ArrayPart(Decided):
     names: list[str]
     target: str | None = None
 
 
-class ArrayDecision(Decision):
+class ArrayDecision(Decided):
     training: ArrayPart
     held_out: ArrayPart | None
     class_list: str | None

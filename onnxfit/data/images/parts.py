@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Refusal, listing
-from onnxfit.data.dataset import Decision
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Part:
     masks: list[str] | None = None
 
 
-class PartRule(Decision):
+class PartRule(Decided):
     """Where a split's files are. A folder is its whole path with a closing slash, and includes its subfolders."""
 
     images: dict[str, str | None]

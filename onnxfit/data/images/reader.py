@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from onnxfit.config.data import MAX_SIDE, DataConfig
+from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Notice, Refusal, listing
 from onnxfit.core.ports import InputSpec
 from onnxfit.data import remedies
 from onnxfit.data.archive import Archive, is_zip
-from onnxfit.data.dataset import Dataset, Decision, Needs, Reading
+from onnxfit.data.dataset import Dataset, Needs, Reading
 from onnxfit.data.examples import first_offender
 from onnxfit.data.foreign import foreign_format
 from onnxfit.data.images.album import Album
@@ -25,13 +26,13 @@ _LARGEST_UNASKED_PIXELS = 1024 * 1024
 _ASPECT_TOLERANCE = 0.02
 
 
-class ImagePart(Decision):
+class ImagePart(Decided):
     rule: PartRule
     binary_masks: bool = False
     """Black is class 0 and white is class 1."""
 
 
-class ImageDecision(Decision):
+class ImageDecision(Decided):
     size: tuple[int, int]
     channels: int
     deep: bool

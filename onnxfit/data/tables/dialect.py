@@ -9,10 +9,10 @@ import numpy as np
 
 from onnxfit.config.data import DataConfig
 from onnxfit.core.arrays import Array
+from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Refusal
 from onnxfit.core.uploads import DatasetFile
 from onnxfit.data import remedies
-from onnxfit.data.dataset import Decision
 from onnxfit.data.tables.cells import MISSING, TEXT_SHARE, are_numbers, detect_decimal, parse_numbers, trimmed
 from onnxfit.data.tables.names import COLUMN_TARGETS, folded
 from onnxfit.data.tables.rows import Row, is_comment, read_lines, split_rows
@@ -25,7 +25,7 @@ _LEAST_LINES = 20
 _MOST_CHARACTERS = 1 << 25
 
 
-class Dialect(Decision):
+class Dialect(Decided):
     """How a text table was saved. Rows count from 1, as in a spreadsheet, and columns from 0."""
 
     encoding: str

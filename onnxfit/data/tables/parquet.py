@@ -10,11 +10,12 @@ from pydantic import BaseModel, JsonValue
 
 from onnxfit.config.data import DataConfig
 from onnxfit.core.arrays import Array
+from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Refusal
 from onnxfit.core.uploads import DatasetFile
 from onnxfit.data.cache import check_size, converted
 from onnxfit.data.damage import damage_refused
-from onnxfit.data.dataset import Dataset, Decision
+from onnxfit.data.dataset import Dataset
 from onnxfit.data.reader import Glimpse
 from onnxfit.data.tables.cells import TEXT_SHARE, parse_numbers, trimmed
 from onnxfit.data.tables.reader import TableReader
@@ -24,14 +25,14 @@ _BLOCK_CELLS = 1 << 20
 _SAMPLE_ROWS = 64
 
 
-class ParquetColumn(Decision):
+class ParquetColumn(Decided):
     name: str
     length: int | None = None
     """The number of values in each row, if the column holds lists."""
     is_text: bool = False
 
 
-class ParquetLayout(Decision):
+class ParquetLayout(Decided):
     columns: list[ParquetColumn]
     """Without pandas's index."""
 

@@ -10,10 +10,11 @@ from pydantic import JsonValue
 
 from onnxfit.config.data import DataConfig
 from onnxfit.core.arrays import Array
+from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Notice, Refusal, listing
 from onnxfit.data import labels
 from onnxfit.data.cache import check_room, converted, mapped
-from onnxfit.data.dataset import Dataset, Decision, DecisionT, Needs, Reading
+from onnxfit.data.dataset import Dataset, DecidedT, Needs, Reading
 from onnxfit.data.examples import chunks
 from onnxfit.data.reader import Reader
 from onnxfit.data.tables.checks import check_features, check_for_totals, check_target
@@ -24,7 +25,7 @@ from onnxfit.data.tables.sheet import Sheet
 _LISTED_LABELS = 100
 
 
-class Selection(Decision):
+class Selection(Decided):
     """The columns that make up one of the dataset's arrays."""
 
     name: str
@@ -32,7 +33,7 @@ class Selection(Decision):
     """Indices among the sheet's fields."""
 
 
-class TableDecision(Decision):
+class TableDecision(Decided):
     layout: dict[str, JsonValue]
     """The JSON of the format's `layout_type`."""
     as_text: list[int]
@@ -44,17 +45,17 @@ class TableDecision(Decision):
     main_target: str | None
 
 
-class TableReader(Reader, Generic[DecisionT]):
+class TableReader(Reader, Generic[DecidedT]):
     """The base of every format of tables. A format finds its file's layout, and converts the file to a sheet."""
 
-    layout_type: type[DecisionT]
+    layout_type: type[DecidedT]
 
     @abstractmethod
-    def detect_layout(self, config: DataConfig, like: Dataset | None) -> DecisionT:
+    def detect_layout(self, config: DataConfig, like: Dataset | None) -> DecidedT:
         """Work out where the table is in the file. `like` is the training data, if this is validation data."""
 
     @abstractmethod
-    def sheet(self, layout: DecisionT, as_text: Collection[int]) -> Sheet:
+    def sheet(self, layout: DecidedT, as_text: Collection[int]) -> Sheet:
         """Convert the table. The columns at the positions `as_text` hold labels, whatever they look like."""
 
     def describe(self, config: DataConfig, thorough: bool) -> dict[str, Any]:
@@ -107,7 +108,7 @@ class TableReader(Reader, Generic[DecisionT]):
                 dataset.categories[selection.name] = texts
         return dataset
 
-    def _assign_roles(self, layout: DecisionT, needs: Needs) -> tuple[Roles, list[int]]:
+    def _assign_roles(self, layout: DecidedT, needs: Needs) -> tuple[Roles, list[int]]:
         """Return the roles, and the positions of the targets that had to be converted again as text."""
         roles = assign_roles(_named_like(self.sheet(layout, ()), needs.like), needs)
         as_text = _unread_labels(roles, needs.class_names or [])

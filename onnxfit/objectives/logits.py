@@ -8,6 +8,8 @@ from onnxfit.compiler.tensor import Tensor
 
 _SQUASHING = ("Softmax", "LogSoftmax", "Sigmoid")
 _REARRANGING = ("Reshape", "Transpose")
+_EPSILON = 2.0**-24
+"""How far float32 can lie below 1."""
 
 
 @dataclass(frozen=True)
@@ -50,20 +52,28 @@ class Ending:
             axis = found[0]
         return axis
 
-    def logits(self) -> Tensor:
-        return self._replay(lambda last: last.x) if self.op in _SQUASHING else self.output
+    def logits(self, from_probabilities: bool = False) -> Tensor:
+        if self.op in _SQUASHING:
+            return self._replay(lambda last: last.x)
+        if from_probabilities:
+            return _floored_log(self.output) - _floored_log(1 - self.output, _EPSILON)
+        return self.output
 
     def log_probabilities(self, axis: int, from_probabilities: bool) -> Tensor:
         if "Softmax" in self.op:
             return self._replay(lambda last: last.x.apply("LogSoftmax", axis=last.attrs["axis"]))
         if from_probabilities:
-            floored = self.output.g.op("Max", self.output, self.output.like(1e-30))
-            return floored.apply("Log").apply("LogSoftmax", axis=axis)
+            return _floored_log(self.output).apply("LogSoftmax", axis=axis)
         return self.logits().apply("LogSoftmax", axis=axis)
 
     def _replay(self, instead: Callable[[TapeEntry], Tensor]) -> Tensor:
+        """Return the output as it would be with something else in place of the last step."""
         assert self.last is not None
         x = instead(self.last)
         for step in self.rearranging:
             x = x.reshape(step.y.shape) if step.op == "Reshape" else x.transpose(step.attrs["perm"])
         return x
+
+
+def _floored_log(x: Tensor, floor: float = 1e-30) -> Tensor:
+    return x.g.op("Max", x, x.like(floor)).apply("Log")

@@ -1,0 +1,15 @@
+"""Every adapter that a plan may name."""
+
+from typing import Annotated
+
+from pydantic import SerializeAsAny
+
+from onnxfit.adapters.adapter import Adapter
+from onnxfit.adapters.head import NewHead
+from onnxfit.adapters.restored_batchnorm import RestoredBatchNorm
+from onnxfit.adapters.scores import ExposedScores
+from onnxfit.core.decided import by_kind
+
+ADAPTERS: list[type[Adapter]] = [ExposedScores, NewHead, RestoredBatchNorm]
+
+AnyAdapter = Annotated[SerializeAsAny[Adapter], by_kind(ADAPTERS)]

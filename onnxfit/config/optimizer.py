@@ -1,0 +1,38 @@
+"""The `optimizer` part of a job's config."""
+
+from typing import Literal
+
+from pydantic import Field, model_validator
+
+from onnxfit.config.settings import Settings, Share, Weight
+
+_DEFAULTS: dict[str, dict[str, object]] = {
+    "adamw": {"weight_decay": 0.01, "betas": (0.9, 0.999), "eps": 1e-8},
+    "sgd": {"weight_decay": 0.0, "momentum": 0.0},
+}
+"""The keys that each optimizer takes beside `lr`."""
+
+
+class OptimizerConfig(Settings):
+    name: Literal["adamw", "sgd"] = "adamw"
+    """The optimizer, with PyTorch's formulas."""
+    lr: float = Field(default=0.001, ge=0, le=1e9)
+    """The highest learning rate of the schedule."""
+    weight_decay: Weight | None = None
+    """0.01 for AdamW and 0 for SGD."""
+    betas: tuple[Share, Share] | None = None
+    """AdamW only; 0.9 and 0.999."""
+    eps: float | None = Field(default=None, ge=1e-30, le=1)
+    """AdamW only; 1e-8."""
+    momentum: Share | None = None
+    """SGD only; 0."""
+
+    @model_validator(mode="after")
+    def _fill_defaults(self) -> "OptimizerConfig":
+        defaults = _DEFAULTS[self.name]
+        for key in type(self).model_fields:
+            if getattr(self, key) is None:
+                setattr(self, key, defaults.get(key))
+            elif key not in (*defaults, "name", "lr"):
+                raise ValueError(f"{self.name} has no {key!r}. Remove it, or choose another optimizer.")
+        return self

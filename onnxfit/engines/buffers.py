@@ -1,0 +1,102 @@
+"""Tensors that stay on their device, and graphs that read and overwrite them there."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnxruntime import OrtValue, RunOptions
+from onnxruntime.capi import _pybind_state as native
+
+from onnxfit.compiler.builder import Builder
+from onnxfit.compiler.tensor import Tensor
+from onnxfit.core.arrays import Array
+from onnxfit.runtime.sessions import Device, open_session, session_options
+
+_NEXT = "next/"
+"""An output with this before the name of an input overwrites that input."""
+
+
+@dataclass(frozen=True)
+class Buffer:
+    value: OrtValue
+    host: Array | None = None
+    """The array whose memory the value uses. It must live as long as the value."""
+
+    @classmethod
+    def of(cls, array: Array, device: Device) -> "Buffer":
+        """On the CPU the buffer is the array itself, so a mapped weight stays mapped."""
+        array = np.require(array, requirements=["C_CONTIGUOUS", "ALIGNED"])
+        value = OrtValue.ortvalue_from_numpy(array, device.kind, device.index)
+        return cls(value, array if device.kind == "cpu" else None)
+
+    @classmethod
+    def zeros(cls, shape: Iterable[int], device: Device, dtype: Any = np.float32) -> "Buffer":
+        return cls.of(np.zeros(tuple(shape), dtype), device)
+
+    def read(self) -> Array:
+        """On the CPU this is no copy, and changes with the buffer."""
+        return np.asarray(self.value.numpy()) if self.host is None else self.host
+
+    def write(self, array: Array) -> None:
+        self.value.update_inplace(np.ascontiguousarray(array))
+
+
+def value_vector(buffers: Iterable[Buffer]) -> Any:
+    vector = native.OrtValueVector()
+    for buffer in buffers:
+        vector.push_back(buffer.value._get_c_value())
+    return vector
+
+
+class BoundGraph:
+    """A session whose inputs and outputs are the same buffers at every run.
+
+    They are not in an IOBinding: if a node on the CPU reads an input, that copies it once, and never again.
+    """
+
+    def __init__(self, graph: onnx.ModelProto, buffers: Mapping[str, Buffer], device: Device) -> None:
+        self._session = open_session(graph, device, options=session_options(device.threads))
+        inputs = {item.name: buffers[item.name] for item in graph.graph.input}
+        outputs = {item.name: buffers[item.name.removeprefix(_NEXT)] for item in graph.graph.output}
+        self._buffers = [*inputs.values(), *outputs.values()]
+        self._arguments = (
+            RunOptions(),
+            list(inputs),
+            value_vector(inputs.values()),
+            list(outputs),
+            value_vector(outputs.values()),
+            [device.native] * len(outputs),
+        )
+        self._is_on_gpu = device.kind == "cuda"
+
+    def run(self) -> None:
+        if self._is_on_gpu:  # copies into the buffers are not on the session's stream
+            self._session.io_binding().synchronize_outputs()
+        self._session.run_with_ortvaluevector(*self._arguments)
+
+
+def in_place_graph(
+    g: Builder, inputs: Sequence[Tensor], outputs: Mapping[str, Tensor], updates: Mapping[Tensor, Tensor]
+) -> onnx.ModelProto:
+    """Return a graph for `BoundGraph`, in which each of `updates` overwrites its tensor.
+
+    Nodes run in the graph's order. Where a later node still reads the old value, the new one is copied in at the end.
+    """
+    nodes, _ = g.needed_for([*outputs.values(), *updates.values()])
+    written_at = {name: position for position, node in enumerate(nodes) for name in node.output}
+    last_read_at: dict[str, int] = {}
+    memory_of: dict[str, str] = {}
+    for position, node in enumerate(nodes):
+        memories = [memory_of.get(name, name) for name in node.input]
+        last_read_at |= dict.fromkeys(memories, position)
+        if node.op_type == "Reshape":  # the runtime makes it a view
+            memory_of[node.output[0]] = memories[0]
+
+    results = dict(outputs)
+    for tensor, value in updates.items():
+        if last_read_at.get(tensor.name, 0) > written_at.get(value.name, len(nodes)):
+            value = value.apply("Identity")
+        results[_NEXT + tensor.name] = value
+    return g.model([*inputs, *updates], results)

@@ -1,0 +1,79 @@
+"""What every engine does. They differ in how a pass runs, and in who owns the parameters and their gradients."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import onnx
+
+from onnxfit.core.arrays import Arrays
+from onnxfit.engines.buffers import BoundGraph, Buffer
+from onnxfit.engines.program import FACTORS, Program, update_graph
+from onnxfit.engines.state import State
+from onnxfit.runtime.sessions import Device
+
+_LEAST_WEIGHT = 1e-30
+"""A batch in which every label is ignored has no weight, and then no gradient either."""
+
+
+class Engine(ABC):
+    has_training_ops: ClassVar[bool] = False
+    """Whether its graphs may use the operators that only onnxruntime-training has."""
+
+    def __init__(self, program: Program, state: State, tensors: Arrays, device: Device, folder: Path) -> None:
+        """The engine takes `state` over and changes its arrays. It only reads the frozen ones among `tensors`."""
+        self._program = program
+        self._device = device
+        self._trained = list(state.trained)
+        self._untrained = list(state.untrained)
+        self.steps_taken = state.step
+        self._learning_rate = state.learning_rate
+        self._passes: list[tuple[float, float]] = []
+
+        self.buffers = {x.name: Buffer.of(tensors[x.name], device) for x in program.frozen}
+        """Every tensor on the device, by name. Another session there may read them."""
+        self.buffers |= {name: Buffer.of(state.untrained[name], device) for name in program.slot_shapes}
+        self.buffers[FACTORS] = Buffer.of(self._factors(0, 1, 1), device)
+        for x in program.batch:
+            self.buffers[x.name] = Buffer.zeros(x.shape, device, onnx.helper.tensor_dtype_to_np_dtype(x.dtype))
+        self._open(state, folder)
+        self._update = BoundGraph(update_graph(program), self.buffers, device)
+
+    @staticmethod
+    @abstractmethod
+    def pass_graph(program: Program) -> onnx.ModelProto: ...
+
+    @abstractmethod
+    def _open(self, state: State, folder: Path) -> None:
+        """Add the buffers of the parameters, of their gradients, and of what a pass updates."""
+
+    @abstractmethod
+    def _run_pass(self, is_first: bool) -> tuple[float, float]:
+        """Return the loss and the weight of the batch in the buffers. A step's first pass resets the gradients."""
+
+    def backward(self, batch: Arrays) -> None:
+        """Add this pass's gradients to those of the step."""
+        for x in self._program.batch:
+            self.buffers[x.name].write(batch[x.name])
+        self._passes.append(self._run_pass(is_first=not self._passes))
+
+    def step(self, learning_rate: float) -> float:
+        """Update the parameters from the passes since the last step, and return their loss."""
+        loss = sum(loss for loss, _ in self._passes)
+        weight = max(sum(weight for _, weight in self._passes), _LEAST_WEIGHT)
+        self._passes.clear()
+        self.steps_taken += 1
+        self._learning_rate = learning_rate
+        self.buffers[FACTORS].write(self._factors(learning_rate, self.steps_taken, weight))
+        self._update.run()
+        return loss / weight
+
+    def state(self) -> State:
+        """Return the state on the host. On the CPU it is no copy, so it is valid only until the next pass."""
+        trained = {name: self.buffers[name].read() for name in self._trained}
+        untrained = {name: self.buffers[name].read() for name in self._untrained}
+        return State(trained, untrained, self.steps_taken, self._learning_rate)
+
+    def _factors(self, learning_rate: float, step: int, weight: float) -> np.ndarray:
+        return np.array([*self._program.optimizer.factors(learning_rate, step), weight], np.float32)

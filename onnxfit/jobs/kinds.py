@@ -1,0 +1,36 @@
+"""The kinds of job, by `task`. The service plans and runs every job through these two functions."""
+
+from typing import Protocol
+
+from onnxfit.config.spec import JobSpec
+from onnxfit.jobs import evaluate, predict, recalibrate, train
+from onnxfit.jobs.plan import Plan
+from onnxfit.jobs.run import Run
+from onnxfit.model.network import Network
+from onnxfit.model.outline import to_outline
+from onnxfit.model.validity import refused_if_invalid
+from onnxfit.runtime.memory import out_of_memory_explained
+from onnxfit.runtime.sessions import node_failures_explained
+
+
+class JobKind(Protocol):
+    def plan(self, spec: JobSpec, network: Network) -> Plan:
+        """Decide, or refuse, all that can be known before the job starts. Nothing else may guess."""
+
+    def run(self, run: Run) -> None:
+        """Carry the plan out, and hand the artifacts to the listener."""
+
+
+KINDS: dict[str, JobKind] = {"train": train, "recalibrate": recalibrate, "evaluate": evaluate, "predict": predict}
+
+
+def plan_job(spec: JobSpec, network: Network | None = None) -> Plan:
+    """`network` saves loading the model again. It must have been loaded with the config's `batchnorm.layers`."""
+    network = network or Network.load(spec.model, spec.config.batchnorm.layers)
+    with refused_if_invalid(lambda: to_outline(network.upload).proto):
+        return KINDS[spec.config.task].plan(spec, network)
+
+
+def run_job(run: Run) -> None:
+    with node_failures_explained(), out_of_memory_explained(run.device.name):
+        KINDS[run.plan.config.task].run(run)

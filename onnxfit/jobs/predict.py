@@ -1,0 +1,180 @@
+"""The job that writes a model's outputs for every row of a dataset. It needs no labels."""
+
+import json
+import math
+from contextlib import ExitStack, closing
+
+import onnx_ir as ir
+
+from onnxfit.adapters.adapter import Adapted
+from onnxfit.adapters.scores import behind_zipmap
+from onnxfit.config.job import Config
+from onnxfit.config.spec import JobSpec
+from onnxfit.core.errors import Notice, Refusal, listing
+from onnxfit.jobs.deployed import label_output, probe_deployed, progress_over, reported_batches, with_row_axis
+from onnxfit.jobs.plan import Plan
+from onnxfit.jobs.planning import plan_of, refuse_new_head
+from onnxfit.jobs.predictions import Layout, Meaning, Prediction, open_writers
+from onnxfit.jobs.results import write_report
+from onnxfit.jobs.run import Run
+from onnxfit.model.classes import class_table
+from onnxfit.model.inference import open_model
+from onnxfit.model.network import Network
+from onnxfit.objectives.probing import OutputForm, Probe
+from onnxfit.objectives.provenance import LOSSES_KEY
+from onnxfit.objectives.registry import decide
+from onnxfit.objectives.request import Request
+
+MAX_COLUMNS = 16_000
+"""A spreadsheet opens few more. Outputs beyond them go into predictions.npz."""
+
+
+def plan(spec: JobSpec, network: Network) -> Plan:
+    refuse_new_head(spec.config)
+    if spec.validation:
+        detail = "`predict` takes one dataset. Leave the validation data out, or predict it in a job of its own."
+        raise Refusal("invalid_config", detail, upload="validation")
+    adapted = Adapted(network)
+    if scores := behind_zipmap(network.model):
+        adapted = adapted.then(scores)
+    request = Request(spec, adapted, probe_deployed, needs_labels=False, every_row=True)
+    decision = decide(request)
+
+    probe = decision.probe
+    split = decision.split
+    layout, notices = _layout(request, probe)
+    if split.validation:
+        detail = f"The file's {len(split.validation):,} validation rows follow its other {len(split.training):,}."
+        notices.append(Notice("rows_joined", detail))
+    config = spec.config.model_copy(update={"batch_size": probe.rows, "micro_batch_size": None})
+    progress = progress_over([*filter(None, (split.training, split.validation))], probe.rows)
+    return plan_of(request, decision, config, progress, notices, details=layout.model_dump(mode="json"))
+
+
+def run(run: Run) -> None:
+    setup = run.plan.open(run.spec)
+    layout = Layout.model_validate(run.plan.details)
+    sets = [*filter(None, (setup.training, setup.validation))]
+    total = sum(map(len, sets))
+    size = setup.config.batch_size
+    model = open_model(setup.network.inference_model, layout.outputs, run.device, run.folder)
+
+    run.listener.log(f"Predicting {total:,} rows in batches of {size}.")
+    done = undefined = 0
+    with ExitStack() as stack:
+        writers = [stack.enter_context(closing(x)) for x in open_writers(layout, run.folder, total, setup.row_names)]
+        for batch, rows in reported_batches(sets, size, run.listener):
+            results = model(batch)
+            results |= {name: with_row_axis(results[name], size)[:rows] for name in layout.shapes}
+            layout.check(results)
+            undefined += int(layout.undefined_rows(results).sum())
+            for writer in writers:
+                writer.write(range(done, done + rows), results)
+            done += rows
+
+    notices = []
+    if undefined:
+        detail = f"The model's outputs are not numbers for {undefined:,} of {total:,} rows. Check the inputs' scale."
+        notices.append(Notice("outputs_not_finite", detail))
+        run.listener.warn("outputs_not_finite", detail)
+    files = {writer.path.name: writer.path for writer in writers}
+    run.listener.save(files | write_report(run, {}, notices), 0)
+
+
+def _layout(request: Request, probe: Probe) -> tuple[Layout, list[Notice]]:
+    """Put each output where it fits: in the table, among the arrays, or in JSON if its shape varies."""
+    shapes = {name: form.shape[1:] for name, form in probe.forms.items() if form.shape and form.shape[0] == probe.rows}
+    others = [name for name in probe.forms if name not in shapes]
+    notices = []
+    if others and probe.rows > 1:
+        detail = f"The outputs {listing(others)} do not have one part for each of the model's {probe.rows} rows"
+        if not shapes:
+            raise Refusal("shape_mismatch", f"{detail}. Export it for one row, or for any number.", upload="model")
+        notices.append(Notice("outputs_unused", f"{detail}, so they are left out."))
+        others = []
+
+    vectors = [name for name, shape in shapes.items() if math.prod(shape) == max(shape, default=1) > 0]
+    columns = []
+    room = MAX_COLUMNS
+    for name in vectors:
+        if math.prod(shapes[name]) <= room:
+            columns.append(name)
+            room -= math.prod(shapes[name])
+    texts = [name for name in shapes if name not in columns and probe.results[name].dtype.kind == "O"]
+    prediction, remarks = _prediction(request, probe, vectors)
+    layout = Layout(
+        shapes=shapes,
+        prediction=prediction,
+        columns=columns,
+        arrays=[name for name in shapes if name not in (*columns, *texts)],
+        lists=[*texts, *others],
+    )
+    return layout, notices + remarks
+
+
+def _prediction(request: Request, probe: Probe, vectors: list[str]) -> tuple[Prediction | None, list[Notice]]:
+    """Choose the output that `prediction` comes from, and what its values mean."""
+    network = request.network
+    names = request.needs.class_names
+    table = class_table(network.upload)
+    floats = [name for name in vectors if probe.results[name].dtype.kind == "f"]
+    singles = [name for name in vectors if name not in floats and probe.results[name][0].size == 1]
+
+    label = label_output(network.model, probe.results, table)
+    if label or (singles and not floats):
+        own_names = table or [str(index) for index in range(len(names or ()))]
+        renamed = dict(zip(own_names, names, strict=True)) if names and len(names) == len(own_names) else {}
+        class_names = list(renamed.values()) or own_names
+        scores = next((name for name in floats if probe.results[name][0].size == len(class_names)), None)
+        label = label or singles[0]
+        return Prediction(output=label, meaning="label", scores=scores, class_names=class_names, renamed=renamed), []
+    if not floats:
+        return None, []
+
+    config = request.spec.config
+    output = next((name for name in floats if isinstance(config.loss, dict) and name in config.loss), floats[0])
+    form = probe.forms[output]
+    units = probe.results[output][0].size
+    classes = max(2, units)
+    if names and len(names) != classes:
+        if config.data.classes:
+            detail = f"`data.classes` lists {len(names)} classes, but output {output!r} tells {classes} apart."
+            raise Refusal("invalid_config", detail, setting="data.classes")
+        names = None
+
+    loss = _loss_of(output, config, network.model)
+    meaning = _meaning(loss, form, units, has_names=bool(names))
+    notices = []
+    if meaning == "class" and not (loss or names or "Softmax" in form.ending):
+        detail = f"`prediction` is the index of the highest of {output!r}. If it holds amounts, set `loss` to `mse`."
+        notices.append(Notice("prediction_guessed", detail))
+    prediction = Prediction(
+        output=output,
+        meaning=meaning,
+        scores=None if meaning == "amounts" else output,
+        class_names=names or [str(index) for index in range(classes)],
+        threshold=0.5 if form.ending == "Sigmoid" or form.stays_within_unit else 0,
+    )
+    return prediction, notices
+
+
+def _meaning(loss: str | None, form: OutputForm, units: int, has_names: bool) -> Meaning:
+    if loss == "binary_cross_entropy" or (loss is None and form.ending == "Sigmoid"):
+        return "binary" if units == 1 else "labels"
+    if loss not in (None, "cross_entropy"):
+        return "amounts"
+    if units > 1:
+        return "class"
+    return "binary" if has_names else "amounts"
+
+
+def _loss_of(output: str, config: Config, model: ir.Model) -> str | None:
+    """Return the loss that the config names for the output, or else the one that the model was trained with."""
+    given = config.loss.get(output, "auto") if isinstance(config.loss, dict) else config.loss
+    name = given if isinstance(given, str) else given.name
+    if name != "auto":
+        return name
+    try:
+        return str(json.loads(model.metadata_props[LOSSES_KEY])[output])
+    except (KeyError, TypeError, ValueError):  # the upload's metadata may hold anything
+        return None

@@ -1,0 +1,124 @@
+"""What an objective is: how it is decided, where its examples come from, its loss and its metrics."""
+
+import hashlib
+import json
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from onnxfit.adapters.adapter import Adapted
+from onnxfit.compiler.forward import Tensors
+from onnxfit.compiler.tensor import Tensor
+from onnxfit.config.loss import AnyLoss
+from onnxfit.config.spec import JobSpec
+from onnxfit.core.arrays import Arrays
+from onnxfit.core.decided import Decided
+from onnxfit.core.errors import Notice
+from onnxfit.data.examples import Examples
+from onnxfit.objectives.metrics import Evaluation, Metric
+from onnxfit.objectives.probing import Probe
+from onnxfit.objectives.request import Request
+
+ROW_MASK = "onnxfit/row_mask"
+"""In a batch that is one of a step's several passes: 1 for a real row, and 0 for one that only fills the pass up."""
+
+
+@dataclass(frozen=True)
+class Split:
+    training: Examples
+    validation: Examples | None = None
+    row_names: list[str] | None = None
+    """The file name of each row of the training examples' columns, if they have one."""
+
+    def fingerprint(self) -> str:
+        """Return a digest of which rows these are, to notice a release that reads or splits the file otherwise."""
+        digest = hashlib.sha256(json.dumps(self.row_names).encode())
+        for examples in filter(None, (self.training, self.validation)):
+            digest.update(np.ascontiguousarray(examples.rows, "<i8").data)
+        return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A step's loss is the total of its passes' sums over the total of their weights."""
+
+    sum: Tensor
+    weight: Tensor
+    observed: Tensors = field(default_factory=dict)
+    """What the objective's meter reads in an evaluation, by name."""
+
+    @property
+    def mean(self) -> Tensor:
+        """Zero for a batch without any weight."""
+        return (self.sum / self.weight.g.op("Max", self.weight, self.weight.like(1e-30))).reshape([])
+
+
+class Meter(Protocol):
+    def add(self, observed: Arrays, batch: Arrays, rows: int) -> None:
+        """Count the first `rows` rows. The others only fill the batch up."""
+
+    def result(self) -> Evaluation: ...
+
+
+class Objective(Decided):
+    """Its fields are all that was decided. They are stored with the job, and only `decide` may guess."""
+
+    kind: str
+
+    @classmethod
+    @abstractmethod
+    def suits(cls, request: Request) -> bool:
+        """Tell whether this is the objective that the model and the config call for."""
+
+    @classmethod
+    @abstractmethod
+    def decide(cls, request: Request) -> "Decision":
+        """Bind the dataset to the model, or refuse."""
+
+    @abstractmethod
+    def examples(self, spec: JobSpec) -> Split:
+        """Read the job's files as it was decided."""
+
+    @abstractmethod
+    def loss(self, forward: Callable[[Tensors], Tensors], batch: Tensors) -> Loss:
+        """Build the loss of one batch. `forward` runs the model, and may be called more than once."""
+
+    @abstractmethod
+    def metrics(self) -> list[Metric]:
+        """Return the figures that its meter gives, in the order in which to show them."""
+
+    @abstractmethod
+    def meter(self) -> Meter: ...
+
+    def augmented(self, batch: Arrays, rng: np.random.Generator) -> Arrays:
+        """Return a training batch with its random changes."""
+        return batch
+
+    def for_passes(self, batch: Arrays) -> Arrays:
+        """Return a step's batch with any columns that its passes need to know about the whole."""
+        return batch
+
+    def has_fixed_inputs(self) -> bool:
+        """Tell whether the model sees each row once a batch and alike in every epoch, so its features can be kept."""
+        return False
+
+
+@dataclass(frozen=True)
+class Decision:
+    objective: Objective
+    adapted: Adapted
+    """The model, with any adapter that the objective needs."""
+    outputs: list[str]
+    """The model's values that the job computes."""
+    probe: Probe
+    split: Split
+    loss: AnyLoss
+    """The config's, with what was chosen filled in."""
+    data: dict[str, Any]
+    """How the dataset is read, for the user."""
+    metadata: dict[str, str]
+    """What the resulting model should say about its data."""
+    notices: list[Notice]

@@ -1,0 +1,43 @@
+"""Every choice that was made about the data, for the job, for report.json and for the model's metadata."""
+
+import json
+from typing import Any
+
+from onnxfit.data.dataset import Dataset
+from onnxfit.data.matching import Feed
+from onnxfit.model.classes import CLASS_NAMES_KEY
+from onnxfit.model.inputs import PREPROCESSING_KEY
+
+FORMAT_VERSION = 1
+LOSSES_KEY = "onnxfit.losses"
+"""In a trained model's metadata: the loss of each output, which tells classes from amounts."""
+
+_TEXT_TABLE = ("encoding", "delimiter", "decimal", "header", "skipped_rows")
+
+
+def describe_data(
+    dataset: Dataset, feeds: dict[str, Feed], targets: dict[str, str], class_names: list[str] | None
+) -> dict[str, Any]:
+    """`targets` names the array of each output that has one."""
+    inputs = {name: {"source": feed.column.source} | feed.describe() for name, feed in feeds.items()}
+    if dataset.choices.get("header") and (features := dataset.choices.get("features")):
+        inputs = {name: described | {"features": features} for name, described in inputs.items()}
+    return {
+        "format": dataset.format,
+        "inputs": inputs,
+        "targets": targets,
+        "class_names": class_names,
+        "table": {key: dataset.choices.get(key) for key in _TEXT_TABLE} if dataset.format == "csv" else None,
+    }
+
+
+def model_metadata(dataset: Dataset, feeds: dict[str, Feed], described: dict[str, Any]) -> dict[str, str]:
+    """Arrays that were used as they came say nothing about raw data, so they leave the preprocessing as it is."""
+    metadata = {}
+    if described["class_names"]:
+        metadata[CLASS_NAMES_KEY] = json.dumps(described["class_names"], ensure_ascii=False)
+    preparations = [feed.preparation for feed in feeds.values()]
+    if dataset.is_table or any(item.scales or item.are_pixels or item.to_bgr for item in preparations):
+        entry = {"format": FORMAT_VERSION, "inputs": described["inputs"], "targets": described["targets"]}
+        metadata[PREPROCESSING_KEY] = json.dumps(entry, ensure_ascii=False)
+    return metadata

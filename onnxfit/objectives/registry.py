@@ -1,0 +1,19 @@
+"""Every objective. The first that suits a request decides it."""
+
+from typing import Annotated
+
+from pydantic import SerializeAsAny
+
+from onnxfit.core.decided import by_kind
+from onnxfit.objectives.objective import Decision, Objective
+from onnxfit.objectives.request import Request
+from onnxfit.objectives.supervised.objective import Supervised
+from onnxfit.objectives.unlabelled import Unlabelled
+
+OBJECTIVES: list[type[Objective]] = [Unlabelled, Supervised]
+
+AnyObjective = Annotated[SerializeAsAny[Objective], by_kind(OBJECTIVES)]
+
+
+def decide(request: Request) -> Decision:
+    return next(objective for objective in OBJECTIVES if objective.suits(request)).decide(request)

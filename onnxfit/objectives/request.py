@@ -1,0 +1,95 @@
+"""What a job asks of its objective, and the steps of deciding that all objectives share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from onnxfit.adapters.adapter import Adapted
+from onnxfit.compiler.probe import fixed_rows
+from onnxfit.config.loss import LossConfig
+from onnxfit.config.spec import JobSpec
+from onnxfit.core.errors import Notice, Refusal, listing
+from onnxfit.core.ports import InputSpec, Port
+from onnxfit.data.dataset import Needs
+from onnxfit.data.examples import Examples
+from onnxfit.model.classes import class_table, model_class_names
+from onnxfit.model.edit import values_by_name
+from onnxfit.model.flow import inputs_needed_for
+from onnxfit.model.inputs import read_input
+from onnxfit.model.network import Network
+from onnxfit.model.reference import confirm_repairs
+from onnxfit.objectives.lookups import check_lookups
+from onnxfit.objectives.probing import Probe, Prober, probe_compiled
+
+
+@dataclass(frozen=True)
+class Request:
+    spec: JobSpec
+    adapted: Adapted
+    """The model, with any adapter that the job itself needs."""
+    prober: Prober = probe_compiled
+    trains: bool = False
+    """The job holds rows out for validation, and augments the others."""
+    needs_labels: bool = True
+    every_row: bool = False
+    """The job wants all rows of the file, whatever split they belong to, and no labels."""
+    inner_values: Sequence[str] = ()
+    """The values that the job reads from the model, beside the objective's own outputs."""
+
+    @property
+    def network(self) -> Network:
+        return self.adapted.network
+
+    @cached_property
+    def needs(self) -> Needs:
+        """What a dataset's reader is told."""
+        config = self.spec.config
+        model = self.network.inference_model
+        losses = self._losses()
+        return Needs(
+            inputs=[read_input(model, value) for value in inputs_needed_for(model.graph, list(model.graph.outputs))],
+            outputs=[Port.of(value) for value in model.graph.outputs],
+            config=config.data,
+            targets=[loss.target for loss in losses if loss.target and not self.every_row],
+            labelled=self.needs_labels and any(loss.name != "output" for loss in losses),
+            class_names=self._class_names(),
+            every_row=self.every_row,
+        )
+
+    def outputs_with(self, own: Sequence[str]) -> list[str]:
+        """Return the values to compute: the objective's own and the job's, or else all of the model's outputs."""
+        return list(dict.fromkeys([*own, *self.inner_values])) or [port.name for port in self.needs.outputs]
+
+    def inputs_for(self, outputs: Sequence[str]) -> list[InputSpec]:
+        model = self.network.inference_model
+        values = values_by_name(model)
+        needed = {value.name for value in inputs_needed_for(model.graph, [values[name] for name in outputs])}
+        inputs = [spec for spec in self.needs.inputs if spec.port.name in needed]
+        if not inputs:
+            raise Refusal("unsupported_input", f"The outputs {listing(outputs)} depend on no input.", upload="model")
+        return inputs
+
+    def probe(self, network: Network, outputs: Sequence[str], inputs: Examples) -> Probe:
+        check_lookups(network.inference_model, inputs)
+        return self.prober(network, outputs, inputs, min(self.spec.config.rows_a_pass, len(inputs)))
+
+    def confirm_repairs(self, inputs: Examples, probe: Probe) -> list[Notice]:
+        """Check the repaired model against the upload, on the user's own rows."""
+        rows = fixed_rows(self.network.model, inputs.first(1)) or probe.batching.own_rows or 1
+        return confirm_repairs(self.network, inputs.first(rows))
+
+    def _losses(self) -> list[LossConfig]:
+        loss = self.spec.config.loss
+        if isinstance(loss, dict):
+            return list(loss.values())
+        return [LossConfig(name=loss) if isinstance(loss, str) else loss]
+
+    def _class_names(self) -> list[str] | None:
+        config = self.spec.config
+        if config.data.classes:
+            return [str(name) for name in config.data.classes]
+        if config.replace_head:
+            return None
+        table = class_table(self.network.upload) or []
+        is_plain_numbering = table == [str(index) for index in range(len(table))]
+        return model_class_names(self.network.model) if is_plain_numbering else table

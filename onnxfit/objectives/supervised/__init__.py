@@ -1,0 +1,1 @@
+"""Outputs that are compared with targets: classes, masks and amounts."""

@@ -1,0 +1,211 @@
+"""Chooses an output's loss from its form and its targets, and checks the targets against that loss."""
+
+import math
+
+import numpy as np
+
+from onnxfit.config.loss import LossConfig, LossName
+from onnxfit.core.arrays import Array, Shape
+from onnxfit.core.errors import Notice, Refusal, Remedy
+from onnxfit.data.examples import chunks, first_offender
+from onnxfit.data.matching import check_numbers
+from onnxfit.data.remedies import NEW_HEAD
+from onnxfit.objectives.probing import OutputForm, Probe
+from onnxfit.objectives.supervised.terms import Term
+
+_NOT_LOGITS = ("Tanh", "Relu", "Softplus", "Exp", "Clip", "Abs")
+_SUM_TOLERANCE = 1e-2
+
+
+def choose_term(output: str, settings: LossConfig, probe: Probe, target: Array | None) -> Term:
+    form = probe.forms[output]
+    if form.shape is None:
+        detail = f"The shape of output {output!r} depends on the data, so it has no loss."
+        raise Refusal("unsupported_operator", detail, upload="model")
+    term = Term(output=output, settings=settings, shape=form.shape[1:])
+    if target is None:
+        return term
+    if form.shape[:1] != (probe.rows,) and math.prod(form.shape) != probe.rows:
+        detail = f"Output {output!r} has shape {list(form.shape)} for {probe.rows} rows"
+        raise Refusal("shape_mismatch", f"{detail}; its first axis must be the batch.", upload="model")
+    check_numbers(f"Array {settings.target!r}", target)
+
+    term = _with_layout(term, form, target)
+    if settings.name == "auto":
+        term = _with_settings(term, name=_guess(term, form, target))
+    _check_loss(term, target)
+    if settings.name == "auto" and term.name == "mse" and form.ending in ("Sigmoid", "Softmax"):
+        _check_reachable(term, form, target)
+    return term.model_copy(update={"gives_probabilities": _gives_probabilities(term, form, probe.results[output])})
+
+
+def doubts(term: Term, form: OutputForm, target: Array) -> list[Notice]:
+    """Warn where `auto` fell back to mean squared error on targets that look like something else."""
+    if term.name != "mse" or form.ending in _NOT_LOGITS or not _is_binary(term, target):
+        return []
+    detail = (
+        f"The targets of {term.output!r} are all 0 or 1, but not one class a row, so the loss is `mse`. "
+        "For several labels a row, set `loss` to `binary_cross_entropy`."
+    )
+    return [Notice("loss_guessed", detail)]
+
+
+def check_targets(term: Term, target: Array) -> None:
+    source = term.settings.target
+    ignored = np.int64(term.settings.ignore_index)
+    check_numbers(f"Array {source!r}", target)
+    if _squeezed(target.shape[1:]) != _squeezed(term.target_shape):
+        raise _mismatch(term, target, "it must be shaped like the training targets")
+
+    def refusal(code: str, found: tuple[int, float], rule: str, *remedies: Remedy) -> Refusal:
+        detail = f"Array {source!r} holds {found[1]:g} in row {found[0]} (counting from 0), but {rule}"
+        return Refusal(code, detail, remedies=remedies, upload="dataset")
+
+    if term.has_indices:
+        if found := first_offender(target, lambda chunk: chunk != np.floor(chunk)):
+            raise refusal(
+                "invalid_value", found, f"output {term.output!r} has {term.classes} values, taken as classes."
+            )
+        classes = np.int64(term.classes)
+        if found := first_offender(target, lambda chunk: ((chunk < 0) | (chunk >= classes)) & (chunk != ignored)):
+            rule = (
+                f"output {term.output!r} has the classes 0 to {term.classes - 1}. Set `replace_head` to true for a "
+                "last layer sized to the dataset, the loss's `ignore_index` if this label means unlabelled, or "
+                "`data.classes` to the labels in the order of the outputs."
+            )
+            raise refusal("label_out_of_range", found, rule, *([NEW_HEAD] if found[1] > 0 else []))
+    elif term.name == "cross_entropy":
+        if found := _not_probabilities(term, target):
+            rule = f"cross-entropy needs values that sum to 1 along axis {term.class_axis}."
+            raise refusal("invalid_value", found, rule)
+    elif term.name == "binary_cross_entropy":
+        if found := first_offender(target, lambda chunk: ((chunk < 0) | (chunk > 1)) & (chunk != ignored)):
+            raise refusal("invalid_value", found, "binary cross-entropy needs targets from 0 to 1.")
+    elif target.dtype == np.uint8 and target.ndim > 2:
+        if found := first_offender(target, lambda chunk: chunk > 1):
+            rule = (
+                "nothing says how 8-bit images are scaled in the output. Save masks as class numbers from 0, and not "
+                "as JPEG; save other targets as float32."
+            )
+            raise refusal("ambiguous_scaling", found, rule)
+
+
+def with_class_weights(term: Term, target: Array) -> Term:
+    """Return the term with `balanced` turned into numbers."""
+    weights = term.settings.class_weights
+    classes = term.distinct_classes
+    if weights == "balanced":
+        counts = sum((_class_counts(term, chunk) for _, chunk in chunks(target)), start=np.zeros(classes))
+        even_share = counts.sum() / np.count_nonzero(counts)
+        weights = np.where(counts > 0, even_share / np.maximum(counts, 1e-9), 0).tolist()
+    if weights is not None and len(weights) != classes:
+        detail = f"`class_weights` has {len(weights)} entries, but output {term.output!r} has {classes} classes."
+        raise Refusal("invalid_loss", detail, setting="loss")
+    return _with_settings(term, class_weights=weights)
+
+
+def _with_settings(term: Term, **changes: object) -> Term:
+    return term.model_copy(update={"settings": term.settings.model_copy(update=changes)})
+
+
+def _with_layout(term: Term, form: OutputForm, target: Array) -> Term:
+    """Return the term with its class axis, and with whether the target holds indices."""
+    rank = len(term.shape) + 1
+    given = term.settings.class_axis
+    if given is not None and (given == 0 or abs(given) >= rank):
+        detail = f"`class_axis` is {given}, but output {term.output!r} has {rank} axes."
+        raise Refusal("invalid_loss", detail, setting="loss")
+    known = given % rank if given else form.softmax_axis
+    axes = [known] if known else [1, max(1, rank - 1)]
+    candidates = [term.model_copy(update={"class_axis": axis}) for axis in axes]
+
+    row_shape = _squeezed(target.shape[1:])
+    if row_shape == _squeezed(term.shape):
+        return next((item for item in candidates if _holds_probabilities(item, target)), candidates[0])
+    if form.is_dense:
+        candidates.reverse()
+    for candidate in candidates:
+        if row_shape == _squeezed(candidate.index_shape):
+            return candidate.model_copy(update={"has_indices": True})
+    rule = "the targets must be class indices or have the output's shape. For other classes, set `replace_head`"
+    raise _mismatch(term, target, rule)
+
+
+def _guess(term: Term, form: OutputForm, target: Array) -> LossName:
+    if term.has_indices:
+        return "cross_entropy"
+    has_one_unit = term.classes == 1 or term.shape[-1] == 1
+    could_be_binary = form.ending == "Sigmoid" or (has_one_unit and form.ending not in _NOT_LOGITS)
+    if could_be_binary and _is_binary(term, target):
+        return "binary_cross_entropy"
+    return "cross_entropy" if _holds_probabilities(term, target) else "mse"
+
+
+def _check_loss(term: Term, target: Array) -> None:
+    if term.has_indices and term.name != "cross_entropy":
+        raise _mismatch(term, target, f"`{term.name}` needs one value for each of the output's")
+    if term.name == "cross_entropy" and term.classes < 2:
+        detail = (
+            f"Output {term.output!r} has one value where classes should be. Use `binary_cross_entropy` or `mse`. "
+            "For more classes, set `replace_head`."
+        )
+        raise Refusal("invalid_loss", detail, remedies=[NEW_HEAD], setting="loss")
+    if not term.has_classes and (term.settings.class_weights or term.settings.label_smoothing):
+        detail = f"Output {term.output!r} has the loss `{term.name}`, which takes no class weights or label smoothing."
+        raise Refusal("invalid_loss", detail, setting="loss")
+
+
+def _check_reachable(term: Term, form: OutputForm, target: Array) -> None:
+    if found := first_offender(target, lambda chunk: (chunk < 0) | (chunk > 1)):
+        detail = (
+            f"Array {term.settings.target!r} holds {found[1]:g} in row {found[0]} (counting from 0), but output "
+            f"{term.output!r} ends in {form.ending} and stays between 0 and 1. Save the targets as 0 and 1."
+        )
+        raise Refusal("invalid_value", detail, upload="dataset")
+
+
+def _gives_probabilities(term: Term, form: OutputForm, probed: Array) -> bool:
+    if term.name == "binary_cross_entropy":
+        return form.ending == "Sigmoid" or form.stays_within_unit
+    if term.name != "cross_entropy":
+        return False
+    sums = probed.reshape(-1, *term.shape).sum(term.class_axis)
+    are_shares = (probed >= 0).all() and any(np.allclose(sums, whole, rtol=1e-3) for whole in (1, 100))
+    return form.ending == "Softmax" or bool(are_shares)
+
+
+def _mismatch(term: Term, target: Array, rule: str) -> Refusal:
+    shapes = f"{list(target.shape)}, but output {term.output!r} has {[len(target), *term.shape]}"
+    return Refusal("shape_mismatch", f"Array {term.settings.target!r} has shape {shapes}: {rule}.", upload="dataset")
+
+
+def _squeezed(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
+def _not_probabilities(term: Term, target: Array) -> tuple[int, float] | None:
+    def is_bad(chunk: Array) -> Array:
+        values = chunk.reshape(-1, *term.shape).astype(np.float32)
+        is_off = np.abs(values.sum(term.class_axis, keepdims=True) - 1) > _SUM_TOLERANCE
+        return np.asarray((values < 0) | is_off).reshape(chunk.shape)
+
+    return first_offender(target, is_bad)
+
+
+def _holds_probabilities(term: Term, target: Array) -> bool:
+    return term.classes > 1 and _not_probabilities(term, target) is None
+
+
+def _is_binary(term: Term, target: Array) -> bool:
+    return first_offender(target, lambda chunk: ~np.isin(chunk, (0, 1, term.settings.ignore_index))) is None
+
+
+def _class_counts(term: Term, chunk: Array) -> Array:
+    labels = chunk[chunk != np.int64(term.settings.ignore_index)]
+    if term.has_indices:
+        return np.bincount(labels.astype(np.int64), minlength=term.classes)
+    if term.name == "binary_cross_entropy":
+        positives = labels.sum(dtype=float)
+        return np.array([labels.size - positives, positives])
+    by_class = np.moveaxis(chunk.reshape(-1, *term.shape), term.class_axis, 0)
+    return np.asarray(by_class.reshape(term.classes, -1).sum(axis=1, dtype=float))

@@ -1,0 +1,161 @@
+"""The supervised objective: a sum of terms, each of which compares one output with one target."""
+
+import json
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from onnxfit.compiler.forward import Tensors
+from onnxfit.compiler.tensor import add_all
+from onnxfit.config.spec import JobSpec
+from onnxfit.core.arrays import Array, Arrays
+from onnxfit.core.errors import Notice, listing
+from onnxfit.data.augment import Augmentation, plan_augmentation
+from onnxfit.data.examples import Examples, chunks
+from onnxfit.objectives.metrics import LOSS, Metric
+from onnxfit.objectives.objective import ROW_MASK, Decision, Loss, Meter, Objective, Split
+from onnxfit.objectives.provenance import LOSSES_KEY, describe_data, model_metadata
+from onnxfit.objectives.request import Request
+from onnxfit.objectives.supervised.binding import Bound, LabelledPart, bind, bind_validation, resolved_loss
+from onnxfit.objectives.supervised.losses import row_losses, total_weight
+from onnxfit.objectives.supervised.meter import SupervisedMeter, metrics_of
+from onnxfit.objectives.supervised.terms import Term
+
+
+class Supervised(Objective):
+    kind: Literal["supervised"] = "supervised"
+    terms: list[Term]
+    class_names: list[str] | None
+    training: LabelledPart
+    validation: LabelledPart | None
+    validation_split: float
+    """The share of the training rows that is held out, where there is no `validation`."""
+    augmentation: Augmentation | None = None
+
+    @classmethod
+    def suits(cls, request: Request) -> bool:
+        return True
+
+    @classmethod
+    def decide(cls, request: Request) -> Decision:
+        config = request.spec.config
+        bound = bind(request)
+        notices = list(bound.notices)
+        augmentation = None
+        if request.trains:
+            notices += _outputs_without_loss(request, bound.terms)
+            augmentation, remarks = _augmentation(request, bound)
+            notices += remarks
+        objective = cls(
+            terms=bound.terms,
+            class_names=bound.classes.names,
+            training=bound.training,
+            validation=bind_validation(request, bound),
+            validation_split=config.validation_split if request.trains else 0,
+            augmentation=augmentation,
+        )
+
+        sources = {term.output: term.settings.target for term in bound.terms if term.settings.target}
+        data = describe_data(bound.dataset, bound.feeds, sources, bound.classes.names)
+        metadata = model_metadata(bound.dataset, bound.feeds, data)
+        metadata |= _loss_metadata(request, bound.terms)
+        return Decision(
+            objective=objective,
+            adapted=bound.adapted,
+            outputs=bound.outputs,
+            probe=bound.probe,
+            split=objective.examples(request.spec),
+            loss=resolved_loss(config.loss, bound.terms),
+            data=data,
+            metadata=metadata,
+            notices=notices,
+        )
+
+    def examples(self, spec: JobSpec) -> Split:
+        dataset = self.training.part.read(spec)
+        examples = self.training.examples(dataset)
+        if self.validation:
+            return Split(examples, self.validation.examples(self.validation.part.read(spec)), dataset.row_names)
+        if not self.validation_split:
+            return Split(examples, None, dataset.row_names)
+        training, validation = examples.split(self.validation_split, spec.config.seed, self._strata(examples))
+        return Split(training, validation, dataset.row_names)
+
+    def loss(self, forward: Callable[[Tensors], Tensors], batch: Tensors) -> Loss:
+        inputs = {name: tensor for name, tensor in batch.items() if name not in self.training.targets}
+        outputs = forward(inputs)
+        rows = next(iter(batch.values())).shape[0]
+        mask = batch.get(ROW_MASK)
+
+        observed = {term.output: outputs[term.output] for term in self.terms}
+        parts = []
+        for term in self.terms:
+            values, weights = row_losses(term, outputs[term.output], batch.get(term.target_column), rows)
+            observed |= {f"loss_values/{term.output}": values, f"loss_weights/{term.output}": weights}
+            if mask is None:
+                part = Loss(values.sum(), weights.sum()).mean
+            else:
+                part = (values * batch[_scale_column(term)] * mask).sum().reshape([])
+            parts.append(part * term.settings.weight)
+        total = add_all(parts)
+        return Loss(total, total.like(1) if mask is None else mask.sum().reshape([]), observed)
+
+    def for_passes(self, batch: Arrays) -> Arrays:
+        """Each term is a mean over weights of its own, which only the whole batch's targets tell."""
+        rows = len(next(iter(batch.values())))
+        scales = {}
+        for term in self.terms:
+            weight = total_weight(term, batch.get(term.target_column), rows)
+            scales[_scale_column(term)] = np.full(rows, rows / weight if weight else 0, np.float32)
+        return batch | scales
+
+    def metrics(self) -> list[Metric]:
+        return list(dict.fromkeys([LOSS, *(metric for term in self.terms for metric in metrics_of(term))]))
+
+    def meter(self) -> Meter:
+        return SupervisedMeter(self.terms, self.class_names)
+
+    def augmented(self, batch: Arrays, rng: np.random.Generator) -> Arrays:
+        return self.augmentation.apply(batch, rng) if self.augmentation else batch
+
+    def has_fixed_inputs(self) -> bool:
+        return self.augmentation is None
+
+    def _strata(self, examples: Examples) -> Array | None:
+        """Return one class for each row, if the job has that."""
+        for term in self.terms:
+            if not term.has_classes:
+                continue
+            targets = examples.columns[term.target_column].array
+            if targets.size == len(targets):
+                return np.asarray(targets).ravel()
+            if term.name == "cross_entropy" and not term.has_indices and targets[0].size == term.classes:
+                return np.concatenate([chunk.reshape(len(chunk), -1).argmax(axis=1) for _, chunk in chunks(targets)])
+        return None
+
+
+def _scale_column(term: Term) -> str:
+    return f"onnxfit/scale/{term.output}"
+
+
+def _outputs_without_loss(request: Request, terms: list[Term]) -> list[Notice]:
+    with_loss = {term.output for term in terms}
+    unused = [port.name for port in request.needs.outputs if port.name not in with_loss]
+    if not unused or isinstance(request.spec.config.loss, dict):
+        return []
+    return [Notice("outputs_without_loss", f"The dataset has no targets for {listing(unused)}.")]
+
+
+def _loss_metadata(request: Request, terms: list[Term]) -> dict[str, str]:
+    """A prediction takes an output for one score a class, unless the model says otherwise."""
+    losses = {term.output: term.name for term in terms}
+    is_needed = set(losses.values()) != {"cross_entropy"} or LOSSES_KEY in request.network.model.metadata_props
+    return {LOSSES_KEY: json.dumps(losses, ensure_ascii=False)} if request.trains and is_needed else {}
+
+
+def _augmentation(request: Request, bound: Bound) -> tuple[Augmentation | None, list[Notice]]:
+    height_axes = {spec.port.name: spec.image_axes[0] for spec in bound.inputs if spec.image_axes}
+    labels = [term.target_column for term in bound.terms if term.has_classes]
+    examples = bound.training.examples(bound.dataset)
+    return plan_augmentation(request.spec.config.data.augment, examples, height_axes, labels)

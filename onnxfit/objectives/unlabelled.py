@@ -1,0 +1,75 @@
+"""Examples without targets, for the jobs that only run the model."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Literal
+
+from onnxfit.compiler.forward import Tensors
+from onnxfit.config.spec import JobSpec
+from onnxfit.core.errors import Refusal
+from onnxfit.data.dataset import Dataset
+from onnxfit.data.formats import read_dataset
+from onnxfit.data.matching import Feed, count_rows, match_inputs
+from onnxfit.objectives.metrics import Metric
+from onnxfit.objectives.objective import Decision, Loss, Meter, Objective, Split
+from onnxfit.objectives.parts import Part
+from onnxfit.objectives.provenance import describe_data, model_metadata
+from onnxfit.objectives.request import Request
+from onnxfit.objectives.supervised.pairing import pair_targets
+
+
+class Unlabelled(Objective):
+    kind: Literal["unlabelled"] = "unlabelled"
+    rows: Part
+    held_out: Part | None
+    """The rows that the file sets aside, if the job wants every row."""
+
+    @classmethod
+    def suits(cls, request: Request) -> bool:
+        return request.every_row
+
+    @classmethod
+    def decide(cls, request: Request) -> Decision:
+        dataset = read_dataset(request.spec.dataset, request.needs)
+        outputs = request.outputs_with([])
+        feeds = _match(request, outputs, dataset, like={})
+        held_out = None
+        if request.every_row and dataset.held_out:
+            held_out = Part.of("dataset", dataset, _match(request, outputs, dataset.held_out, feeds), held_out=True)
+        objective = cls(rows=Part.of("dataset", dataset, feeds), held_out=held_out)
+
+        split = objective.examples(request.spec)
+        probe = request.probe(request.network, outputs, split.training)
+        notices = [*dataset.notices, *(notice for feed in feeds.values() for notice in feed.notices), *probe.notices]
+        notices += request.confirm_repairs(split.training, probe)
+        data = describe_data(dataset, feeds, {}, request.needs.class_names if request.every_row else None)
+        metadata = model_metadata(dataset, feeds, data)
+        adapted = request.adapted
+        return Decision(objective, adapted, outputs, probe, split, request.spec.config.loss, data, metadata, notices)
+
+    def examples(self, spec: JobSpec) -> Split:
+        dataset = self.rows.read(spec)
+        held_out = self.held_out.examples(self.held_out.read(spec)) if self.held_out else None
+        return Split(self.rows.examples(dataset), held_out, dataset.row_names)
+
+    def loss(self, forward: Callable[[Tensors], Tensors], batch: Tensors) -> Loss:
+        raise TypeError("examples without targets have no loss")
+
+    def metrics(self) -> list[Metric]:
+        return []
+
+    def meter(self) -> Meter:
+        raise TypeError("examples without targets have no metrics")
+
+
+def _match(request: Request, outputs: list[str], dataset: Dataset, like: dict[str, Feed]) -> dict[str, Feed]:
+    """An array that would be a target is not taken for an input, unless there is no other."""
+    targets: list[str | None] = []
+    with suppress(Refusal):
+        targets = [item.target for item in pair_targets(request.spec.config, request.needs, dataset).values()]
+    others = {name: array for name, array in dataset.arrays.items() if name not in targets}
+    dataset = replace(dataset, arrays=others or dataset.arrays)
+    feeds = match_inputs(request.inputs_for(outputs), dataset, [], request.needs.config, like)
+    count_rows({feed.column.source: dataset.arrays[feed.column.source] for feed in feeds.values()})
+    return feeds

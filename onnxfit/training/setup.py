@@ -1,0 +1,68 @@
+"""A planned job with its files open: all that compiling and running it needs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from onnxfit.adapters.adapter import Adapted
+from onnxfit.compiler.backend import PLAIN, Backend
+from onnxfit.compiler.forward import Batching, Forward
+from onnxfit.compiler.lowerings import Lowering
+from onnxfit.config.job import Config
+from onnxfit.core.arrays import Arrays
+from onnxfit.data.examples import Examples
+from onnxfit.model.batchnorm.layer import Layer
+from onnxfit.model.flow import data_inputs
+from onnxfit.model.network import Network
+from onnxfit.objectives.metrics import Evaluation
+from onnxfit.objectives.objective import Objective
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: Config
+    adapted: Adapted
+    outputs: list[str]
+    """The model's values that the job computes."""
+    batching: Batching
+    objective: Objective
+    training: Examples
+    validation: Examples | None
+    row_names: list[str] | None
+    tensors: Arrays
+    """The starting values of the parameters and the running statistics. Large ones are mapped, and read-only."""
+    trained: list[str]
+    updating: list[Layer]
+    """The BatchNormalization layers whose statistics change."""
+
+    @property
+    def network(self) -> Network:
+        return self.adapted.network
+
+    @property
+    def training_model(self) -> ir.Model:
+        return self.network.model if self.config.dropout else self.network.inference_model
+
+    @property
+    def input_names(self) -> list[str]:
+        """The columns that the model takes."""
+        inputs = {value.name for value in data_inputs(self.network.model.graph)}
+        return [name for name in self.training.columns if name in inputs]
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return len(self.training) // self.config.batch_size
+
+    @property
+    def steps(self) -> int:
+        return self.steps_per_epoch * self.config.epochs
+
+    def forward(
+        self, model: ir.Model, backend: Backend = PLAIN, overrides: Mapping[str, Lowering] | None = None
+    ) -> Forward:
+        return Forward(model, self.outputs, self.tensors, self.batching, backend, overrides)
+
+    def headline(self, evaluation: Evaluation) -> dict[str, float]:
+        """Return the figures that the job shows. Those of validation rows start with `val_`."""
+        return evaluation.headline(self.objective.metrics(), "val_" if self.validation else "")
