@@ -13,7 +13,7 @@ LIBRARY_TESTS := $(wildcard $(addprefix tests/,adapters compiler engines exports
 # The tests start dozens of Python processes, which would each compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo serve test test-all test-quick test-slow test-portable lint docs exports bench bench-accuracy bench-data bench-models bench-service clean
+.PHONY: demo serve test test-all test-quick test-slow test-portable lint docs exports bench bench-accuracy bench-data bench-memory bench-models bench-service clean
 
 demo: $(MAIN)/demo.done
 	$(MAIN)/bin/python -m scripts.demo
@@ -65,6 +65,9 @@ bench-accuracy: $(MAIN)/demo.done benchmarks/models/pytorch.done
 bench-data: $(MAIN)/test.done
 	$(MAIN)/bin/python -m benchmarks.large_dataset
 
+bench-memory: $(MAIN)/installed.done
+	$(MAIN)/bin/python -m benchmarks.large_model
+
 bench-service: $(MAIN)/test.done
 	$(MAIN)/bin/python -m benchmarks.service_load
 
@@ -94,7 +97,7 @@ $(MAIN)/demo.done $(MAIN)/test.done: $(MAIN)/%.done: $(MAIN)/installed.done requ
 
 $(PORTABLE)/test.done: $(PINS)
 	$(PYTHON) -m venv --clear $(PORTABLE)
-	$(PORTABLE)/bin/python $(PINNED) --editable ".[cpu]" httpx hypothesis pytest pytest-xdist
+	$(PORTABLE)/bin/python $(PINNED) --editable ".[cpu]" httpx hypothesis pytest pytest-xdist scikit-learn
 	@touch $@
 
 $(RECIPE)/installed.done $(EXPORTERS)/installed.done: .venv-%/installed.done: requirements/%.txt

@@ -135,7 +135,7 @@ class Vmap:
             f"Node {self.g.origin.name!r} cannot be rebatched: it mixes rows with another axis, "
             f"so `batch_size` must be a multiple of {self.baked_rows}."
         )
-        remedy = Remedy.setting(f"Use batches of {size}", "batch_size", size)
+        remedy = Remedy(f"Use batches of {size}", {"batch_size": size, "micro_batch_size": None})
         return Refusal("unsupported_operator", detail, remedies=[remedy], setting="batch_size")
 
 

@@ -118,14 +118,15 @@ def _prediction(request: Request, probe: Probe, vectors: list[str]) -> tuple[Pre
     names = request.needs.class_names
     table = class_table(network.upload)
     floats = [name for name in vectors if probe.results[name].dtype.kind == "f"]
-    singles = [name for name in vectors if name not in floats and probe.results[name][0].size == 1]
+    sizes = {name: probe.results[name][:1].size for name in vectors}
+    singles = [name for name in vectors if name not in floats and sizes[name] == 1]
 
     label = label_output(network.model, probe.results, table)
     if label or (singles and not floats):
         own_names = table or [str(index) for index in range(len(names or ()))]
         renamed = dict(zip(own_names, names, strict=True)) if names and len(names) == len(own_names) else {}
         class_names = list(renamed.values()) or own_names
-        scores = next((name for name in floats if probe.results[name][0].size == len(class_names)), None)
+        scores = next((name for name in floats if sizes[name] == len(class_names)), None)
         label = label or singles[0]
         return Prediction(output=label, meaning="label", scores=scores, class_names=class_names, renamed=renamed), []
     if not floats:
@@ -134,7 +135,7 @@ def _prediction(request: Request, probe: Probe, vectors: list[str]) -> tuple[Pre
     config = request.spec.config
     output = next((name for name in floats if isinstance(config.loss, dict) and name in config.loss), floats[0])
     form = probe.forms[output]
-    units = probe.results[output][0].size
+    units = sizes[output]
     classes = max(2, units)
     if names and len(names) != classes:
         if config.data.classes:

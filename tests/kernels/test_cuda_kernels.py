@@ -17,8 +17,8 @@ from onnxfit.training.evaluation import evaluation_graph
 from scripts.cuda_kernels import type_variables
 from tests.compiler.gradients.cases import CASES
 from tests.kernels.cuda_graphs import CUDNN, STANDARD, case_graph
+from tests.objectives.test_losses import LOSSES, X
 from tests.support import compiled, labels, linear, make_model, mlp, mlp_data, normal, spec_of
-from tests.training.test_losses import LOSSES, X
 
 TRAINING, CURRENT = tomllib.loads(Path(__file__).with_name("cuda_kernels.toml").read_text()).values()
 PACKAGES = {STANDARD: [TRAINING, CURRENT], CUDNN: [TRAINING]}

@@ -31,6 +31,7 @@ class Supervised(Objective):
     validation: LabelledPart | None
     validation_split: float
     """The share of the training rows that is held out, where there is no `validation`."""
+    split_seed: int
     augmentation: Augmentation | None = None
 
     @classmethod
@@ -53,6 +54,7 @@ class Supervised(Objective):
             training=bound.training,
             validation=bind_validation(request, bound),
             validation_split=config.validation_split if request.trains else 0,
+            split_seed=config.seed,
             augmentation=augmentation,
         )
 
@@ -79,7 +81,7 @@ class Supervised(Objective):
             return Split(examples, self.validation.examples(self.validation.part.read(spec)), dataset.row_names)
         if not self.validation_split:
             return Split(examples, None, dataset.row_names)
-        training, validation = examples.split(self.validation_split, spec.config.seed, self._strata(examples))
+        training, validation = examples.split(self.validation_split, self.split_seed, self._strata(examples))
         return Split(training, validation, dataset.row_names)
 
     def loss(self, forward: Callable[[Tensors], Tensors], batch: Tensors) -> Loss:
