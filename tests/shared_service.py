@@ -16,8 +16,13 @@ API_KEY = "a-key-for-the-tests"
 
 
 @pytest.fixture(scope="package")
-def url():
-    with temporary_service(variables={"ONNXFIT_API_KEYS": API_KEY}) as url:
+def data_dir(tmp_path_factory):
+    return tmp_path_factory.mktemp("service")
+
+
+@pytest.fixture(scope="package")
+def url(data_dir):
+    with temporary_service(["--data-dir", str(data_dir)], variables={"ONNXFIT_API_KEYS": API_KEY}) as url:
         yield url
 
 

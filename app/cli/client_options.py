@@ -28,6 +28,7 @@ JobId = Annotated[str, typer.Argument(metavar="JOB", help="The job's id.")]
 
 ModelData = Annotated[Path | None, typer.Option(metavar="FILE", help="The model's weights, if they are elsewhere.")]
 Validation = Annotated[Path | None, typer.Option(metavar="DATA", help="Data to measure on, in place of a split.")]
+_Unlisted = Annotated[Path | None, typer.Option(hidden=True)]
 Force = Annotated[bool, switch("--force", "Replace earlier results. Inputs are never replaced.")]
 AsJson = Annotated[bool, switch("--json", "Print only JSON on standard output.")]
 SaveTo = Annotated[Path | None, typer.Option("--output", "-o", metavar="DIR", help="Save the results there.")]
@@ -44,6 +45,7 @@ Name = Annotated[str | None, typer.Option(metavar="TEXT", help="A name for the j
 Detach = Annotated[bool, switch("--detach", "Print the job's id; do not wait.", _SERVICE)]
 
 BatchSize = Annotated[int | None, setting("--batch-size", "Rows a step; 32.", "N")]
+MicroBatchSize = Annotated[int | None, setting("--micro-batch-size", "Rows in one pass, to save memory.", "N")]
 Target = Annotated[list[str] | None, setting("--target", "The column or array to predict. Repeatable.", "NAME")]
 Device = Annotated[str | None, setting("--device", "cpu or cuda.", "NAME")]
 ConfigFile = Annotated[Path | None, setting("--config", "A JSON file of settings. Flags override it.", "FILE")]
@@ -70,3 +72,14 @@ class JobFlags:
     api_key: ApiKey = None
     name: Name = None
     detach: Detach = False
+
+
+@dataclass(frozen=True)
+class EvaluateFlags(JobFlags):
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="DIR", help="Save report.json there.")] = None
+    validation: _Unlisted = None
+
+
+@dataclass(frozen=True)
+class PredictFlags(JobFlags):
+    validation: _Unlisted = None

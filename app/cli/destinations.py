@@ -11,8 +11,6 @@ from onnxfit.client.downloads import refuse_to_replace
 from onnxfit.client.form import file_part, readable_size
 from onnxfit.client.sidecars import find_sidecars
 
-ARTIFACTS = ("model.onnx", "checkpoint", "report.json", "ondevice.zip")
-
 
 def model_files(model: Path, model_data: Path | None) -> list[Path]:
     """Return the model and its sidecars. Raise what the upload would, without the wait for a service."""

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import typer
 
-from app.cli.destinations import ARTIFACTS, unused_name
+from app.cli.destinations import unused_name
 from app.cli.failures import ExitCode, exit_code
 from app.cli.job_view import show_outcome
 from app.cli.progress import JobProgress, transfer
+from app.cli.tasks import task_of
 from app.cli.terminal import command, note, print_json, say, warn
 from onnxfit.client import Client, ClientError, Job, JobError
 
@@ -49,7 +50,8 @@ class Follower:
                 self._say_how_to_return(job, f"The job {state}.")
             if not (self.temporary and isinstance(error, KeyboardInterrupt)):
                 raise
-            note("Saving the checkpoint. Press Ctrl-C again to give it up.")
+            if task_of(job.config).changes_model:
+                note("Saving the checkpoint. Press Ctrl-C again to give it up.")
             with suppress(ClientError):  # it may have ended by itself
                 self.client.cancel(job)
             job = self.wait(job)
@@ -63,11 +65,14 @@ class Follower:
         if self.as_json:
             print_json(job_json(job, files))
         else:
-            show_outcome(job, files)
-        if not self.temporary and job.status == "cancelled":
+            report = self.client.report(job) if job.status == "succeeded" else None
+            show_outcome(job, report, files)
+        if self.temporary:
+            return
+        if job.status == "cancelled":
             note("To continue it:", self._command("resume", job))
         elif job.status == "succeeded" and not files:
-            note("To get the model:", self._command("download", job))
+            note(f"To get {task_of(job.config).product}:", self._command("download", job))
 
     def leave(self, job: Job) -> None:
         self.progress.show_warnings(job)
@@ -96,7 +101,7 @@ class Follower:
                 self.output = unused_name(str(self.output / "result"))
                 warn(f"{error.filename!r} has appeared meanwhile, so this job's files go to {str(self.output)!r}.")
                 files = self.client.download(job, self.output, on_download=update)
-        for name in ARTIFACTS:
+        for name in task_of(job.config).artifacts:
             if name not in files and (self.output / name).exists():
                 warn(f"{str(self.output / name)!r} is left from an earlier job; this one made none.")
         return files

@@ -61,6 +61,7 @@ def show(
 ) -> None:
     """Show a job's state, metrics, warnings and artifacts."""
     from app.cli.job_view import show_job
+    from app.cli.tasks import EVALUATE, task_of
     from app.cli.terminal import print_json
 
     with _client(url, api_key, as_json) as client:
@@ -68,7 +69,8 @@ def show(
         if as_json:
             print_json(job.model_dump(mode="json"))
         else:
-            show_job(job, client.artifacts(job))
+            is_evaluated = job.status == "succeeded" and task_of(job.config) is EVALUATE
+            show_job(job, client.artifacts(job), client.report(job) if is_evaluated else None)
 
 
 @cli.command()
@@ -113,12 +115,14 @@ def resume(
     detach: options.Detach = False,
 ) -> None:
     """Continue a job from its checkpoint, and follow it."""
-    from app.cli.destinations import ARTIFACTS, check_destinations
+    from app.cli.destinations import check_destinations
     from app.cli.following import Follower
+    from app.cli.tasks import task_of
 
     with _client(url, api_key, as_json) as client:
         if output and not detach:
-            check_destinations((output / name for name in ARTIFACTS), [], force)
+            task = task_of(client.job(job_id).config)
+            check_destinations((output / name for name in task.artifacts), [], force)
         job = client.resume(job_id, epochs=epochs, engine=engine, device=device)
         follower = Follower(client, as_json, output, force)
         if detach:

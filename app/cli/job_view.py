@@ -1,7 +1,5 @@
 """Jobs and their results, for people."""
 
-import json
-import math
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -10,41 +8,33 @@ from typing import Any
 from rich.filesize import decimal
 from rich.text import Text
 
+from app.cli.metric_view import Figures, Metrics
 from app.cli.remedies import show_remedies
+from app.cli.tasks import EVALUATE, PREDICT, TRAIN, task_of
 from app.cli.terminal import count, duration, out, plain, print_table, say, warn
 from onnxfit.client import Artifact, Job
 from onnxfit.core.errors import listing
 
+Report = Mapping[str, Any]
+
 _COLOURS = {"succeeded": "green", "failed": "red", "cancelled": "yellow", "running": "cyan"}
-_HIGHER_IS_BETTER = ("accuracy", "mean_iou")
 _USES = {
     "model.onnx": "use it in place of your model",
-    "report.json": "metrics, and each layer's statistics",
+    "predictions.csv": "a line for each example",
+    "predictions.npz": "the outputs that are no table, for numpy.load",
+    "predictions.json": "the outputs whose shape varies",
+    "report.json": "the job's settings and findings, for scripts",
     "checkpoint": "for ONNX Runtime's CheckpointState",
     "ondevice.zip": "to train on with ONNX Runtime",
 }
 
 
-def label(key: str) -> str:
-    return key.replace("val_", "validation ").replace("_", " ").replace("iou", "IoU")
-
-
-def figure(key: str, value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:.1%}" if key.endswith(_HIGHER_IS_BETTER) else f"{value:.4g}"
-
-
-def show_outcome(job: Job, files: Mapping[str, Path]) -> None:
-    report = json.loads(files["report.json"].read_bytes()) if "report.json" in files else {}
+def show_outcome(job: Job, report: Report | None, files: Mapping[str, Path]) -> None:
     say(_status(job, job.status.capitalize()) + plain(f"{_summary(job)}."))
     if job.error:
         say(job.error.detail)
         show_remedies(job.error, to=out)
-    if report:
-        _show_report(report)
-    else:
-        _show_metrics(job)
+    _show_results(job, report)
     if files:
         say()
         show_files(files)
@@ -57,7 +47,7 @@ def show_files(files: Mapping[str, Path]) -> None:
     print_table(rows, right=[1])
 
 
-def show_job(job: Job, artifacts: Sequence[Artifact]) -> None:
+def show_job(job: Job, artifacts: Sequence[Artifact], report: Report | None) -> None:
     say(plain(job.id, "bold"), _status(job, job.status) + plain(_summary(job)))
     facts = {
         "Name": job.name,
@@ -69,7 +59,7 @@ def show_job(job: Job, artifacts: Sequence[Artifact]) -> None:
         "Artifacts": ", ".join(f"{artifact.name} ({decimal(artifact.size)})" for artifact in artifacts),
     }
     print_table([plain(name, "dim"), value] for name, value in facts.items() if value)
-    _show_metrics(job)
+    _show_results(job, report)
     if job.warnings or job.error:
         say()
     for warning in job.warnings:
@@ -82,11 +72,9 @@ def show_job(job: Job, artifacts: Sequence[Artifact]) -> None:
 def show_jobs(jobs: Sequence[Job]) -> None:
     def row(job: Job) -> list[object]:
         steps = job.progress.steps
-        key = next((key for key in ("val_accuracy", "val_mean_iou", "val_loss", "loss") if key in job.metrics), None)
-        result = f"{label(key).removeprefix('validation ')} {figure(key, job.metrics[key])}" if key else ""
         done = f" {job.progress.step * 100 // steps}%" if steps and job.status == "running" else ""
         name = job.name or job.model_filename or ""
-        return [job.id, _status(job, job.status + done), result, _local(job.created_at), name]
+        return [job.id, _status(job, job.status + done), _result(job), _local(job.created_at), name]
 
     print_table(map(row, jobs), "Job", "Status", "Result", "Created", "Name", indent=0)
 
@@ -99,40 +87,78 @@ def _local(moment: datetime) -> str:
     return f"{moment.astimezone():%b %d %H:%M}"
 
 
+def _result(job: Job) -> str:
+    if task_of(job.config) is PREDICT and job.status == "succeeded":
+        return count(_rows(job), "prediction")
+    metrics = Metrics(job)
+    key = metrics.headline(job.metrics)
+    if key is None:
+        return ""
+    return f"{metrics.label(key, validation_prefix='')} {metrics.format(key, job.metrics[key])}"
+
+
+def _rows(job: Job) -> int:
+    return int(job.data["training_rows"] + job.data["validation_rows"])
+
+
 def _summary(job: Job) -> str:
-    progress = job.progress
     pieces = []
-    if progress.step:
-        whole = progress.step == progress.steps
-        steps = count(progress.steps, "step") if whole else f"step {progress.step:,} of {progress.steps:,}"
-        pieces.append(f"after {count(progress.epochs, 'epoch')} ({steps})" if whole else f"at {steps}")
+    if job.progress.step:
+        pieces.append(_how_far(job))
     if job.started_at and job.finished_at:
         pieces.append(f"in {duration((job.finished_at - job.started_at).total_seconds())}")
-    if job.engine:
-        pieces.append(f"on {job.device} ({job.engine} engine)")
+    if job.device:
+        pieces.append(f"on {job.device}")
+    if job.engine and task_of(job.config).changes_model:
+        pieces.append(f"({job.engine} engine)")
     return "".join(f" {piece}" for piece in pieces)
 
 
+def _how_far(job: Job) -> str:
+    progress = job.progress
+    if progress.step < progress.steps:
+        unit = "step" if progress.epochs else "batch"
+        return f"at {unit} {progress.step:,} of {progress.steps:,}"
+    if progress.epochs:
+        return f"after {count(progress.epochs, 'epoch')} ({count(progress.steps, 'step')})"
+    return f"after {count(progress.steps, 'batch', 'batches')}"
+
+
 def _settings(config: Mapping[str, Any]) -> str:
-    if config["task"] != "train":
-        return str(config["task"])
+    batches = f"batches of {config['batch_size']}"
+    if config.get("micro_batch_size"):
+        batches += f" in passes of {config['micro_batch_size']}"
+    if task_of(config) is not TRAIN:
+        return f"{config['task']}, {batches}"
     optimizer = "{name} at {lr:g}".format_map(config["optimizer"])
-    return f"{count(config['epochs'], 'epoch')}, batches of {config['batch_size']}, {optimizer}"
+    return f"{count(config['epochs'], 'epoch')}, {batches}, {optimizer}"
 
 
-def _show_metrics(job: Job) -> None:
-    if job.metrics:
-        _show_comparison("", job.baseline, job.metrics, "After" if job.status == "succeeded" else "Latest")
+def _show_results(job: Job, report: Report | None) -> None:
+    task = task_of(job.config)
+    if report is None:
+        if job.metrics:
+            heading = "After" if job.status == "succeeded" else "Latest"
+            Metrics(job).show_comparison("", job.baseline, job.metrics, heading)
+    elif task is EVALUATE:
+        _show_evaluation(Metrics(job), report["metrics"])
+    elif task is PREDICT:
+        say(f"Predicted {count(_rows(job), 'row')}.")
+    else:
+        _show_changes(Metrics(job), report)
 
 
-def _show_report(report: Mapping[str, Any]) -> None:
-    metrics = report["metrics"]
-    if metrics["after"]:
-        before, after = (
-            {key: value for key, value in metrics[when].items() if key not in ("rows", "outputs")}
-            for when in ("before", "after")
-        )
-        _show_comparison(f"On {count(metrics['after']['rows'], metrics['data'] + ' row')}", before, after, "After")
+def _show_evaluation(metrics: Metrics, measured: Report) -> None:
+    metrics.show_figures(_measured_rows(measured), _figures(measured["after"]))
+    metrics.show_classes(measured["after"]["outputs"])
+
+
+def _show_changes(metrics: Metrics, report: Report) -> None:
+    measured = report["metrics"]
+    if measured["after"]:
+        before = _figures(measured["before"])
+        after = _figures(measured["after"])
+        metrics.show_comparison(_measured_rows(measured), before, after, "After")
     say()
     if report["best_epoch"]:
         say(f"The model is that of epoch {report['best_epoch']}, which had the lowest validation loss.")
@@ -146,16 +172,10 @@ def _show_report(report: Mapping[str, Any]) -> None:
         say(f"The classes, in the order of the outputs: {listing(classes, 10)}.")
 
 
-def _show_comparison(
-    title: str, before: Mapping[str, float | None], after: Mapping[str, float | None], heading: str
-) -> None:
-    def row(key: str) -> list[object]:
-        old = before.get(key)
-        new = after[key]
-        style = "bold"
-        if old is not None and new is not None and not math.isclose(old, new):
-            style += " green" if (new > old) == key.endswith(_HIGHER_IS_BETTER) else " red"
-        return [label(key), figure(key, old), plain(figure(key, new), style)]
+def _measured_rows(measured: Report) -> str:
+    noun = "row" if measured["data"] == "dataset" else f"{measured['data']} row"
+    return f"On {count(measured['after']['rows'], noun)}"
 
-    say()
-    print_table(map(row, after), title, "Before", heading, right=[1, 2])
+
+def _figures(evaluation: Report) -> Figures:
+    return {key: value for key, value in evaluation.items() if key not in ("rows", "outputs")}

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from app.cli import client_options as options
-from app.cli.client_options import JobFlags, setting, switch
+from app.cli.client_options import EvaluateFlags, JobFlags, PredictFlags, setting, switch
 from app.cli.flags import with_groups
 
 cli = typer.Typer()
@@ -29,6 +29,7 @@ def train(
     lr: Annotated[float | None, setting("--lr", "The highest learning rate; 0.001.", "RATE")] = None,
     replace_head: Annotated[bool, setting("--replace-head", "Start a new last layer, for new classes.")] = False,
     freeze: Annotated[list[str] | None, setting("--freeze", "Parameters not to train. Repeatable.", "GLOB")] = None,
+    micro_batch_size: options.MicroBatchSize = None,
     job: JobFlags,
 ) -> None:
     """Train a model on a dataset, and save the result."""
@@ -37,15 +38,30 @@ def train(
         "optimizer.lr": lr,
         "replace_head": replace_head or None,
         "freeze": freeze or None,
+        "micro_batch_size": micro_batch_size,
     }
     _run_job(job, settings)
 
 
 @cli.command()
 @with_groups
-def recalibrate(job: JobFlags) -> None:
+def recalibrate(job: JobFlags, micro_batch_size: options.MicroBatchSize = None) -> None:
     """Measure the BatchNormalization statistics anew. Needs no labels."""
-    _run_job(job, {"task": "recalibrate"})
+    _run_job(job, {"task": "recalibrate", "micro_batch_size": micro_batch_size})
+
+
+@cli.command()
+@with_groups
+def evaluate(job: EvaluateFlags) -> None:
+    """Measure a model on labelled data, in all and by class."""
+    _run_job(job, {"task": "evaluate"})
+
+
+@cli.command()
+@with_groups
+def predict(job: PredictFlags) -> None:
+    """Save a model's outputs for every row. Needs no labels."""
+    _run_job(job, {"task": "predict"})
 
 
 @cli.command()

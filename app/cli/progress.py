@@ -8,7 +8,8 @@ from rich.filesize import decimal
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn, TextColumn
 from rich.table import Column
 
-from app.cli.job_view import figure, label
+from app.cli.metric_view import Metrics
+from app.cli.tasks import TRAIN, task_of
 from app.cli.terminal import duration, err, note, warn
 from onnxfit.client import Job
 
@@ -77,24 +78,29 @@ class JobProgress:
     def _log(self, job: Job) -> None:
         if time.monotonic() - self._logged_at >= _LOG_SECONDS:
             self._logged_at = time.monotonic()
-            note(f"{_stage(job)}, step {job.progress.step:,} of {job.progress.steps:,}: {_figures(job)}")
+            unit = "step" if job.progress.epochs else "batch"
+            place = f"{_stage(job)}, {unit} {job.progress.step:,} of {job.progress.steps:,}"
+            figures = _figures(job)
+            note(f"{place}: {figures}" if figures else place)
 
 
 def _stage(job: Job) -> str:
     if job.status == "queued":
         return "Queued"
-    if job.config.get("task") == "recalibrate":
-        return "Recalibrating"
+    task = task_of(job.config)
+    if task is not TRAIN:
+        return task.doing
     return f"Epoch {job.progress.epoch:,}/{job.progress.epochs:,}" if job.progress.step else "Preparing"
 
 
 def _figures(job: Job) -> str:
-    validated = [key for key in job.metrics if key.startswith("val_")]
-    headline = next((key for key in validated if key != "val_loss"), "val_loss")
-    keys = [key for key in ("loss", headline) if key in job.metrics]
+    metrics = Metrics(job)
+    shown = ("loss", metrics.headline(job.metrics))
     pieces = [
-        f"{label(key).replace('validation', 'val').replace('accuracy', 'acc')} {figure(key, job.metrics[key])}"
-        for key in keys
+        f"{metrics.label(key, validation_prefix='val ')} {metrics.format(key, job.metrics[key])}"
+        for key in dict.fromkeys(shown)
+        if key in job.metrics
     ]
-    eta = job.progress.eta_seconds
-    return ", ".join([*pieces, f"{duration(eta)} left"] if eta else pieces)
+    if job.progress.eta_seconds:
+        pieces.append(f"{duration(job.progress.eta_seconds)} left")
+    return ", ".join(pieces)

@@ -12,6 +12,7 @@ from onnxfit.client import ClientError, Failure
 _FLAGS = {
     "epochs": "--epochs",
     "batch_size": "--batch-size",
+    "micro_batch_size": "--micro-batch-size",
     "optimizer.lr": "--lr",
     "replace_head": "--replace-head",
     "freeze": "--freeze",

@@ -5,16 +5,14 @@ from pathlib import Path
 
 from app.cli.client_options import JobFlags
 from app.cli.connecting import any_client
-from app.cli.destinations import ARTIFACTS, check_destinations, model_files, unused_name
+from app.cli.destinations import check_destinations, model_files, unused_name
 from app.cli.failures import UsageError
 from app.cli.following import Follower
 from app.cli.job_config import Config, build_config
 from app.cli.progress import transfer
+from app.cli.tasks import task_of
 from app.cli.terminal import command, note, plain
 from onnxfit.client import Client, ClientError, Job
-
-_FOLDER_SUFFIXES = {"train": "trained", "recalibrate": "recalibrated"}
-"""By task: the results go to MODEL-SUFFIX."""
 
 
 def run_job(flags: JobFlags, settings: Mapping[str, object]) -> None:
@@ -23,10 +21,12 @@ def run_job(flags: JobFlags, settings: Mapping[str, object]) -> None:
         raise UsageError("invalid_usage", "--detach needs --url: a temporary service ends with this command.")
     inputs = _inputs(flags)
     output = flags.output
+    task = task_of(config)
     if not flags.detach:
-        suffix = _FOLDER_SUFFIXES.get(str(config.get("task")), "trained")
-        output = output or unused_name(f"{flags.model.stem}-{suffix}")
-        check_destinations((output / name for name in ARTIFACTS), inputs, flags.force)
+        if output is None and task.folder_suffix:
+            output = unused_name(f"{flags.model.stem}-{task.folder_suffix}")
+        if output:
+            check_destinations((output / name for name in task.artifacts), inputs, flags.force)
     with any_client(flags.url, flags.api_key, config.get("device")) as client:
         job = _submit(client, flags, config)
         follower = Follower(client, flags.as_json, output, flags.force, temporary=not flags.url)

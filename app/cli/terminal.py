@@ -60,8 +60,10 @@ def print_table(rows: Iterable[Iterable[object]], *headings: str, right: Iterabl
         say(text)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {plural or noun + 's'}"
 
 
 def duration(seconds: float) -> str:

@@ -17,7 +17,7 @@ DOWNLOAD: dict[int | str, dict[str, Any]] = {
     200: {"description": "The file.", "content": {"*/*": {}}},
     206: {"description": "The part that `Range` asks for.", "content": {"*/*": {}}},
 }
-_MEDIA_TYPES = {"report.json": "application/json", "ondevice.zip": "application/zip"}
+_MEDIA_TYPES = {".csv": "text/csv", ".json": "application/json", ".zip": "application/zip"}
 
 
 @router.get("", response_model=schemas.Items[schemas.Artifact])
@@ -34,11 +34,11 @@ def list_artifacts(job_id: schemas.PathId, service: CurrentService) -> Any:
 @router.head("/{name}", include_in_schema=False)
 @router.get("/{name}", response_class=FileResponse, responses=DOWNLOAD)
 def download_artifact(job_id: schemas.PathId, name: Name, service: CurrentService, folder: Scratch) -> FileResponse:
-    """`model.onnx`, `checkpoint`, `report.json` or `ondevice.zip`. Supports `Range`."""
+    """One of the job's files, such as `model.onnx`, `report.json` or `predictions.csv`. Supports `Range`."""
     for _ in range(_TRIES):  # a running job may replace its checkpoint at any moment
         with suppress(FileNotFoundError):
             artifact, path = results.artifact_file(service.store, job_id, name)
-            media_type = _MEDIA_TYPES.get(name, "application/octet-stream")
+            media_type = _MEDIA_TYPES.get(Path(name).suffix, "application/octet-stream")
             headers = {"ETag": f'"{artifact.sha256}"'}
             return FileResponse(_linked(path, folder / "file"), media_type=media_type, filename=name, headers=headers)
     raise Fault("file_missing", f"The file of {name!r} is not in the store.")

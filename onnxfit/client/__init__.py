@@ -2,7 +2,7 @@
 
 from onnxfit.client.client import Client
 from onnxfit.client.errors import ClientError, JobError
-from onnxfit.client.results import Artifact, Event, Failure, Job, ModelReport, Notice, Point, Remedy
+from onnxfit.client.results import Artifact, Event, Failure, Job, MetricDefinition, ModelReport, Notice, Point, Remedy
 
 __all__ = [
     "Artifact",
@@ -12,6 +12,7 @@ __all__ = [
     "Failure",
     "Job",
     "JobError",
+    "MetricDefinition",
     "ModelReport",
     "Notice",
     "Point",

@@ -50,7 +50,7 @@ class SubmitOptions(TypedDict, total=False):
 
 
 class Client:
-    """Trains models on an onnxfit service. Wherever a method takes a job, its id will do.
+    """Trains and runs models on an onnxfit service. Wherever a method takes a job, its id will do.
 
     `url` and `api_key` default to ONNXFIT_URL and ONNXFIT_API_KEY. `timeout` is the longest silence in a request, and
     `retry_seconds` is how long a service that has gone away is waited for.
@@ -101,6 +101,14 @@ class Client:
     def recalibrate(self, model: FilePath, dataset: FilePath, **options: Unpack[SubmitOptions]) -> Job:
         """Submit a job that measures the BatchNormalization statistics anew. It needs no labels."""
         return self.submit(model, dataset, **_with_task("recalibrate", options))
+
+    def evaluate(self, model: FilePath, dataset: FilePath, **options: Unpack[SubmitOptions]) -> Job:
+        """Submit a job that measures the model on labelled data. The figures come in its `metrics`."""
+        return self.submit(model, dataset, **_with_task("evaluate", options))
+
+    def predict(self, model: FilePath, dataset: FilePath, **options: Unpack[SubmitOptions]) -> Job:
+        """Submit a job that writes the model's outputs for every row. `download` saves them."""
+        return self.submit(model, dataset, **_with_task("predict", options))
 
     def wait(
         self, job: Job | str, *, timeout: float | None = None, on_update: Callable[[Job], object] | None = None
@@ -161,7 +169,7 @@ class Client:
                 return
 
     def metrics(self, job: Job | str, *, after: int = 0) -> list[Point]:
-        """Return the loss and the learning rate of every step after that one."""
+        """Return the figures and the learning rate of every training step after that one."""
         return self._all(_Page[Point], f"{_route(job)}/metrics", after, lambda point: point.step)
 
     def events(self, job: Job | str, *, after: int = 0) -> list[Event]:
@@ -170,6 +178,10 @@ class Client:
 
     def artifacts(self, job: Job | str) -> list[Artifact]:
         return self._connection.get(_Page[Artifact], f"{_route(job)}/artifacts").data
+
+    def report(self, job: Job | str) -> dict[str, Any]:
+        """Return the content of a succeeded job's report.json, which has the figures of each output and class."""
+        return self._connection.get(Result, f"{_route(job)}/artifacts/report.json").model_dump()
 
     def cancel(self, job: Job | str) -> Job:
         """Stop a job. A running job stays so until it has saved its checkpoint."""

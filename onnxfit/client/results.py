@@ -39,6 +39,16 @@ class Progress(Result):
     eta_seconds: float | None = None
 
 
+class MetricDefinition(Result):
+    name: str
+    """Its key in a job's `metrics` and `baseline`, where validation puts `val_` in front."""
+    label: str
+    better: str
+    """`higher` or `lower`."""
+    format: str
+    """`number`, or `percent` for a share from 0 to 1."""
+
+
 class Job(Result):
     id: str
     name: str | None = None
@@ -59,6 +69,8 @@ class Job(Result):
     metrics: dict[str, float | None]
     baseline: dict[str, float | None]
     """The metrics before the job."""
+    metric_definitions: list[MetricDefinition] = []
+    """What the metrics mean, in the order in which to show them. An older service sends none."""
     engine: str | None = None
     device: str | None = None
     warnings: list[Notice]
@@ -73,7 +85,7 @@ class Job(Result):
 
 
 class Point(Result):
-    """One step. The last of an epoch has the validation figures."""
+    """One step. The last of an epoch has an attribute `val_NAME` for each of the job's metrics."""
 
     step: int
     epoch: int
@@ -83,6 +95,11 @@ class Point(Result):
     val_accuracy: float | None = None
     val_mean_iou: float | None = None
     val_mean_absolute_error: float | None = None
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The figures that this step has, under the same keys as in `Job.metrics`."""
+        return self.model_dump(exclude={"step", "epoch", "lr"}, exclude_none=True)
 
 
 class Event(Result):

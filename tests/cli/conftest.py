@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from app.cli.commands import cli
-from tests.shared_service import API_KEY, client, url  # noqa: F401  (fixtures)
+from tests.shared_service import API_KEY, client, data_dir, url  # noqa: F401  (fixtures)
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from app.cli.failures import ExitCode
 from onnxfit.jobs.example import small_cnn
 from scripts.local_service import COMMAND
 from tests.cli.conftest import environment
+from tests.data.files import png
 from tests.shared_service import API_KEY
 from tests.support import labels, normal
 
@@ -46,12 +47,32 @@ def test_the_commands_run(url, demo_output):
         onnx.checker.check_model(demo_output / model)
 
 
+def test_the_commands_that_evaluate_and_predict_run_on_a_temporary_service(tmp_path):
+    (tmp_path / "trained").mkdir()
+    (tmp_path / "photos").mkdir()
+    for number in range(3):
+        (tmp_path / f"photos/{number}.png").write_bytes(png(np.full((8, 8), 80 * number, np.uint8)))
+    rows = np.column_stack([normal(20, 64), labels(20, 10)])
+    header = ",".join([*(f"pixel{index}" for index in range(64)), "label"])
+    np.savetxt(tmp_path / "test.csv", rows, "%g", ",", header=header, comments="")
+    onnx.save(small_cnn(side=8), tmp_path / "trained/model.onnx")
+
+    script = re.search(r"```sh\n(.*?)```", (DOCS / "evaluating.md").read_text(), re.S)[1]
+    variables = environment(PATH=str(Path(COMMAND).parent))
+    shown = subprocess.check_output(["/bin/sh", "-ec", script], cwd=tmp_path, env=variables, timeout=300, text=True)
+    assert "On 20 rows" in shown
+    lines = (tmp_path / "answers/predictions.csv").read_text().splitlines()
+    assert [line.partition(",")[0] for line in lines] == ["file", "0.png", "1.png", "2.png"]
+
+
 def test_the_python_runs(url, demo_output, monkeypatch, capsys):
     monkeypatch.setenv("ONNXFIT_API_KEY", API_KEY)
     with chdir(demo_output):
         exec(snippets("client.md", "python", url), names := {})
     names["client"].close()
-    assert "result/model.onnx\n422 invalid_config" in capsys.readouterr().out
+    shown = capsys.readouterr().out
+    assert "result/model.onnx\nLoss " in shown
+    assert "answers/predictions.csv\n422 invalid_config" in shown
 
 
 def test_every_exit_code_is_listed():

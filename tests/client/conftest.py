@@ -1,6 +1,6 @@
 import pytest
 
-from tests.shared_service import client, url  # noqa: F401  (fixtures)
+from tests.shared_service import client, data_dir, url  # noqa: F401  (fixtures)
 from tests.support import mlp, mlp_data, save
 
 

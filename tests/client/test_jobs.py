@@ -12,6 +12,8 @@ from onnxfit import Client, ClientError, JobError
 from onnxfit.client import Job, results
 from tests.processes import ENDLESS, until
 from tests.shared_service import API_KEY
+from tests.stored_metrics import AFTER, INVENTED, invent_metrics
+from tests.support import mlp, mlp_data, predict
 
 
 def test_a_job_has_metrics_events_and_verified_files(client, trained, tmp_path):
@@ -63,6 +65,29 @@ def test_a_finished_job_resumes_only_with_more_epochs(client, files):
     assert client.wait(client.resume(job, epochs=2)).progress.step == 2
 
 
+def test_a_model_is_evaluated_and_its_predictions_are_downloaded(client, files, tmp_path):
+    data = mlp_data(40)
+    scores = predict(mlp(), x=data["x"])
+    evaluation = client.wait(client.evaluate(**files, config={"batch_size": 7}))
+    assert evaluation.metrics["accuracy"] == np.mean(scores.argmax(axis=1) == data["y"])
+    assert evaluation.progress.steps == 6
+    classes = client.report(evaluation)["metrics"]["after"]["outputs"]["y"]["classes"]
+    assert [entry["support"] for entry in classes] == np.bincount(data["y"]).tolist()
+
+    saved = client.download(client.wait(client.predict(**files)), tmp_path / "answers")
+    table = np.loadtxt(saved["predictions.csv"], delimiter=",", skiprows=1)
+    np.testing.assert_allclose(table[:, 2:], scores, atol=1e-6)
+
+
+def test_jobs_and_points_keep_any_metric(client, data_dir, files):
+    job = client.wait(client.submit(**files))
+    invent_metrics(data_dir, job.id)
+    assert [definition.model_dump() for definition in client.job(job).metric_definitions] == INVENTED
+    last = client.metrics(job)[-1]
+    assert last.val_wobble == AFTER["val_wobble"]
+    assert last.metrics == {"loss": last.loss} | AFTER
+
+
 def test_errors_carry_the_problem(client, url, files):
     with pytest.raises(ClientError) as caught:
         client.submit(**files, config={"epocs": 1})
@@ -98,7 +123,9 @@ def test_results_tolerate_a_newer_service(trained):
     assert (newer.finished, newer.model_dump()["priority"]) == (False, 3)
 
 
-@pytest.mark.parametrize("name", ["Job", "Progress", "Point", "Event", "Artifact", "ModelReport", "BatchNormLayer"])
+@pytest.mark.parametrize(
+    "name", ["Job", "MetricDefinition", "Progress", "Point", "Event", "Artifact", "ModelReport", "BatchNormLayer"]
+)
 def test_every_field_of_a_result_is_one_of_the_apis(name):
     assert set(getattr(results, name).model_fields) <= set(getattr(schemas, name).model_fields)
 

@@ -17,8 +17,12 @@ def browser():
 
 
 @pytest.fixture(scope="package")
-def service(tmp_path_factory):
-    data_dir = tmp_path_factory.mktemp("service")
+def data_dir(tmp_path_factory):
+    return tmp_path_factory.mktemp("service")
+
+
+@pytest.fixture(scope="package")
+def service(data_dir):
     with running("serve", "--port", 0, "--data-dir", data_dir) as process, client_of(process) as api:
         yield api
 

@@ -39,6 +39,7 @@ def test_the_example_goes_from_no_files_to_a_trained_model(page, client):
     expect(page.locator(".tile").first).to_contain_text(f"{job['metrics']['val_accuracy']:.1%}")
     expect(card(page, "Confusion matrix").get_by_role("rowheader")).to_have_text(job["data"]["class_names"])
     assert sum(map(int, card(page, "Confusion matrix").locator("tbody td").all_inner_texts())) == 300
+    expect(card(page, "By class").locator("tbody td:first-child")).to_have_text(job["data"]["class_names"])
     expect(card(page, "BatchNorm statistics").get_by_role("rowheader")).to_have_text(["bn1", "bn2"])
     press(page, "bn1")
     expect(page.get_by_role("heading", name="Variance in bn1")).to_be_visible()
@@ -143,6 +144,7 @@ def test_each_mistake_is_shown_where_it_was_made(refused_page, tmp_path):
 def test_run_again_asks_for_the_same_job(page, client, files):
     config = {
         "epochs": 2,
+        "micro_batch_size": 16,
         "optimizer": {"name": "sgd", "weight_decay": 0.01},
         "loss": {"label_smoothing": 0.1},
         "freeze": ["body_*"],
@@ -154,6 +156,7 @@ def test_run_again_asks_for_the_same_job(page, client, files):
     page.goto(f"/#/jobs/{first['id']}")
     page.get_by_role("link", name="Run again").click()
     expect(field(page, "Freeze")).to_have_value("body_*")
+    expect(field(page, "Micro-batch size")).to_have_value("16")
     expect(card(page, "Dataset")).to_contain_text("Rows")
     press(page, "Start the job")
     expect_status(page, "Succeeded")

@@ -39,6 +39,10 @@ export function get(path, query = {}) {
 export const getFile = (path) =>
   request(path, {}, async (response) => new File([await response.blob()], path.split("/").at(-1)));
 
+/** The first bytes of a text file. */
+export const getStart = (path, bytes) =>
+  request(path, { headers: { Range: `bytes=0-${bytes - 1}` } }, (response) => response.text());
+
 export function post(path, body = {}, extraHeaders = {}) {
   const headers = { "Content-Type": "application/json", ...extraHeaders };
   return request(path, { method: "POST", body: JSON.stringify(body), headers }, asJson);

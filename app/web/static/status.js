@@ -1,22 +1,15 @@
 // How a job's name, state and figures are put, in the list and on its own page.
 
 import { html } from "./dom.js";
-import { capitalised, duration, figure, percent } from "./format.js";
+import { capitalised, count, duration } from "./format.js";
 
 export const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled"];
-
-/** In the order in which they tell most about a model. */
-export const METRICS = [
-  { key: "mean_iou", label: "mean IoU", format: percent, isShare: true },
-  { key: "accuracy", label: "accuracy", format: percent, isShare: true },
-  { key: "mean_absolute_error", label: "mean error", format: figure },
-  { key: "loss", label: "loss", format: figure },
-];
 
 export const isActive = (job) => job.status === "queued" || job.status === "running";
 export const filesOf = (job) => `${job.model_filename} on ${job.dataset_filename}`;
 export const titleOf = (job) => job.name || filesOf(job);
 export const shareDone = ({ progress }) => (progress.steps ? progress.step / progress.steps : null);
+export const allRows = ({ data }) => data.training_rows + data.validation_rows;
 export const badge = (status) => html(`span.badge.${status}`, capitalised(status));
 
 export function progressBar(job) {
@@ -35,10 +28,7 @@ export function timeTaken(job) {
   return duration((new Date(job.finished_at) - new Date(job.started_at)) / 1000);
 }
 
-export function headlineMetric({ metrics }) {
-  for (const { key, label, format } of METRICS) {
-    const value = metrics[`val_${key}`] ?? metrics[key];
-    if (value != null) return `${format(value)} ${label}`;
-  }
-  return null;
+/** A job without epochs counts its batches as steps. */
+export function stepReached({ progress: { epochs, step, steps } }) {
+  return `${epochs ? "step" : "batch"} ${count(step)} of ${count(steps)}`;
 }

@@ -31,6 +31,14 @@ export function facts(rows) {
   return html("dl.facts", rows.map(row));
 }
 
+/** `rows` are lists of cells. The style `figures` puts all columns but the first to the right. */
+export function table(headings, rows, style) {
+  const line = (tag, cells) => html("tr", ...cells.map((cell) => html(tag, cell)));
+  const body = rows.map((cells) => line("td", cells));
+  const selector = style ? `table.plain.${style}` : "table.plain";
+  return html(selector, html("thead", line("th", headings)), html("tbody", body));
+}
+
 /** Focusable, so that a keyboard can scroll it. */
 export const scroller = (label, ...content) =>
   html("div.scroller", { tabindex: 0, role: "group", "aria-label": label }, content);

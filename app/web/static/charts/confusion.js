@@ -2,7 +2,7 @@
 
 import { html } from "../dom.js";
 import { count, percent } from "../format.js";
-import { scroller } from "../widgets.js";
+import { scroller, table } from "../widgets.js";
 
 export const MOST_CLASSES = 20;
 const MOST_MISTAKES = 10;
@@ -35,16 +35,10 @@ export function largestMistakes(matrix, names) {
     .sort((one, other) => other.value - one.value)
     .slice(0, MOST_MISTAKES);
   if (!mistakes.length) return html("p", "The model made no mistakes.");
-  const row = ({ truth, predicted, value }) => {
-    const cells = [names[truth], names[predicted], `${count(value)} of ${count(sum(matrix[truth]))}`];
-    return html(
-      "tr",
-      cells.map((text) => html("td", text)),
-    );
-  };
-  const head = html(
-    "tr",
-    ["True class", "Taken for", "Times"].map((title) => html("th", title)),
-  );
-  return html("table.plain", html("thead", head), html("tbody", mistakes.map(row)));
+  const row = ({ truth, predicted, value }) => [
+    names[truth],
+    names[predicted],
+    `${count(value)} of ${count(sum(matrix[truth]))}`,
+  ];
+  return table(["True class", "Taken for", "Times"], mistakes.map(row));
 }

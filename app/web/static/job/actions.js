@@ -5,6 +5,7 @@ import { fill, html } from "../dom.js";
 import { plural } from "../format.js";
 import { labelled } from "../new/controls.js";
 import { isActive } from "../status.js";
+import { taskOf } from "../tasks.js";
 import { button, notice } from "../widgets.js";
 import { artifactPath } from "./downloads.js";
 
@@ -46,22 +47,30 @@ function askForEpochs(job, onChange) {
 function askToDelete(job) {
   ask({
     title: "Delete this job?",
-    text: "Its trained model, checkpoint and log are deleted with it. The files that you uploaded stay.",
+    text: "Its downloads and its log are deleted with it. The files that you uploaded stay.",
     verb: "Delete the job",
     kind: "danger",
     act: () => remove(jobPath(job.id)).then(() => location.replace("#/jobs")),
   });
 }
 
-export function actions(job, { onChange, onProblem }) {
+function mainDownload(job, artifacts) {
+  const { label, names } = taskOf(job).download;
+  const name = names.find((wanted) => artifacts.some((artifact) => artifact.name === wanted));
+  return name && html("a.button.primary", { href: artifactPath(job, name), download: name }, label);
+}
+
+export function actions(job, artifacts, { onChange, onProblem }) {
   const sending = (label, busyLabel, route, kind) => {
     async function onclick() {
       if (element.ariaDisabled) return;
-      [element.ariaDisabled, element.textContent] = ["true", busyLabel];
+      element.ariaDisabled = "true";
+      element.textContent = busyLabel;
       try {
         onChange(await post(`${jobPath(job.id)}/${route}`));
       } catch (problem) {
-        [element.ariaDisabled, element.textContent] = [null, label];
+        element.ariaDisabled = null;
+        element.textContent = label;
         onProblem(problem);
       }
     }
@@ -79,6 +88,6 @@ export function actions(job, { onChange, onProblem }) {
     deletion,
     again,
     job.config.task === "train" && button("Train longer", () => askForEpochs(job, onChange)),
-    html("a.button.primary", { href: artifactPath(job, "model.onnx"), download: "model.onnx" }, "Download the model"),
+    mainDownload(job, artifacts),
   ];
 }

@@ -1,8 +1,8 @@
-// The loss and the validation metric over time.
+// The loss and a validation metric over time.
 
 import { Plot } from "../charts/plot.js";
-import { html } from "../dom.js";
-import { METRICS } from "../status.js";
+import { fill, html } from "../dom.js";
+import { formatOf, inSentence, isLoss } from "../metrics.js";
 import { card } from "../widgets.js";
 
 /** A centred average, which narrows towards the start so that the first fall keeps its shape. */
@@ -16,11 +16,51 @@ function smoothed(points) {
 
 const percentTick = (share) => `${Number((100 * share).toPrecision(4))}%`;
 
+/** The points of a validation figure, from its value before the job, over the axis `step` or `epoch`. */
+function validated(job, validations, name, axis) {
+  const key = `val_${name}`;
+  return [[0, job.baseline[key]], ...validations.map((point) => [point[axis], point[key]])];
+}
+
+/** One metric by epoch, with a choice of the others. */
+class MetricCard {
+  #holder = html("div");
+  #plot;
+  #metric;
+  #pointsOf;
+  element = card("", null, this.#holder);
+
+  constructor(metrics) {
+    const options = metrics.map(({ label }) => html("option", label));
+    const onchange = ({ target }) => {
+      this.#choose(metrics[target.selectedIndex]);
+      this.show(this.#pointsOf);
+    };
+    const choice = html("select", { "aria-label": "Metric to draw", onchange }, options);
+    if (metrics.length > 1) this.element.querySelector("header").append(choice);
+    this.#choose(metrics[0]);
+  }
+
+  show(pointsOf) {
+    this.#pointsOf = pointsOf;
+    this.#plot.show([{ style: "second", name: "Validation", marked: true, points: pointsOf(this.#metric.name) }]);
+  }
+
+  #choose(metric) {
+    const title = `Validation ${inSentence(metric)}`;
+    const tick = metric.format === "percent" ? percentTick : undefined;
+    this.#metric = metric;
+    this.#plot = new Plot({ label: `${title} by epoch`, unit: "epoch", format: formatOf(metric), tick });
+    this.element.querySelector("h2").textContent = title;
+    fill(this.#holder, this.#plot.element);
+  }
+}
+
 export class Curves {
   #loss = new Plot({ label: "Training and validation loss by step", unit: "step", includeZero: true });
   #logScale = html("input", { type: "checkbox", onchange: () => this.#drawLoss() });
   #lossSeries = [];
-  #metricPlot = null;
+  #metricCard = null;
 
   constructor() {
     const lossCard = card("Loss", null, this.#loss.element);
@@ -31,34 +71,22 @@ export class Curves {
   show(job, { steps, validations }) {
     this.element.hidden = steps.length === 0;
     const losses = steps.map((point) => [point.step, point.loss]);
-    const validated = (key, x) => [[0, job.baseline[key]], ...validations.map((point) => [point[x], point[key]])];
     this.#lossSeries = [
       { style: "faint", points: losses },
       { style: "first", name: "Training", points: smoothed(losses) },
-      { style: "second", name: "Validation", marked: true, points: validated("val_loss", "step") },
+      { style: "second", name: "Validation", marked: true, points: validated(job, validations, "loss", "step") },
     ];
     this.#drawLoss();
-    const metric = METRICS.find(({ key }) => key !== "loss" && job.baseline[`val_${key}`] != null);
-    if (!metric) return;
-    this.#metricPlot ??= this.#addPlot(metric);
-    this.#metricPlot.show([
-      { style: "second", name: "Validation", marked: true, points: validated(`val_${metric.key}`, "epoch") },
-    ]);
+    const metrics = job.metric_definitions.filter((metric) => !isLoss(metric) && `val_${metric.name}` in job.baseline);
+    if (!metrics.length) return;
+    if (!this.#metricCard) {
+      this.#metricCard = new MetricCard(metrics);
+      this.element.append(this.#metricCard.element);
+    }
+    this.#metricCard.show((name) => validated(job, validations, name, "epoch"));
   }
 
   #drawLoss() {
     this.#loss.show(this.#lossSeries, { log: this.#logScale.checked });
-  }
-
-  #addPlot({ label, format, isShare }) {
-    const title = `Validation ${label}`;
-    const plot = new Plot({
-      label: `${title} by epoch`,
-      unit: "epoch",
-      format,
-      tick: isShare ? percentTick : undefined,
-    });
-    this.element.append(card(title, null, plot.element));
-    return plot;
   }
 }

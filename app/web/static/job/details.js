@@ -2,6 +2,8 @@
 
 import { html } from "../dom.js";
 import { count, moment, plural } from "../format.js";
+import { allRows } from "../status.js";
+import { taskOf } from "../tasks.js";
 import { card, facts, folded, scroller } from "../widgets.js";
 
 const OPTIMIZERS = { adamw: "AdamW", sgd: "SGD" };
@@ -13,18 +15,25 @@ function lossNames(loss) {
   return [...new Set(terms.map((term) => term.name ?? term))].join(", ");
 }
 
-export function details({ id, config, data, created_at: createdAt }) {
-  const { task, epochs, batch_size: batchSize, optimizer, schedule, loss } = config;
+function rows(job) {
+  const { training_rows: training, validation_rows: heldOut } = job.data;
+  if (!heldOut || job.config.task === "predict") return count(allRows(job));
+  return `${count(training)}, and ${count(heldOut)} for validation`;
+}
+
+export function details(job) {
+  const { id, config, data, created_at: createdAt } = job;
+  const { task, epochs, batch_size: batchSize, micro_batch_size: passSize, optimizer, schedule, loss } = config;
   const trains = task === "train";
-  const heldOut = data.validation_rows ? `, and ${count(data.validation_rows)} for validation` : "";
+  const passes = passSize ? `, ${count(passSize)} at a time` : "";
   return card(
     "Settings",
     null,
     facts([
-      ["Task", `${trains ? plural(epochs, "epoch") : "Recalibration"} in batches of ${count(batchSize)}`],
+      ["Task", `${trains ? plural(epochs, "epoch") : taskOf(job).noun} in batches of ${count(batchSize)}${passes}`],
       ["Optimizer", trains && `${OPTIMIZERS[optimizer.name]} at ${optimizer.lr}, ${schedule.name} schedule`],
-      ["Loss", trains && lossNames(loss)],
-      ["Rows", count(data.training_rows) + heldOut],
+      ["Loss", (trains || task === "evaluate") && lossNames(loss)],
+      ["Rows", rows(job)],
       ["Created", moment(createdAt)],
       ["Job", html("code", id)],
     ]),

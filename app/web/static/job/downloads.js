@@ -7,6 +7,9 @@ import { card, prose } from "../widgets.js";
 
 const USES = {
   "model.onnx": 'The trained model. Use it in place of the one you uploaded: `InferenceSession("model.onnx")`.',
+  "predictions.csv": "A line for each example, in the dataset’s order. It opens in a spreadsheet.",
+  "predictions.npz": 'The outputs that are no table, with their rows first: `numpy.load("predictions.npz")`.',
+  "predictions.json": "The outputs whose shape varies, with an entry for each example.",
   checkpoint: 'Weights, statistics and optimizer state. Open it with `CheckpointState.load_checkpoint("checkpoint")`.',
   "report.json": "Every figure on this page and more, to read from a script.",
   "ondevice.zip":

@@ -1,10 +1,12 @@
-// What report.json adds once a job has succeeded.
+// The cards of a job that has ended. Most need its report.json.
 
 import { confusionMatrix, largestMistakes, MOST_CLASSES } from "../charts/confusion.js";
 import { driftChart } from "../charts/drift.js";
 import { html } from "../dom.js";
 import { plural } from "../format.js";
 import { card, folded, notice, prose, scroller } from "../widgets.js";
+import { measuredRows } from "./summary.js";
+import { classCards, metricsCard } from "./tables.js";
 
 function confusionCards({ metrics, data }) {
   const outputs = Object.entries(metrics.after?.outputs ?? {}).filter(([, figures]) => figures.confusion_matrix);
@@ -12,7 +14,7 @@ function confusionCards({ metrics, data }) {
     const isNamed = data.class_names?.length === matrix.length;
     const names = matrix.map((_, index) => String(isNamed ? data.class_names[index] : index));
     const suffix = outputs.length > 1 ? ` of ${output}` : "";
-    const rows = plural(metrics.after.rows, `${metrics.data} row`);
+    const rows = measuredRows({ metrics });
     if (matrix.length > MOST_CLASSES)
       return card(`Most common mistakes${suffix}`, `On ${rows}.`, largestMistakes(matrix, names));
     return card(
@@ -42,10 +44,17 @@ function batchNormCard({ batchnorm, repairs }) {
   );
 }
 
-export function results(report) {
+export function results(job, report) {
+  if (!report) return metricsCard(job, null);
   const stoppedEarly = report.best_epoch && report.best_epoch < report.epochs.length;
   return [
     stoppedEarly && notice("good", `The files hold epoch ${report.best_epoch}, which had the lowest validation loss.`),
-    html("div.columns.results", batchNormCard(report), confusionCards(report)),
+    html(
+      "div.columns.results",
+      batchNormCard(report),
+      confusionCards(report),
+      metricsCard(job, report),
+      classCards(job, report),
+    ),
   ];
 }

@@ -1,18 +1,28 @@
-// How far a job is, and its figures before and after.
+// How far a job is, and its main figures.
 
 import { html } from "../dom.js";
-import { capitalised, count, figure, MISSING, plural } from "../format.js";
-import { METRICS, progressBar, shareDone, timeLeft, timeTaken } from "../status.js";
+import { count, figure, MISSING, plural } from "../format.js";
+import { change, formatOf, inSentence, isLoss, measured, mostTellingFirst } from "../metrics.js";
+import { allRows, progressBar, shareDone, stepReached, timeLeft, timeTaken } from "../status.js";
+import { taskOf } from "../tasks.js";
+
+/** A job that changes a model has tiles for its first metric and its loss. A table has the others. */
+export const METRIC_TILES = 2;
+
+function activity(job) {
+  const { epoch, epochs, step } = job.progress;
+  if (job.status === "queued") return "Waiting for a worker";
+  if (!step) return taskOf(job).doing;
+  const stage = epochs ? `Epoch ${count(epoch)} of ${count(epochs)}` : taskOf(job).doing;
+  return `${stage} · ${stepReached(job)}`;
+}
 
 export function progressLine(job) {
-  const { epoch, epochs, step, steps, samples_per_second: speed } = job.progress;
-  const place = `Epoch ${count(epoch)} of ${count(epochs)} · step ${count(step)} of ${count(steps)}`;
-  const beginning = job.config.task === "recalibrate" ? "Measuring the statistics" : "Getting ready";
-  const doing = job.status === "queued" ? "Waiting for a worker" : step ? place : beginning;
+  const speed = job.progress.samples_per_second;
   const pace = [job.status === "running" && speed && `${count(Math.round(speed))} rows a second`, timeLeft(job)];
   return html(
     "div.card.progress-line",
-    html("p", doing),
+    html("p", activity(job)),
     html("p.hint", pace.filter(Boolean).join(" · ")),
     progressBar(job),
   );
@@ -21,35 +31,49 @@ export function progressLine(job) {
 const tile = (label, value, remark) =>
   html("div.tile", html("dt", label), html("dd", html("strong", value), html("p.hint", remark)));
 
-function comparison({ label, format, isShare }, prefix, before, after) {
-  const title = capitalised(`${prefix}${label}`);
+function metricTile(metric, isValidated) {
+  const { before, after } = metric;
+  const format = formatOf(metric);
+  const title = isValidated ? `Validation ${inSentence(metric)}` : metric.label;
   if (after == null) return tile(title, format(before), "before the job");
   if (before == null) return tile(title, format(after));
-  const isBetter = isShare ? after > before : after < before;
-  if (format(after) === format(before)) return tile(title, format(after), "the same as before");
-  const direction = html(isBetter ? "span.better" : "span.worse", after > before ? "up" : "down");
-  return tile(title, format(after), [direction, ` from ${format(before)}`]);
+  const direction = change(metric);
+  return tile(title, format(after), direction ? [direction, ` from ${format(before)}`] : "the same as before");
+}
+
+function workDone({ epoch, epochs, step }) {
+  if (epochs) return `${plural(epoch, "epoch")}, ${plural(step, "step")}`;
+  return step > 0 && plural(step, "batch", "batches");
 }
 
 function effort(job) {
-  const { epoch, step, steps } = job.progress;
-  if (job.status === "succeeded")
-    return tile("Took", timeTaken(job) ?? MISSING, steps > 0 && `${plural(epoch, "epoch")}, ${plural(step, "step")}`);
-  if (!job.finished_at || !step) return null;
-  return tile("Stopped at", `${Math.floor(100 * shareDone(job))}%`, `step ${count(step)} of ${count(steps)}`);
+  if (job.status === "succeeded") return tile("Took", timeTaken(job) ?? MISSING, workDone(job.progress));
+  if (!job.finished_at || !job.progress.step) return null;
+  return tile("Stopped at", `${Math.floor(100 * shareDone(job))}%`, stepReached(job));
 }
 
-/** Without validation data, only the report has figures that compare with those from before. */
-export function tiles(job, measuredAfter) {
-  const validated = "val_loss" in job.baseline;
-  const comparisons = METRICS.map((metric) => {
-    const key = validated ? `val_${metric.key}` : metric.key;
-    const [before, after] = [job.baseline[key], validated ? job.metrics[key] : measuredAfter?.[key]];
-    return (before ?? after) != null && comparison(metric, validated ? "validation " : "", before, after);
-  });
+function tileRow(all, remark) {
+  const shown = all.filter(Boolean);
+  return [shown.length > 0 && html("dl.tiles", shown), remark && html("p.hint", remark)];
+}
+
+function changeTiles(job, report) {
+  const { isValidated, metrics } = measured(job, report);
+  const main = [metrics.find((metric) => !isLoss(metric)), metrics.find(isLoss)].filter(Boolean);
   const trainingLoss = job.progress.step > 0 && tile("Training loss", figure(job.metrics.loss), "in the latest epoch");
-  const all = [...comparisons, trainingLoss, effort(job)].filter(Boolean);
   const caveat =
-    !validated && comparisons.some(Boolean) && "There is no validation data, so these figures are from training rows.";
-  return [all.length > 0 && html("dl.tiles", all), caveat && html("p.hint", caveat)];
+    !isValidated && main.length > 0 && "There is no validation data, so these figures are from training rows.";
+  return tileRow([...main.map((metric) => metricTile(metric, isValidated)), trainingLoss, effort(job)], caveat);
+}
+
+export function measuredRows({ metrics }) {
+  return plural(metrics.after.rows, metrics.data === "dataset" ? "row" : `${metrics.data} row`);
+}
+
+export function tiles(job, report) {
+  if (taskOf(job).changesModel) return changeTiles(job, report);
+  if (!report) return tileRow([effort(job)]);
+  if (job.config.task === "predict") return tileRow([tile("Predicted", count(allRows(job)), "rows"), effort(job)]);
+  const figures = mostTellingFirst(measured(job, report).metrics).map((metric) => metricTile(metric, false));
+  return tileRow(figures, `Measured on ${measuredRows(report)}, in ${timeTaken(job)}.`);
 }

@@ -5,6 +5,7 @@ import { fill, html, refill } from "../dom.js";
 import { capitalised, plural } from "../format.js";
 import { poll } from "../poll.js";
 import { badge, filesOf, isActive, shareDone, titleOf } from "../status.js";
+import { taskOf } from "../tasks.js";
 import { emptyState, folded, notice } from "../widgets.js";
 import { actions } from "./actions.js";
 import { Curves } from "./curves.js";
@@ -12,6 +13,7 @@ import { details } from "./details.js";
 import { artifactPath, downloads } from "./downloads.js";
 import { History } from "./history.js";
 import { Log } from "./log.js";
+import { firstPredictions, predictionsCard } from "./predictions.js";
 import { results } from "./results.js";
 import { progressLine, tiles } from "./summary.js";
 
@@ -19,8 +21,11 @@ const POLL_MS = 700;
 const MOST_OPEN_WARNINGS = 2;
 
 function subtitle(job) {
-  const place = job.device && `${job.device.toUpperCase()}, ${job.engine} engine`;
-  return [job.name && filesOf(job), place, job.attempt > 1 && `attempt ${job.attempt}`].filter(Boolean).join(" · ");
+  const engine = taskOf(job).changesModel ? `, ${job.engine} engine` : "";
+  const place = job.device && job.device.toUpperCase() + engine;
+  const kind = job.config.task !== "train" && taskOf(job).noun;
+  const attempt = job.attempt > 1 && `attempt ${job.attempt}`;
+  return [kind, job.name && filesOf(job), place, attempt].filter(Boolean).join(" · ");
 }
 
 function tabTitle(job) {
@@ -45,15 +50,21 @@ function notices({ id, error, warnings }) {
 }
 
 async function filesOfFinished(job) {
-  if (isActive(job)) return { artifacts: [], report: null };
+  if (isActive(job)) return { artifacts: [], report: null, predictions: [] };
   const { data: artifacts } = await get(`${jobPath(job.id)}/artifacts`);
-  return { artifacts, report: job.status === "succeeded" ? await get(artifactPath(job, "report.json")) : null };
+  const report = job.status === "succeeded" ? await get(artifactPath(job, "report.json")) : null;
+  return { artifacts, report, predictions: await firstPredictions(job, artifacts) };
 }
 
 export function jobView({ id, signal }) {
-  const [history, curves, log] = [new History(), new Curves(), new Log()];
-  const [title, status, about] = [html("h1"), html("span", { role: "status" }), html("p.lead")];
-  const [buttons, settings] = [html("div.buttons"), html("div.part")];
+  const history = new History();
+  const curves = new Curves();
+  const log = new Log();
+  const title = html("h1");
+  const status = html("span", { role: "status" });
+  const about = html("p.lead");
+  const buttons = html("div.buttons");
+  const settings = html("div.part");
   const [refusal, progress, warnings, figures, charts, files] = Array.from({ length: 6 }, () => html("div.stack"));
   const heading = html("div.heading", html("div", html("div.title", title, status), about), buttons);
   const parts = [
@@ -74,7 +85,7 @@ export function jobView({ id, signal }) {
     wake();
   }
 
-  function show(job, { artifacts, report }) {
+  function show(job, { artifacts, report, predictions }) {
     if (!heading.isConnected) fill(page, parts);
     document.title = tabTitle(job);
     refill(title, titleOf(job), (text) => text);
@@ -82,12 +93,13 @@ export function jobView({ id, signal }) {
     refill(about, subtitle(job), (text) => text);
     const onProblem = (problem) => fill(refusal, notice("error", problem.message));
     const hadFocus = buttons.contains(document.activeElement);
-    refill(buttons, [isActive(job) || job.status, job.attempt], () => actions(job, { onChange, onProblem }));
+    refill(buttons, [isActive(job) || job.status, job.attempt], () => actions(job, artifacts, { onChange, onProblem }));
     if (hadFocus && !buttons.contains(document.activeElement)) buttons.lastChild.focus();
     refill(progress, [job.status, job.progress], () => isActive(job) && progressLine(job));
     refill(warnings, { id: job.id, error: job.error, warnings: job.warnings }, notices);
-    refill(figures, job, () => tiles(job, report?.metrics.after));
-    refill(charts, [job.attempt, Boolean(report)], () => report && results(report));
+    refill(figures, job, () => tiles(job, report));
+    const cards = () => !isActive(job) && [results(job, report), predictionsCard(predictions)];
+    refill(charts, [job.attempt, job.status], cards);
     refill(files, artifacts, () => downloads(job, artifacts));
     refill(settings, job.config, () => details(job));
   }
@@ -95,7 +107,7 @@ export function jobView({ id, signal }) {
   async function refresh() {
     const job = await get(jobPath(id));
     const finished = await filesOfFinished(job);
-    const curveChanged = await history.follow(job);
+    const curveChanged = job.config.task === "train" && (await history.follow(job));
     if (signal.aborted) return null;
     show(job, finished);
     if (curveChanged || !isActive(job)) curves.show(job, history);

@@ -2,19 +2,22 @@
 
 import { get } from "../api.js";
 import { fill, html, refill } from "../dom.js";
-import { ago, capitalised, count, moment } from "../format.js";
+import { ago, capitalised, count, moment, plural } from "../format.js";
+import { headlineMetric } from "../metrics.js";
 import { poll } from "../poll.js";
 import {
+  allRows,
   badge,
   filesOf,
-  headlineMetric,
   isActive,
   progressBar,
   STATUSES,
+  stepReached,
   timeLeft,
   timeTaken,
   titleOf,
 } from "../status.js";
+import { taskOf } from "../tasks.js";
 import { card, emptyState, notice } from "../widgets.js";
 import { workerList } from "./workers.js";
 
@@ -34,19 +37,23 @@ function filters(chosen) {
   return html("nav.filters", { "aria-label": "Filter by status" }, [null, ...STATUSES].map(link));
 }
 
+function stage(job) {
+  const { epoch, epochs } = job.progress;
+  return epoch > 0 ? `Epoch ${count(epoch)} of ${count(epochs)}` : taskOf(job).doing;
+}
+
 function outcome(job) {
-  const { epoch, epochs, step, steps } = job.progress;
   if (job.status === "running") {
-    const parts = [epoch > 0 && `Epoch ${count(epoch)} of ${count(epochs)}`, timeLeft(job)].filter(Boolean);
-    return [progressBar(job), html("p.hint", parts.join(" · ") || "Starting")];
+    return [progressBar(job), html("p.hint", [stage(job), timeLeft(job)].filter(Boolean).join(" · "))];
   }
   if (job.status === "queued") return html("p.hint", "Waiting for a worker");
   if (job.status === "failed") return html("p.hint", capitalised((job.error?.code ?? "failed").replaceAll("_", " ")));
-  const stopped = step ? `Stopped at step ${count(step)} of ${count(steps)}` : "Stopped before the first step";
-  return [
-    html("p", headlineMetric(job)),
-    html("p.hint", job.status === "cancelled" ? stopped : `Took ${timeTaken(job)}`),
-  ];
+  if (job.status === "cancelled") {
+    const stopped = job.progress.step ? `Stopped at ${stepReached(job)}` : "Stopped before the first step";
+    return [html("p", headlineMetric(job)), html("p.hint", stopped)];
+  }
+  const result = job.config.task === "predict" ? plural(allRows(job), "row") : headlineMetric(job);
+  return [html("p", result), html("p.hint", `${taskOf(job).noun} took ${timeTaken(job)}`)];
 }
 
 /** The link is made once, so that it keeps the focus while the rest of the row changes. */

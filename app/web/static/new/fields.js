@@ -21,12 +21,16 @@ const choice = (path, label, choices, options) => ({ type: "choice", path, label
 
 const AUTO = ["auto", "Automatic"];
 const DETECTED = [null, "Automatic"];
-const training = { trainingOnly: true };
+// A field with `tasks` is shown, and sent, only for those.
+const training = { tasks: ["train"] };
+const changing = { tasks: ["train", "recalibrate"] };
 
 export const MAIN_FIELDS = [
   choice("task", "Task", [
     ["train", "Train"],
     ["recalibrate", "Only recalibrate BatchNorm"],
+    ["evaluate", "Evaluate"],
+    ["predict", "Predict"],
   ]),
   text("epochs", "Epochs", NUMBER, training),
   text("batch_size", "Batch size", NUMBER),
@@ -40,13 +44,13 @@ export const MAIN_FIELDS = [
 
 export const FIELD_GROUPS = {
   Validation: [
-    text("validation_split", "Share held out", NUMBER, { hint: "Unless there is validation data." }),
+    text("validation_split", "Share held out", NUMBER, { ...training, hint: "Unless there is validation data." }),
     text("early_stopping.patience", "Stop early after", NUMBER, {
       ...training,
       empty: "Never",
       hint: "Epochs without progress.",
     }),
-    text("seed", "Seed", NUMBER),
+    text("seed", "Seed", NUMBER, changing),
   ],
   Optimization: [
     choice("loss", "Loss", [
@@ -54,7 +58,7 @@ export const FIELD_GROUPS = {
       ["cross_entropy", "Cross-entropy"],
       ["binary_cross_entropy", "Binary cross-entropy"],
       ["mse", "Mean squared error"],
-      ["l1", "Mean absolute error"],
+      ["l1", "L1"],
       ["huber", "Huber"],
       ["output", "The model’s output"],
     ]),
@@ -101,7 +105,7 @@ export const FIELD_GROUPS = {
     text("train_only", "Train only", NAMES, { ...training, empty: "Everything", half: true }),
   ],
   BatchNorm: [
-    choice("batchnorm.mode", "Statistics", [AUTO, ["train", "Update"], ["frozen", "Keep"]]),
+    choice("batchnorm.mode", "Statistics", [AUTO, ["train", "Update"], ["frozen", "Keep"]], changing),
     text("batchnorm.momentum", "Momentum", NUMBER, {
       ...training,
       empty: "The model’s",
@@ -155,6 +159,11 @@ export const FIELD_GROUPS = {
   ],
   "Where it runs": [
     choice("device", "Device", [AUTO, ["cpu", "CPU"], ["cuda", "CUDA"]]),
-    choice("engine", "Engine", [AUTO, ["ondevice", "On-device"], ["portable", "Portable"]]),
+    choice("engine", "Engine", [AUTO, ["ondevice", "On-device"], ["portable", "Portable"]], changing),
+    text("micro_batch_size", "Micro-batch size", NUMBER, {
+      ...changing,
+      empty: "The whole batch",
+      hint: "Rows in one pass, to save memory.",
+    }),
   ],
 };

@@ -2,7 +2,7 @@
 
 import { html } from "../dom.js";
 import { count, figure, listing, plural } from "../format.js";
-import { facts, folded, notice, prose, scroller } from "../widgets.js";
+import { facts, folded, notice, prose, scroller, table } from "../widgets.js";
 
 const MOST_PORTS = 6;
 
@@ -20,16 +20,12 @@ function batchNormSummary(layers) {
 }
 
 function layerTable(layers) {
-  const row = ({ name, channels, momentum, role }) =>
-    html(
-      "tr",
-      [name, channels ?? "any", role === "running" ? figure(momentum) : "stateless"].map((cell) => html("td", cell)),
-    );
-  const head = html(
-    "tr",
-    ["Layer", "Channels", "Momentum"].map((title) => html("th", title)),
-  );
-  return scroller("BatchNorm layers", html("table.plain", html("thead", head), html("tbody", layers.map(row))));
+  const row = ({ name, channels, momentum, role }) => [
+    name,
+    channels ?? "any",
+    role === "running" ? figure(momentum) : "stateless",
+  ];
+  return scroller("BatchNorm layers", table(["Layer", "Channels", "Momentum"], layers.map(row)));
 }
 
 const nodeList = (label, rows) =>
@@ -44,7 +40,7 @@ const nodeList = (label, rows) =>
 function verdict({ trainable, unsupported }) {
   if (trainable) return notice("good", "Every layer can be trained.");
   if (!unsupported.length) return null; // a warning says why
-  const remedy = "What comes after can be trained if what lies before is frozen. Recalibrating works too.";
+  const remedy = "What comes after can be trained if what lies before is frozen. The other tasks need no gradient.";
   return [
     notice("warning", `No gradient passes ${plural(unsupported.length, "node")}. ${remedy}`),
     nodeList(

@@ -13,9 +13,11 @@ export class SettingsForm {
   #controls = new Map();
   #json = html("textarea", { rows: 3, spellcheck: "false", placeholder: '{"loss": {"label_smoothing": 0.1}}' });
   #more;
+  #validationSlot;
   #problem = null;
 
   constructor(validationSlot) {
+    this.#validationSlot = validationSlot;
     const groups = Object.entries(FIELD_GROUPS).map(([title, fields]) =>
       html("fieldset", html("legend", title), this.#grid(fields), title === "Validation" && validationSlot),
     );
@@ -34,14 +36,16 @@ export class SettingsForm {
   }
 
   #hideUnused() {
-    const recalibrating = this.#controls.get("task").read() === "recalibrate";
-    for (const { element, trainingOnly } of this.#controls.values()) element.hidden = recalibrating && trainingOnly;
+    const task = this.#controls.get("task").read() ?? "train";
+    for (const { element, tasks } of this.#controls.values()) element.hidden = tasks ? !tasks.includes(task) : false;
+    this.#validationSlot.hidden = task === "predict";
     for (const group of this.#more.querySelectorAll("fieldset")) {
-      group.hidden = !group.querySelector(".field:not([hidden])");
+      group.hidden = !group.querySelector(":is(.fields > .field, .slot):not([hidden])");
     }
   }
 
-  has = (path) => this.#controls.has(path);
+  /** Whether this setting has a field for the chosen task. */
+  has = (path) => this.#controls.get(path)?.element.hidden === false;
 
   showDefaults(defaults) {
     for (const { path, type, input, empty } of this.#controls.values()) {

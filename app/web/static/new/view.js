@@ -26,7 +26,7 @@ class Draft {
   slots = {
     model: new Slot({ ...MODEL, hint: "An .onnx file, with its .data file if it has one" }),
     dataset: new Slot({ ...DATASET, hint: "A zip of image folders, a CSV or Parquet table, or an .npz" }),
-    validation: new Slot({ ...DATASET, noun: "validation dataset", hint: "Optional, in place of a share held out" }),
+    validation: new Slot({ ...DATASET, noun: "validation dataset", hint: "Optional: other data to measure on" }),
   };
   #settings = new SettingsForm(this.slots.validation.element);
   #name = html("input", { maxlength: 255, placeholder: "Optional", autocomplete: "off" });
@@ -36,7 +36,7 @@ class Draft {
   #busy = false;
 
   constructor() {
-    const lead = html("p.lead", "Give it an ONNX model and a dataset, and get the trained model back.");
+    const lead = html("p.lead", "Give it an ONNX model and a dataset, to train it, measure it or get its predictions.");
     const onsubmit = (event) => {
       event.preventDefault();
       this.#submit();
@@ -128,11 +128,12 @@ class Draft {
     if (this.#busy) return;
     this.#clearProblems();
     this.#setBusy("Waiting for the files…");
-    const [model, dataset, validation] = await Promise.all(Object.values(this.slots).map((slot) => slot.ready));
+    const slots = Object.values(this.slots).filter((slot) => !slot.element.hidden);
+    const [model, dataset, validation] = await Promise.all(slots.map((slot) => slot.ready));
     try {
       if (!dataset && !this.slots.dataset.hasProblem) this.slots.dataset.showProblem("Choose a dataset.");
       if (!model && !this.slots.model.hasProblem) this.slots.model.showProblem("Choose a model.");
-      if (Object.values(this.slots).some((slot) => slot.hasProblem)) return;
+      if (slots.some((slot) => slot.hasProblem)) return;
       this.#setBusy("Checking the job…");
       const ids = { model_id: model.id, dataset_id: dataset.id, validation_dataset_id: validation?.id };
       const job = await this.#create({

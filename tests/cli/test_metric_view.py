@@ -1,0 +1,66 @@
+import re
+from pathlib import Path
+
+import pytest
+from rich.console import Console
+
+from app.cli import terminal
+from app.cli.job_view import show_job, show_jobs
+from app.cli.metric_view import Metrics
+from onnxfit.client import Job
+from onnxfit.objectives import scores
+from onnxfit.objectives.metrics import Metric
+from tests.stored_metrics import invent_metrics
+from tests.support import mlp, mlp_data, save
+
+RED = "\x1b[1;31m"
+GREEN = "\x1b[1;32m"
+
+
+@pytest.fixture(scope="module")
+def invented(client, data_dir, tmp_path_factory):
+    job = client.wait(client.submit(**save(tmp_path_factory.mktemp("invented"), mlp(), mlp_data(40))))
+    invent_metrics(data_dir, job.id)
+    return client.job(job)
+
+
+def in_colour(job, monkeypatch):
+    monkeypatch.setattr(terminal.out, "_color_system", Console(color_system="standard")._color_system)
+    monkeypatch.setattr(terminal.out, "no_color", False)
+    with terminal.out.capture() as capture:
+        show_job(job, [], None)
+    return capture.get()
+
+
+def test_an_invented_metric_has_its_label_and_format(onnxfit, invented):
+    shown = onnxfit("jobs", "show", invented.id).stdout
+    assert re.search(r"validation wobble rate +12.5% +37.5%\n +validation ZQ score +0.25 +0.75\n", shown)
+    assert "measured" not in shown
+    assert re.search(rf"{invented.id} +succeeded +wobble rate 37.5%", onnxfit("jobs", "list").stdout)
+
+
+def test_a_change_is_coloured_by_the_metrics_direction(invented, monkeypatch):
+    shown = in_colour(invented, monkeypatch)
+    assert f"{RED}37.5%" in shown
+    assert f"{GREEN}0.75" in shown
+
+
+def test_a_table_of_classes_takes_any_metric(invented, capsys):
+    Metrics(invented).show_classes({"y": {"classes": [{"index": 0, "name": "cat", "support": 7, "wobble": 0.5}]}})
+    assert capsys.readouterr().out.split() == ["Class", "Wobble", "Support", "cat", "50.0%", "7"]
+
+
+def test_an_older_services_figures_are_plain_numbers(invented, monkeypatch, capsys):
+    older = Job.model_validate(invented.model_dump(exclude={"metric_definitions"}))
+    show_jobs([older])
+    assert "wobble 0.375" in capsys.readouterr().out
+    assert "\x1b[1m0.375" in in_colour(older, monkeypatch)
+
+
+def test_no_front_end_names_a_metric():
+    names = [metric.name for metric in vars(scores).values() if isinstance(metric, Metric)]
+    pattern = re.compile(rf"\b(?:val_)?(?:{'|'.join(names)})\b")
+    root = Path(__file__).parents[2]
+    sources = [*root.glob("app/cli/*.py"), *root.glob("app/web/**/*.js"), *root.glob("onnxfit/client/*.py")]
+    found = {(path.name, name) for path in sources for name in pattern.findall(path.read_text())}
+    assert found == {("results.py", name) for name in ("val_accuracy", "val_mean_iou", "val_mean_absolute_error")}
