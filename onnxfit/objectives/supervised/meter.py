@@ -24,7 +24,7 @@ def metrics_of(term: Term) -> list[Metric]:
         return [scores.MEAN_ABSOLUTE_ERROR, scores.RMSE, scores.R2]
     metrics = [scores.ACCURACY]
     if sum(size > 1 for size in term.index_shape) > 1:  # a label for each pixel
-        metrics.append(scores.MEAN_IOU)
+        metrics.insert(0, scores.MEAN_IOU)  # the first is the headline
     if term.has_one_label_a_row and term.distinct_classes > scores.TOP:
         metrics.append(scores.TOP5_ACCURACY)
     if term.has_one_label_a_row and term.distinct_classes == 2:

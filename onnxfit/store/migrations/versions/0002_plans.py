@@ -9,8 +9,8 @@ down_revision = "0001"
 # The only metrics that a job could have until now.
 _METRICS = [
     {"name": "loss", "label": "Loss", "better": "lower", "format": "number"},
-    {"name": "accuracy", "label": "Accuracy", "better": "higher", "format": "percent"},
     {"name": "mean_iou", "label": "Mean IoU", "better": "higher", "format": "percent"},
+    {"name": "accuracy", "label": "Accuracy", "better": "higher", "format": "percent"},
     {"name": "mean_absolute_error", "label": "Mean absolute error", "better": "lower", "format": "number"},
 ]
 
