@@ -3,7 +3,7 @@
 from sqlalchemy import select
 
 from onnxfit.store import records
-from onnxfit.store.store import Store, StoreSettings
+from onnxfit.store.store import Store, StoreSettings, require
 
 LOSS = {"name": "loss", "label": "Loss", "better": "lower", "format": "number"}
 INVENTED = [
@@ -19,7 +19,7 @@ AFTER = {"val_loss": 1.0, "val_wobble": 0.375, "val_zing": 0.75}
 
 def invent_metrics(data_dir, job_id):
     with Store(StoreSettings(data_dir)).database.write() as session:
-        job = session.get(records.Job, job_id)
+        job = require(session, records.Job, job_id)
         job.metric_definitions = INVENTED
         job.baseline = BEFORE
         job.metrics = {"loss": 1.5} | AFTER

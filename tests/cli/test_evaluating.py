@@ -57,7 +57,7 @@ def test_predictions_go_to_a_new_folder(onnxfit):
     shown = onnxfit("predict", *FILES).stdout
     assert "Predicted 40 rows." in shown
     assert names_in("model-predictions") == ["predictions.csv", "report.json"]
-    with open("model-predictions/predictions.csv") as file:
+    with Path("model-predictions/predictions.csv").open() as file:
         assert [int(row["prediction"]) for row in csv.DictReader(file)] == own_answers().tolist()
     assert "40 predictions" in onnxfit("jobs", "list", "--limit", 1).stdout
 

@@ -1,20 +1,22 @@
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
-from rich.console import Console
 
-from app.cli import terminal
 from app.cli.job_view import show_job, show_jobs
 from app.cli.metric_view import Metrics
 from onnxfit.client import Job
 from onnxfit.objectives import scores
 from onnxfit.objectives.metrics import Metric
+from scripts.local_service import COMMAND
+from tests.cli.conftest import environment
+from tests.shared_service import API_KEY
 from tests.stored_metrics import invent_metrics
 from tests.support import mlp, mlp_data, save
 
-RED = "\x1b[1;31m"
-GREEN = "\x1b[1;32m"
+RED = r"\x1b\[1;31m"
+GREEN = r"\x1b\[1;32m"
 
 
 @pytest.fixture(scope="module")
@@ -24,14 +26,6 @@ def invented(client, data_dir, tmp_path_factory):
     return client.job(job)
 
 
-def in_colour(job, monkeypatch):
-    monkeypatch.setattr(terminal.out, "_color_system", Console(color_system="standard")._color_system)
-    monkeypatch.setattr(terminal.out, "no_color", False)
-    with terminal.out.capture() as capture:
-        show_job(job, [], None)
-    return capture.get()
-
-
 def test_an_invented_metric_has_its_label_and_format(onnxfit, invented):
     shown = onnxfit("jobs", "show", invented.id).stdout
     assert re.search(r"validation wobble rate +12.5% +37.5%\n +validation ZQ score +0.25 +0.75\n", shown)
@@ -39,10 +33,11 @@ def test_an_invented_metric_has_its_label_and_format(onnxfit, invented):
     assert re.search(rf"{invented.id} +succeeded +wobble rate 37.5%", onnxfit("jobs", "list").stdout)
 
 
-def test_a_change_is_coloured_by_the_metrics_direction(invented, monkeypatch):
-    shown = in_colour(invented, monkeypatch)
-    assert f"{RED}37.5%" in shown
-    assert f"{GREEN}0.75" in shown
+def test_a_change_is_coloured_by_the_metrics_direction(invented, url):
+    command = [COMMAND, "jobs", "show", invented.id, "--url", url, "--api-key", API_KEY]
+    shown = subprocess.check_output(command, env=environment(FORCE_COLOR="1", NO_COLOR="", TERM="xterm"), text=True)
+    assert re.search(rf"{RED} *37.5%", shown)
+    assert re.search(rf"{GREEN} *0.75", shown)
 
 
 def test_a_table_of_classes_takes_any_metric(invented, capsys):
@@ -50,11 +45,12 @@ def test_a_table_of_classes_takes_any_metric(invented, capsys):
     assert capsys.readouterr().out.split() == ["Class", "Wobble", "Support", "cat", "50.0%", "7"]
 
 
-def test_an_older_services_figures_are_plain_numbers(invented, monkeypatch, capsys):
+def test_an_older_services_figures_are_plain_numbers(invented, capsys):
     older = Job.model_validate(invented.model_dump(exclude={"metric_definitions"}))
     show_jobs([older])
     assert "wobble 0.375" in capsys.readouterr().out
-    assert "\x1b[1m0.375" in in_colour(older, monkeypatch)
+    show_job(older, [], None)
+    assert re.search(r"validation wobble +0.125 +0.375", capsys.readouterr().out)
 
 
 def test_no_front_end_names_a_metric():
