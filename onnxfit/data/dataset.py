@@ -79,4 +79,6 @@ class Needs:
     like: Dataset | None = None
     """The training data, when its validation data is read."""
     every_row: bool = False
-    """Give every image or table row in one part, and leave labels unread, as a prediction needs."""
+    """Give every example in one part, and leave labels unread, as a prediction needs."""
+    as_deployed: bool = False
+    """The job runs the model as it is: evaluate and predict."""

@@ -54,6 +54,7 @@ class Request:
             labelled=self.needs_labels and any(loss.name != "output" for loss in losses),
             class_names=self._class_names(),
             every_row=self.every_row,
+            as_deployed=config.task in ("evaluate", "predict"),
         )
 
     def outputs_with(self, own: Sequence[str]) -> list[str]:
