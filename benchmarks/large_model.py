@@ -92,7 +92,7 @@ def peaks_of_children() -> Iterator[dict[str, int]]:
     def watch() -> None:
         (keeper,) = psutil.Process().children()
         (api,) = keeper.children()
-        while not done.wait(0.01):
+        while not done.wait(0.05):
             for process in api.children(recursive=True):
                 with suppress(psutil.Error, OSError, IndexError):
                     family = [item for item in (process, *process.parents()[:2]) if item != api]
