@@ -177,7 +177,7 @@ class Outcome:
             return read_checkpoint(Path(file.name))
 
 
-def fit(model, data, /, engine="portable", validation=None, outcome=None, resume=None, device=ONE_THREAD, **config):
+def fit(model, data, /, engine="portable", validation=None, outcome=None, resume=None, on=ONE_THREAD, **config):
     """One plain SGD step on all rows, unless the config says otherwise."""
     outcome = outcome or Outcome()
     with tempfile.TemporaryDirectory() as name:
@@ -185,7 +185,7 @@ def fit(model, data, /, engine="portable", validation=None, outcome=None, resume
         saved = {key: Path(name) / f"saved{i}" for i, key in enumerate(resume.for_resuming if resume else ())}
         for key, path in saved.items():
             path.write_bytes(resume.for_resuming[key])
-        run_job(Run(stored_plan(spec), spec, engine, device, outcome, Path(name), saved))
+        run_job(Run(stored_plan(spec), spec, engine, on, outcome, Path(name), saved))
     return outcome
 
 

@@ -41,8 +41,8 @@ def behind_zipmap(model: ir.Model) -> ExposedScores | None:
     return None
 
 
-def behind_argmax(model: ir.Model) -> ExposedScores | None:
-    """Return None if the model has a float output of its own."""
+def behind_integers(model: ir.Model) -> ExposedScores | None:
+    """Look behind a chosen class or quantised scores. Return None if the model has a float output of its own."""
     ports = [Port.of(output) for output in model.graph.outputs]
     if any(port.dtype is not None and port.dtype.is_floating_point() for port in ports):
         return None
@@ -50,7 +50,7 @@ def behind_argmax(model: ir.Model) -> ExposedScores | None:
         node = _producer(output)
         if node and node.op_type == "ArrayFeatureExtractor":  # it looks the index up in a table of labels
             node = _producer(node.inputs[1])
-        if node and node.op_type == "ArgMax" and node.inputs[0]:
+        if node and node.op_type in ("ArgMax", "QuantizeLinear") and node.inputs[0]:
             return ExposedScores(scores=name_of(node.inputs[0]))
     return None
 

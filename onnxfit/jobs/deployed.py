@@ -12,25 +12,28 @@ from onnxfit.compiler.forward import FREE_BATCH, Batching
 from onnxfit.compiler.probe import fixed_rows
 from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.errors import Notice, Refusal
+from onnxfit.core.ports import Port
 from onnxfit.core.progress import Listener, Progress
 from onnxfit.data.examples import Examples
-from onnxfit.model.edit import attribute, name_of, nodes_of, values_by_name
-from onnxfit.model.flow import downstream
+from onnxfit.model.edit import attribute, nodes_of, values_by_name
+from onnxfit.model.flow import data_inputs, downstream
 from onnxfit.model.inference import open_model
 from onnxfit.model.network import Network
 from onnxfit.model.reference import TOLERANCE, relative_error
 from onnxfit.objectives.probing import OutputForm, Probe
+from onnxfit.objectives.provenance import trained_losses
 from onnxfit.runtime.sessions import CPU
 
 Results = dict[str, Any]
 
 _PROBE_ROWS = 3
-_RANGE_ROWS = 256
+SAMPLE_ROWS = 256
 _DATA_SHAPED = ("NonZero", "NonMaxSuppression", "Unique", "Compress")
 _KEEP_VALUES = ("Identity", "Cast", "QuantizeLinear", "DequantizeLinear")
-_REARRANGING = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze")
+_REARRANGING = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Gather", "Slice")
 _SQUASHING = ("LogSoftmax", "Softmax", "Sigmoid")
-_LAYERS = ("Gemm", "MatMul", "Conv", "Add", "LinearRegressor")
+_LAYERS = ("Gemm", "MatMul", "Conv", "Add", "Regressor")
+_DISTORTIONS = (-3, 10)
 
 
 def probe_deployed(network: Network, outputs: Sequence[str], inputs: Examples, rows: int) -> Probe:
@@ -41,9 +44,10 @@ def probe_deployed(network: Network, outputs: Sequence[str], inputs: Examples, r
 
     only_rows = fixed_rows(model, inputs.first(1))
     results = run(inputs.first(only_rows or 1))
-    ragged = [name for name in outputs if values[name] in data_shaped or not isinstance(results[name], np.ndarray)]
+    may_vary = [name for name in outputs if values[name] in data_shaped and not _declares_rows(model, values[name])]
+    ragged = [name for name in outputs if name in may_vary or not isinstance(results[name], np.ndarray)]
     notices = []
-    if only_rows is None and rows > 1 and (ragged or not _takes_batches(network, run, inputs, results)):
+    if only_rows is None and rows > 1 and (ragged or not _takes_batches(network, run, inputs)):
         only_rows = 1
         detail = "The model gives a row's outputs only when it gets that row alone, so it runs one row at a time."
         notices.append(Notice("fixed_batch", detail))
@@ -54,8 +58,10 @@ def probe_deployed(network: Network, outputs: Sequence[str], inputs: Examples, r
     for name, result in results.items():
         shape = result.shape if only_rows else (rows, *result.shape[1:])
         ending, softmax_axis, is_dense = _ending(values[name], len(shape), model.opset_imports[""])
-        may_be_chances = result.dtype.kind == "f" and ending not in (*_LAYERS, *_SQUASHING)
-        is_within_unit = may_be_chances and _stays_within_unit(run, name, inputs, only_rows or min(rows, _PROBE_ROWS))
+        is_within_unit = ending == "Softmax"
+        is_open = result.dtype.kind == "f" and not ending.endswith((*_LAYERS, *_SQUASHING))
+        if is_open and name not in trained_losses(model):  # training takes all but a Sigmoid for logits
+            is_within_unit = _stays_within_unit(run, name, inputs, only_rows or min(rows, _PROBE_ROWS))
         forms[name] = OutputForm(shape, ending, softmax_axis, is_dense, is_within_unit)
     batching = Batching(only_rows=only_rows) if only_rows else FREE_BATCH
     return Probe(rows, batching, forms, results, notices=notices)
@@ -86,34 +92,37 @@ def reported_batches(sets: Sequence[Examples], rows: int, listener: Listener) ->
             listener.advanced(Progress(0, 0, step, steps, speed, round((steps - step) * seconds_a_step, 1)))
 
 
-def label_output(model: ir.Model, results: Results, table: Sequence[str] | None) -> str | None:
-    """Return the output that gives one label of the model's own class table for each row."""
-    for name in map(name_of, model.graph.outputs):
-        labels = results.get(name)
-        if table and isinstance(labels, np.ndarray) and labels.dtype.kind != "f" and labels.size == len(labels):
-            if all(str(label) in table for label in labels.ravel().tolist()):
-                return name
-    return None
+def _declares_rows(model: ir.Model, output: ir.Value) -> bool:
+    """Tell whether an output is declared with an input's batch axis, and with fixed sizes behind that."""
+    shape = Port.of(output).shape
+    batch_axes = [port.shape[0] for port in map(Port.of, data_inputs(model.graph)) if port.shape]
+    return bool(shape and shape[0] and shape[0] in batch_axes and all(isinstance(size, int) for size in shape[1:]))
 
 
-def _takes_batches(network: Network, run: Callable[[Arrays], Results], inputs: Examples, alone: Results) -> bool:
-    """Tell whether a batch gives each row what that row gives alone. `alone` holds the first row's outputs."""
+def _takes_batches(network: Network, run: Callable[[Arrays], Results], inputs: Examples) -> bool:
+    """Tell whether a batch gives each row what that row gives alone."""
+    batch = inputs.first(_PROBE_ROWS)
     try:
-        together = run(inputs.first(_PROBE_ROWS))
+        together = run(batch)
     except Refusal:  # a batch that is declared free is often baked in as 1 all the same
         return False
+    alone = [run({name: array[[row]] for name, array in batch.items()}) for row in range(_PROBE_ROWS)]
     mixes_by_design = any(layer.role == "stateless" for layer in network.layers)
     for name, result in together.items():
-        expected = with_row_axis(alone[name], 1)
-        if result.shape != (_PROBE_ROWS, *expected.shape[1:]):
+        rows = [with_row_axis(results[name], 1) for results in alone]
+        if any(result.shape != (_PROBE_ROWS, *row.shape[1:]) for row in rows):
             return False
-        if result.dtype.kind == "f" and not mixes_by_design and relative_error(result[:1], expected) > TOLERANCE:
+        is_compared = result.dtype.kind == "f" and not mixes_by_design
+        if is_compared and relative_error(result, np.concatenate(rows)) > TOLERANCE:
             return False
     return True
 
 
 def _ending(output: ir.Value, rank: int, opset: int) -> tuple[str, int | None, bool]:
-    """Return the last operator that does more than rearrange, a final Softmax's axis, and whether it is dense."""
+    """Return the last operator that does more than rearrange, a final Softmax's axis, and whether it is dense.
+
+    Operators of one family get one name, so QLinearSoftmax is a Softmax and SVMRegressor a Regressor.
+    """
     node = output.producer()
     is_rearranged = False
     while node and (node.op_type in (*_KEEP_VALUES, *_REARRANGING) or _is_clipped_sigmoid(node)):
@@ -121,7 +130,7 @@ def _ending(output: ir.Value, rank: int, opset: int) -> tuple[str, int | None, b
         node = _source(node)
     if node is None:
         return "", None, False
-    op = next((name for name in _SQUASHING if node.op_type.endswith(name)), node.op_type)  # as in QLinearSoftmax
+    op = next((name for name in (*_SQUASHING, "Regressor") if node.op_type.endswith(name)), node.op_type)
     has_axis = "Softmax" in op and opset >= 13 and rank > 2 and not is_rearranged
     axis = attribute(node, "axis", -1) % rank if has_axis else None
     return op, axis, op in ("MatMul", "Add") and not is_rearranged
@@ -137,9 +146,16 @@ def _source(node: ir.Node) -> ir.Node | None:
 
 
 def _stays_within_unit(run: Callable[[Arrays], Results], output: str, inputs: Examples, rows: int) -> bool:
-    """Tell probabilities from logits, where the graph does not."""
-    for batch, _ in inputs.sample(_RANGE_ROWS, seed=0).filled_batches(rows):
-        values = run(batch)[output]
-        if values.size == 0 or values.min() < 0 or values.max() > 1:
-            return False
+    """Tell probabilities from logits, where the graph does not.
+
+    Distorted rows are tried too, so that the answer does not rest on the few that a small file has.
+    """
+    for batch, _ in inputs.sample(SAMPLE_ROWS, seed=0).filled_batches(rows):
+        distorted = [
+            {name: x * factor if x.dtype.kind == "f" else x for name, x in batch.items()} for factor in _DISTORTIONS
+        ]
+        for feeds in (batch, *distorted):
+            values = run(feeds)[output]
+            if (values < 0).any() or (values > 1).any():
+                return False
     return True

@@ -1,22 +1,24 @@
 """The job that measures a model on labelled data, and changes nothing."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from onnx import helper
 
 from onnxfit.adapters.adapter import Adapted
-from onnxfit.adapters.scores import behind_argmax, behind_zipmap
+from onnxfit.adapters.scores import behind_integers, behind_zipmap
 from onnxfit.compiler.builder import Builder
 from onnxfit.compiler.forward import Tensors
 from onnxfit.compiler.tensor import FLOAT
+from onnxfit.config.loss import LossConfig
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.arrays import Arrays, Shape
 from onnxfit.core.decided import Decided
-from onnxfit.core.errors import Notice, Problem
-from onnxfit.core.ports import Port
-from onnxfit.jobs.deployed import label_output, probe_deployed, progress_over, reported_batches
+from onnxfit.core.errors import Notice, Problem, Refusal
+from onnxfit.jobs.choice import Choice, find_choice
+from onnxfit.jobs.deployed import probe_deployed, progress_over, reported_batches, with_row_axis
 from onnxfit.jobs.plan import Plan
 from onnxfit.jobs.planning import plan_of, refuse_new_head
 from onnxfit.jobs.results import describe_metrics, write_report
@@ -24,34 +26,35 @@ from onnxfit.jobs.run import Run
 from onnxfit.model.classes import class_table
 from onnxfit.model.inference import open_model
 from onnxfit.model.network import Network
+from onnxfit.objectives.metrics import LOSS
 from onnxfit.objectives.objective import Decision, Objective
+from onnxfit.objectives.own_label import OwnLabel, label_texts
+from onnxfit.objectives.provenance import trained_losses
 from onnxfit.objectives.registry import decide
 from onnxfit.objectives.request import Request
 from onnxfit.objectives.supervised.meter import label_column
-from onnxfit.runtime.sessions import CPU, open_session, run_session
-
-
-class OwnLabels(Decided):
-    """A classifier's own choice of class. It need not be the one with the highest score, as in a kernel machine."""
-
-    output: str
-    scores: str
-    table: list[str]
+from onnxfit.runtime.sessions import open_session, run_session
+from onnxfit.training.setup import Setup
 
 
 class Details(Decided):
     shapes: dict[str, Shape]
     """Of each output, for one batch."""
-    own_labels: OwnLabels | None
+    choice: Choice | None
+    """The model's own label, which counts in place of the highest score."""
 
 
 def plan(spec: JobSpec, network: Network) -> Plan:
     refuse_new_head(spec.config)
     adapted = Adapted(network)
-    if scores := behind_zipmap(network.model) or behind_argmax(network.model):
+    if scores := behind_zipmap(network.model) or behind_integers(network.model):
         adapted = adapted.then(scores)
-    request = Request(spec, adapted, probe_deployed)
-    decision = decide(request)
+    losses = trained_losses(network.model)
+    if losses and spec.config.loss == "auto":
+        loss = {output: LossConfig(name=name) for output, name in losses.items()}
+        spec = replace(spec, config=spec.config.model_copy(update={"loss": loss}))
+    request = Request(spec, adapted, probe_deployed, as_deployed=True)
+    decision, choice = _decide(request)
 
     probe = decision.probe
     split = decision.split
@@ -61,53 +64,82 @@ def plan(spec: JobSpec, network: Network) -> Plan:
         notices.append(Notice("validation_evaluated", f"The {rows}."))
     config = spec.config.model_copy(update={"batch_size": probe.rows, "micro_batch_size": None, "loss": decision.loss})
     shapes = {name: form.shape for name, form in probe.forms.items() if form.shape}
-    details = Details(shapes=shapes, own_labels=_own_labels(decision))
+    details = Details(shapes=shapes, choice=choice)
     progress = progress_over([split.validation or split.training], probe.rows)
     return plan_of(request, decision, config, progress, notices, details=details.model_dump(mode="json"))
 
 
 def run(run: Run) -> None:
     setup = run.plan.open(run.spec)
-    details = Details.model_validate(run.plan.details)
-    labels = details.own_labels
     examples = setup.validation or setup.training
-    outputs = [*setup.outputs, labels.output] if labels else setup.outputs
-    model = open_model(setup.network.inference_model, outputs, run.device, run.folder)
-    loss = _LossGraph(setup.objective, examples.first(setup.config.batch_size), details.shapes)
+    size = setup.config.batch_size
+    observe = _observer(run, setup, examples.first(size))
 
-    run.listener.log(f"Evaluating {len(examples):,} rows in batches of {setup.config.batch_size}.")
+    run.listener.log(f"Evaluating {len(examples):,} rows in batches of {size}.")
     meter = setup.objective.meter()
-    for batch, rows in reported_batches([examples], setup.config.batch_size, run.listener):
-        results = [model({name: batch[column] for name, column in call.columns.items()}) for call in loss.calls]
-        observed = loss.run(batch, results)
-        if labels:
-            chosen = [labels.table.index(str(label)) for label in results[0][labels.output].ravel().tolist()]
-            observed[label_column(labels.scores)] = np.array(chosen)
-        meter.add(observed, batch, rows)
-
+    for batch, rows in reported_batches([examples], size, run.listener):
+        meter.add(observe(batch), batch, rows)
     evaluation = meter.result()
+    figures = evaluation.headline(setup.objective.metrics())
+
     if math.isnan(evaluation.loss):
         detail = "The model's outputs are not finite on this data, so it has no metrics. Check the inputs' scale."
         raise Problem("model_does_not_run", detail)
-    run.listener.measured({}, evaluation.headline(setup.objective.metrics()))
+    if len(figures) <= 1 < len(setup.objective.metrics()):
+        raise Problem("missing_target", "Every label is the one that means unlabelled, so nothing was measured.")
+    notices = []
+    if math.isinf(evaluation.loss):
+        notices.append(Notice("outputs_not_finite", "The loss is infinite, as some of the model's outputs are."))
+        run.listener.warn(notices[0].code, notices[0].detail)
+    run.listener.measured({}, figures)
     metrics = describe_metrics(run, None, evaluation, "validation" if setup.validation else "dataset")
-    run.listener.save(write_report(run, {"metrics": metrics}), 0)
+    # The first release's command line reads `before` wherever there is an `after`.
+    run.listener.save(write_report(run, {"metrics": metrics | {"before": {}}}, notices), 0)
 
 
-def _own_labels(decision: Decision) -> OwnLabels | None:
-    network = decision.adapted.network
-    table = class_table(network.upload)
-    ports = [Port.of(value) for value in network.model.graph.outputs]
-    others = [port.name for port in ports if port.dtype is not None and not port.dtype.is_floating_point()]
-    if table is None or not others or len(decision.outputs) != 1:
-        return None
-    (scores,) = decision.outputs
-    probe = decision.probe
-    results = open_model(network.inference_model, others, CPU)(decision.split.training.first(probe.rows))
-    output = label_output(network.model, results, table)
-    if output is None or probe.forms[scores].shape != (probe.rows, len(table)):
-        return None
-    return OwnLabels(output=output, scores=scores, table=table)
+def _decide(request: Request) -> tuple[Decision, Choice | None]:
+    """A model that chooses a class itself is judged by that choice. Its scores count only where they agree with it."""
+    has_label = any(port.dtype is not None and not port.dtype.is_floating_point() for port in request.needs.outputs)
+    if not has_label:
+        return decide(request), None
+    try:
+        by_label = OwnLabel.decide(request)
+    except Refusal as refusal:
+        if refusal.code == "label_out_of_range" and class_table(request.network.upload):
+            raise
+        return decide(request), None  # the targets are not classes, or no output is a label
+
+    choice = find_choice(by_label)
+    if choice is None or choice.scores is None:
+        is_asked_for_more = choice is None or request.spec.config.loss != "auto"
+        return (decide(request) if is_asked_for_more else by_label), None
+    if request.spec.config.loss == "auto":
+        config = request.spec.config.model_copy(update={"loss": {choice.scores: LossConfig()}})
+        request = replace(request, spec=replace(request.spec, config=config))
+    decision = decide(request)
+    return decision, choice if choice.scores in decision.outputs else None
+
+
+def _observer(run: Run, setup: Setup, example: Arrays) -> Callable[[Arrays], Arrays]:
+    """Return a function from a batch to what the objective's meter reads."""
+    details = Details.model_validate(run.plan.details)
+    choice = details.choice
+    size = setup.config.batch_size
+    outputs = [*details.shapes, choice.label] if choice else list(details.shapes)
+    model = open_model(setup.network.inference_model, outputs, run.device, run.folder)
+    if LOSS not in setup.objective.metrics():
+        return lambda batch: {name: with_row_axis(result, size) for name, result in model(batch).items()}
+    loss = _LossGraph(setup.objective, example, details.shapes)
+
+    def observe(batch: Arrays) -> Arrays:
+        results = [model({name: batch[column] for name, column in call.columns.items()}) for call in loss.calls]
+        observed = loss.run(batch, results)
+        if choice and choice.scores:
+            texts = label_texts(with_row_axis(results[0][choice.label], size))
+            observed[label_column(choice.scores)] = np.array([choice.table.index(text) for text in texts])
+        return observed
+
+    return observe
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,7 @@ class Plan(Decided):
     trained: list[str] = []
     updating: list[str] = []
     """The BatchNormalization nodes whose statistics change."""
+    recalibration_passes: int = 1
     details: dict[str, Any] = {}
     """What only this kind of job has decided."""
     data: dict[str, Any]

@@ -11,6 +11,7 @@ from onnxfit.jobs.plan import Plan
 from onnxfit.model.batchnorm.modes import updating_layers
 from onnxfit.objectives.objective import Decision
 from onnxfit.objectives.request import Request
+from onnxfit.training.recalibration import choose_passes
 
 NO_STEPS = Progress(epoch=0, epochs=0, step=0, steps=0)
 
@@ -64,10 +65,12 @@ def tensor_fields(adapted: Adapted, config: Config, trained: list[str]) -> dict[
     }
 
 
-def require_statistics(plan: Plan) -> None:
+def with_recalibration(plan: Plan, decision: Decision) -> Plan:
     if not plan.updating:
         detail = "There are no statistics to recalibrate: the model has none, or all of its layers are frozen."
         raise Refusal("no_running_statistics", detail, setting="batchnorm.mode")
+    passes = choose_passes(plan.setup(decision.adapted, decision.split))
+    return plan.model_copy(update={"recalibration_passes": passes})
 
 
 def refuse_new_head(config: Config) -> None:

@@ -1,32 +1,36 @@
 """The job that writes a model's outputs for every row of a dataset. It needs no labels."""
 
-import json
 import math
+import re
 from contextlib import ExitStack, closing
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxfit.adapters.adapter import Adapted
 from onnxfit.adapters.scores import behind_zipmap
 from onnxfit.config.job import Config
 from onnxfit.config.spec import JobSpec
+from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Notice, Refusal, listing
-from onnxfit.jobs.deployed import label_output, probe_deployed, progress_over, reported_batches, with_row_axis
+from onnxfit.jobs.choice import find_choice
+from onnxfit.jobs.deployed import probe_deployed, progress_over, reported_batches, with_row_axis
 from onnxfit.jobs.plan import Plan
 from onnxfit.jobs.planning import plan_of, refuse_new_head
 from onnxfit.jobs.predictions import Layout, Meaning, Prediction, open_writers
 from onnxfit.jobs.results import write_report
 from onnxfit.jobs.run import Run
-from onnxfit.model.classes import class_table
 from onnxfit.model.inference import open_model
 from onnxfit.model.network import Network
-from onnxfit.objectives.probing import OutputForm, Probe
-from onnxfit.objectives.provenance import LOSSES_KEY
+from onnxfit.objectives.objective import Decision
+from onnxfit.objectives.probing import OutputForm
+from onnxfit.objectives.provenance import trained_losses
 from onnxfit.objectives.registry import decide
 from onnxfit.objectives.request import Request
 
 MAX_COLUMNS = 16_000
 """A spreadsheet opens few more. Outputs beyond them go into predictions.npz."""
+_SCORES_NAME = re.compile("logit|prob|score", re.IGNORECASE)
 
 
 def plan(spec: JobSpec, network: Network) -> Plan:
@@ -37,12 +41,12 @@ def plan(spec: JobSpec, network: Network) -> Plan:
     adapted = Adapted(network)
     if scores := behind_zipmap(network.model):
         adapted = adapted.then(scores)
-    request = Request(spec, adapted, probe_deployed, needs_labels=False, every_row=True)
+    request = Request(spec, adapted, probe_deployed, needs_labels=False, as_deployed=True, every_row=True)
     decision = decide(request)
 
     probe = decision.probe
     split = decision.split
-    layout, notices = _layout(request, probe)
+    layout, notices = _layout(request, decision)
     if split.validation:
         detail = f"The file's {len(split.validation):,} validation rows follow its other {len(split.training):,}."
         notices.append(Notice("rows_joined", detail))
@@ -81,8 +85,9 @@ def run(run: Run) -> None:
     run.listener.save(files | write_report(run, {}, notices), 0)
 
 
-def _layout(request: Request, probe: Probe) -> tuple[Layout, list[Notice]]:
+def _layout(request: Request, decision: Decision) -> tuple[Layout, list[Notice]]:
     """Put each output where it fits: in the table, among the arrays, or in JSON if its shape varies."""
+    probe = decision.probe
     shapes = {name: form.shape[1:] for name, form in probe.forms.items() if form.shape and form.shape[0] == probe.rows}
     others = [name for name in probe.forms if name not in shapes]
     notices = []
@@ -101,7 +106,7 @@ def _layout(request: Request, probe: Probe) -> tuple[Layout, list[Notice]]:
             columns.append(name)
             room -= math.prod(shapes[name])
     texts = [name for name in shapes if name not in columns and probe.results[name].dtype.kind == "O"]
-    prediction, remarks = _prediction(request, probe, vectors)
+    prediction, remarks = _prediction(request, decision, vectors)
     layout = Layout(
         shapes=shapes,
         prediction=prediction,
@@ -112,30 +117,33 @@ def _layout(request: Request, probe: Probe) -> tuple[Layout, list[Notice]]:
     return layout, notices + remarks
 
 
-def _prediction(request: Request, probe: Probe, vectors: list[str]) -> tuple[Prediction | None, list[Notice]]:
+def _prediction(request: Request, decision: Decision, vectors: list[str]) -> tuple[Prediction | None, list[Notice]]:
     """Choose the output that `prediction` comes from, and what its values mean."""
-    network = request.network
-    names = request.needs.class_names
-    table = class_table(network.upload)
-    floats = [name for name in vectors if probe.results[name].dtype.kind == "f"]
-    sizes = {name: probe.results[name][:1].size for name in vectors}
-    singles = [name for name in vectors if name not in floats and sizes[name] == 1]
-
-    label = label_output(network.model, probe.results, table)
-    if label or (singles and not floats):
-        own_names = table or [str(index) for index in range(len(names or ()))]
-        renamed = dict(zip(own_names, names, strict=True)) if names and len(names) == len(own_names) else {}
-        class_names = list(renamed.values()) or own_names
-        scores = next((name for name in floats if sizes[name] == len(class_names)), None)
-        label = label or singles[0]
-        return Prediction(output=label, meaning="label", scores=scores, class_names=class_names, renamed=renamed), []
-    if not floats:
-        return None, []
-
     config = request.spec.config
-    output = next((name for name in floats if isinstance(config.loss, dict) and name in config.loss), floats[0])
+    probe = decision.probe
+    names = request.needs.class_names
+    if isinstance(config.loss, dict) and (unknown := [name for name in config.loss if name not in probe.forms]):
+        detail = f"`loss` names {listing(unknown)}, but the model's outputs are {listing(probe.forms)}."
+        raise Refusal("unknown_output", detail, setting="loss")
+    named = list(config.loss) if isinstance(config.loss, dict) else list(trained_losses(request.network.model))
+
+    choice = find_choice(decision)
+    if choice and (not named or choice.scores in named):
+        own = choice.table or [str(index) for index in range(len(names or ()))]
+        renamed = dict(zip(own, names, strict=True)) if names and len(names) == len(own) else {}
+        class_names = list(renamed.values()) or own
+        prediction = Prediction(
+            output=choice.label, meaning="label", scores=choice.scores, class_names=class_names, renamed=renamed
+        )
+        return prediction, []
+
+    scores = [name for name in vectors if probe.results[name].dtype.kind == "f" or _is_quantised(probe.results[name])]
+    if not scores:
+        return None, []
+    likely = [name for name in scores if _SCORES_NAME.search(name)]
+    output = next((name for name in scores if name in named), [*likely, *scores][0])
     form = probe.forms[output]
-    units = sizes[output]
+    units = probe.results[output][:1].size
     classes = max(2, units)
     if names and len(names) != classes:
         if config.data.classes:
@@ -143,18 +151,21 @@ def _prediction(request: Request, probe: Probe, vectors: list[str]) -> tuple[Pre
             raise Refusal("invalid_config", detail, setting="data.classes")
         names = None
 
-    loss = _loss_of(output, config, network.model)
+    loss = _loss_of(output, config, request.network.model)
     meaning = _meaning(loss, form, units, has_names=bool(names))
     notices = []
     if meaning == "class" and not (loss or names or "Softmax" in form.ending):
         detail = f"`prediction` is the index of the highest of {output!r}. If it holds amounts, set `loss` to `mse`."
+        notices.append(Notice("prediction_guessed", detail))
+    elif len(scores) > 1 and output not in named:
+        detail = f"`prediction` comes from {output!r}, one of {listing(scores)}. For another, name it in `loss`."
         notices.append(Notice("prediction_guessed", detail))
     prediction = Prediction(
         output=output,
         meaning=meaning,
         scores=None if meaning == "amounts" else output,
         class_names=names or [str(index) for index in range(classes)],
-        threshold=0.5 if form.ending == "Sigmoid" or form.stays_within_unit else 0,
+        threshold=form.threshold,
     )
     return prediction, notices
 
@@ -162,7 +173,7 @@ def _prediction(request: Request, probe: Probe, vectors: list[str]) -> tuple[Pre
 def _meaning(loss: str | None, form: OutputForm, units: int, has_names: bool) -> Meaning:
     if loss == "binary_cross_entropy" or (loss is None and form.ending == "Sigmoid"):
         return "binary" if units == 1 else "labels"
-    if loss not in (None, "cross_entropy"):
+    if loss not in (None, "cross_entropy") or (loss is None and form.ending == "Regressor"):
         return "amounts"
     if units > 1:
         return "class"
@@ -173,9 +184,8 @@ def _loss_of(output: str, config: Config, model: ir.Model) -> str | None:
     """Return the loss that the config names for the output, or else the one that the model was trained with."""
     given = config.loss.get(output, "auto") if isinstance(config.loss, dict) else config.loss
     name = given if isinstance(given, str) else given.name
-    if name != "auto":
-        return name
-    try:
-        return str(json.loads(model.metadata_props[LOSSES_KEY])[output])
-    except (KeyError, TypeError, ValueError):  # the upload's metadata may hold anything
-        return None
+    return trained_losses(model).get(output) if name == "auto" else name
+
+
+def _is_quantised(result: Array) -> bool:
+    return result.dtype in (np.int8, np.uint8) and result[:1].size > 1

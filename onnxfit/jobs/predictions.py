@@ -15,6 +15,7 @@ from onnxfit.core.arrays import Array, Shape
 from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Problem
 from onnxfit.core.json_safe import json_safe
+from onnxfit.objectives.own_label import label_texts
 
 Meaning = Literal["label", "class", "binary", "labels", "amounts"]
 """The model's own label; one score a class; one score for two classes; one score for each of several labels; values."""
@@ -41,7 +42,7 @@ class Prediction(Decided):
         names = self.class_names
         match self.meaning:
             case "label":
-                return [self.renamed.get(str(label), str(label)) for label in values[:, 0].tolist()]
+                return [self.renamed.get(label, label) for label in label_texts(values)]
             case "binary":
                 return [names[int(is_positive)] for is_positive in values[:, 0] > self.threshold]
             case "labels":
@@ -139,14 +140,17 @@ class _CsvWriter:
 
     def _is_the_label(self, output: str) -> bool:
         prediction = self._layout.prediction
-        return prediction is not None and prediction.meaning == "label" and prediction.output == output
+        is_single = math.prod(self._layout.shapes[output]) == 1
+        return prediction is not None and prediction.meaning == "label" and prediction.output == output and is_single
 
     def _titles(self, output: str) -> list[str]:
         prediction = self._layout.prediction
         size = math.prod(self._layout.shapes[output])
         if prediction and output == prediction.scores:
             return ["score"] if size == 1 else [f"score_{name}" for name in prediction.class_names]
-        title = "prediction" if prediction and output == prediction.output else output
+        title = f"output_{output}" if output in ("file", "row", "prediction") else output
+        if prediction and output == prediction.output and not self._has_classes:
+            title = "prediction"
         return [title] if size == 1 else [f"{title}_{index}" for index in range(size)]
 
 

@@ -9,7 +9,7 @@ from onnxfit.engines.checkpoint import write_checkpoint
 from onnxfit.engines.factory import backend_of
 from onnxfit.engines.state import State
 from onnxfit.jobs.plan import Plan
-from onnxfit.jobs.planning import NO_STEPS, plan_of, refuse_new_head, require_statistics, resolved_config, tensor_fields
+from onnxfit.jobs.planning import NO_STEPS, plan_of, refuse_new_head, resolved_config, tensor_fields, with_recalibration
 from onnxfit.jobs.results import Results, write_results
 from onnxfit.jobs.run import Run
 from onnxfit.model.edit import name_of
@@ -42,15 +42,14 @@ def plan(spec: JobSpec, network: Network) -> Plan:
     config = resolved_config(spec.config, decision)
     # Nothing is trained, but a layer whose scale and bias are frozen keeps its statistics here too.
     tensors = tensor_fields(decision.adapted, config, select_trained(network, config))
-    planned = plan_of(request, decision, config, NO_STEPS, [], **tensors)
-    require_statistics(planned)
-    return planned
+    return with_recalibration(plan_of(request, decision, config, NO_STEPS, [], **tensors), decision)
 
 
 def run(run: Run) -> None:
     setup = run.plan.open(run.spec)
     backend = backend_of(run.engine, run.device)
-    state = State({}, Recalibration(setup, run.device, backend, run.listener).run({}))
+    recalibration = Recalibration(setup, run.device, backend, run.listener)
+    state = State({}, recalibration.run({}, run.plan.recalibration_passes))
     before = after = None
     if setup.objective.metrics():
         evaluator = Evaluator(setup, backend, run.device, run.listener.check_cancelled)

@@ -20,11 +20,12 @@ from onnxfit.engines.factory import ENGINES, backend_of
 from onnxfit.engines.program import Program
 from onnxfit.engines.state import State
 from onnxfit.jobs.plan import Plan
-from onnxfit.jobs.planning import plan_of, require_statistics, resolved_config, tensor_fields
+from onnxfit.jobs.planning import plan_of, resolved_config, tensor_fields, with_recalibration
 from onnxfit.jobs.results import Results, write_results
 from onnxfit.jobs.run import Run
 from onnxfit.model.network import Network
 from onnxfit.model.selection import select_trained
+from onnxfit.model.weights import release_pages
 from onnxfit.objectives.metrics import Evaluation
 from onnxfit.objectives.objective import Decision
 from onnxfit.objectives.registry import decide
@@ -60,7 +61,7 @@ def plan(spec: JobSpec, network: Network) -> Plan:
     tensors = tensor_fields(decision.adapted, config, trained)
     draft = plan_of(request, decision, config, progress, notices, trained=trained, **tensors)
     if config.batchnorm.recalibrate_after:
-        require_statistics(draft)
+        draft = with_recalibration(draft, decision)
 
     # Compiling shows what no reading of the graph does, such as a node that passes no gradient.
     setup = draft.setup(decision.adapted, decision.split)
@@ -93,7 +94,8 @@ def run(run: Run) -> None:
         del state
         state = checkpoints.read_best()
     if setup.config.batchnorm.recalibrate_after:
-        statistics = Recalibration(setup, run.device, backend, run.listener).run(state.tensors)
+        recalibration = Recalibration(setup, run.device, backend, run.listener)
+        statistics = recalibration.run(state.tensors, run.plan.recalibration_passes)
         state = replace(state, untrained=state.untrained | statistics)
     if not is_last or setup.config.batchnorm.recalibrate_after:
         files[CHECKPOINT] = checkpoints.write_artifact(state)
@@ -205,6 +207,7 @@ def _train(
     with prefetched(batch_maker(setup), range(first_step, setup.steps)) as batches:
         start = read_state(run.saved[LAST], program) if run.saved else _initial_state(setup, program)
         engine = ENGINES[run.engine](program, start, setup.tensors, run.device, run.folder)
+        release_pages(setup.network.model)  # the engine has its own copy of what it trains
         try:
             return Loop(setup, engine, evaluator, checkpoints, history, run.listener).run(batches), checkpoints
         except Diverged:

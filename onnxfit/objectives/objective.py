@@ -82,9 +82,12 @@ class Objective(Decided):
     def examples(self, spec: JobSpec) -> Split:
         """Read the job's files as it was decided."""
 
-    @abstractmethod
     def loss(self, forward: Callable[[Tensors], Tensors], batch: Tensors) -> Loss:
-        """Build the loss of one batch. `forward` runs the model, and may be called more than once."""
+        """Build the loss of one batch. `forward` runs the model, and may be called more than once.
+
+        An objective without one leaves `LOSS` out of its metrics. Its meter then observes the model's outputs.
+        """
+        raise TypeError(f"the objective {self.kind!r} has no loss")
 
     @abstractmethod
     def metrics(self) -> list[Metric]:

@@ -26,6 +26,15 @@ class OutputForm:
     stays_within_unit: bool = False
     """Its values were seen to lie from 0 to 1 on many rows, and do not come straight from a layer."""
 
+    @property
+    def is_a_chance(self) -> bool:
+        return self.ending == "Sigmoid" or self.stays_within_unit
+
+    @property
+    def threshold(self) -> float:
+        """The value above which a lone score means yes."""
+        return 0.5 if self.is_a_chance else 0
+
 
 @dataclass(frozen=True)
 class Probe:

@@ -3,6 +3,10 @@
 import json
 from typing import Any
 
+import onnx_ir as ir
+from pydantic import TypeAdapter, ValidationError
+
+from onnxfit.config.loss import LossName
 from onnxfit.data.dataset import Dataset
 from onnxfit.data.matching import Feed
 from onnxfit.model.classes import CLASS_NAMES_KEY
@@ -12,6 +16,7 @@ FORMAT_VERSION = 1
 LOSSES_KEY = "onnxfit.losses"
 """In a trained model's metadata: the loss of each output, which tells classes from amounts."""
 
+_LOSSES = TypeAdapter(dict[str, LossName])
 _TEXT_TABLE = ("encoding", "delimiter", "decimal", "header", "skipped_rows")
 
 
@@ -41,3 +46,13 @@ def model_metadata(dataset: Dataset, feeds: dict[str, Feed], described: dict[str
         entry = {"format": FORMAT_VERSION, "inputs": described["inputs"], "targets": described["targets"]}
         metadata[PREPROCESSING_KEY] = json.dumps(entry, ensure_ascii=False)
     return metadata
+
+
+def trained_losses(model: ir.Model) -> dict[str, LossName]:
+    """Return the loss that onnxfit last trained each of the model's outputs with, as far as its metadata says."""
+    try:
+        losses = _LOSSES.validate_json(model.metadata_props.get(LOSSES_KEY, "{}"))
+    except ValidationError:  # an upload's metadata may hold anything
+        return {}
+    outputs = {value.name for value in model.graph.outputs}
+    return {output: loss for output, loss in losses.items() if output in outputs}

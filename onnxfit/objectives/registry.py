@@ -6,11 +6,12 @@ from pydantic import SerializeAsAny
 
 from onnxfit.core.decided import by_kind
 from onnxfit.objectives.objective import Decision, Objective
+from onnxfit.objectives.own_label import OwnLabel
 from onnxfit.objectives.request import Request
 from onnxfit.objectives.supervised.objective import Supervised
 from onnxfit.objectives.unlabelled import Unlabelled
 
-OBJECTIVES: list[type[Objective]] = [Unlabelled, Supervised]
+OBJECTIVES: list[type[Objective]] = [Unlabelled, OwnLabel, Supervised]
 
 AnyObjective = Annotated[SerializeAsAny[Objective], by_kind(OBJECTIVES)]
 

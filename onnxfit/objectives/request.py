@@ -31,6 +31,8 @@ class Request:
     trains: bool = False
     """The job holds rows out for validation, and augments the others."""
     needs_labels: bool = True
+    as_deployed: bool = False
+    """The job runs the model as it is, and changes nothing."""
     every_row: bool = False
     """The job wants all rows of the file, whatever split they belong to, and no labels."""
     inner_values: Sequence[str] = ()
@@ -54,7 +56,7 @@ class Request:
             labelled=self.needs_labels and any(loss.name != "output" for loss in losses),
             class_names=self._class_names(),
             every_row=self.every_row,
-            as_deployed=config.task in ("evaluate", "predict"),
+            as_deployed=self.as_deployed,
         )
 
     def outputs_with(self, own: Sequence[str]) -> list[str]:
@@ -91,6 +93,8 @@ class Request:
             return [str(name) for name in config.data.classes]
         if config.replace_head:
             return None
+        recorded = model_class_names(self.network.model)
+        if recorded or not self.as_deployed:
+            return recorded
         table = class_table(self.network.upload) or []
-        is_plain_numbering = table == [str(index) for index in range(len(table))]
-        return model_class_names(self.network.model) if is_plain_numbering else table
+        return None if table == [str(index) for index in range(len(table))] else table

@@ -1,18 +1,16 @@
 """Examples without targets, for the jobs that only run the model."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
-from onnxfit.compiler.forward import Tensors
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.errors import Refusal
 from onnxfit.data.dataset import Dataset
 from onnxfit.data.formats import read_dataset
 from onnxfit.data.matching import Feed, count_rows, match_inputs
 from onnxfit.objectives.metrics import Metric
-from onnxfit.objectives.objective import Decision, Loss, Meter, Objective, Split
+from onnxfit.objectives.objective import Decision, Meter, Objective, Split
 from onnxfit.objectives.parts import Part
 from onnxfit.objectives.provenance import describe_data, model_metadata
 from onnxfit.objectives.request import Request
@@ -52,9 +50,6 @@ class Unlabelled(Objective):
         dataset = self.rows.read(spec)
         held_out = self.held_out.examples(self.held_out.read(spec)) if self.held_out else None
         return Split(self.rows.examples(dataset), held_out, dataset.row_names)
-
-    def loss(self, forward: Callable[[Tensors], Tensors], batch: Tensors) -> Loss:
-        raise TypeError("examples without targets have no loss")
 
     def metrics(self) -> list[Metric]:
         return []

@@ -17,6 +17,9 @@ from onnxfit.training.resume import Checkpoints, History
 from onnxfit.training.schedule import learning_rate
 from onnxfit.training.setup import Setup
 
+_LOGGED_FIGURES = 3
+"""The two losses and the leading metric."""
+
 
 class Diverged(Problem):
     pass
@@ -103,7 +106,8 @@ class Loop:
         figures = {"loss": loss} | validation
         history.epochs.append({"epoch": epoch} | figures)
         history.loss_sum = 0
-        self._listener.log(f"Epoch {epoch}: " + ", ".join(f"{key} {value:.4g}" for key, value in figures.items()))
+        logged = list(figures.items())[:_LOGGED_FIGURES]
+        self._listener.log(f"Epoch {epoch}: " + ", ".join(f"{key} {value:.4g}" for key, value in logged))
         if self._setup.config.early_stopping and self._is_best(figures["val_loss"]):
             history.best_epoch = history.patient_since = epoch
             self._checkpoints.keep_best(self._finite_state(), history)

@@ -45,6 +45,18 @@ class PooledMoments:
         self.count = total
 
 
+def choose_passes(setup: Setup) -> int:
+    """Return the config's number of passes, or else as many as are quick."""
+    if setup.config.batchnorm.recalibration_passes:
+        return setup.config.batchnorm.recalibration_passes
+    rows = setup.config.rows_a_pass
+    forward = setup.forward(setup.network.inference_model)
+    forward(forward.inputs_like(setup.training.first(1, setup.input_names), rows))
+    activations = [x for x in forward.values.values() if x.value is None and x.static_shape is not None]
+    work_a_pass = sum(x.size for x in activations) / rows * len(setup.training)
+    return max(1, int(WORK_BUDGET // work_a_pass))
+
+
 @dataclass(frozen=True)
 class Recalibration:
     setup: Setup
@@ -52,12 +64,12 @@ class Recalibration:
     backend: Backend
     listener: Listener
 
-    def run(self, tensors: Arrays) -> Arrays:
+    def run(self, tensors: Arrays, passes: int) -> Arrays:
         """Return new statistics for the job's updating layers, with `tensors` in place of the starting ones."""
         setup = self.setup
         settings = setup.config.batchnorm
         distinct = list(dict.fromkeys(layer.mean for layer in setup.updating))  # a layer may be called twice
-        passes = min(len(distinct), settings.recalibration_passes or self._affordable_passes())
+        passes = min(len(distinct), passes)
         message = f"Recalibrating {len(distinct)} layers on {len(setup.training):,} rows in {passes} passes."
         if passes < len(distinct):
             message += f" `batchnorm.recalibration_passes` of {len(distinct)} would be exact, and slower."
@@ -96,15 +108,6 @@ class Recalibration:
                 statistics[layer.mean] = np.reshape(moments.mean, shape).astype(np.float32)
                 statistics[layer.variance] = np.reshape(moments.squares / divisor, shape).astype(np.float32)
         return statistics
-
-    def _affordable_passes(self) -> int:
-        setup = self.setup
-        rows = setup.config.rows_a_pass
-        forward = setup.forward(setup.network.inference_model)
-        forward(forward.inputs_like(setup.training.first(1, setup.input_names), rows))
-        activations = [x for x in forward.values.values() if x.value is None and x.static_shape is not None]
-        work_a_pass = sum(x.size for x in activations) / rows * len(setup.training)
-        return max(1, int(WORK_BUDGET // work_a_pass))
 
     def _batches(self, rows: int) -> list[Array]:
         """Shuffle the rows, since a batch of sorted data has skewed statistics.

@@ -38,7 +38,7 @@ def test_outputs_and_gradients(case, engine):
 def test_a_job(model, data, engine):
     optimizer = {"name": "sgd", "lr": 0.02, "momentum": 0.9}
     config = {"epochs": 3, "batch_size": 6, "shuffle": True, "validation_split": 0.25, "optimizer": optimizer}
-    found = fit(model, data, engine, device=GPU, **config)
+    found = fit(model, data, engine, on=GPU, **config)
     expected = fit(model, data, **config)
     curves = [[point["loss"] for point in outcome.points] for outcome in (found, expected)]
     np.testing.assert_allclose(*curves, atol=1e-3)

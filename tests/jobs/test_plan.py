@@ -26,6 +26,7 @@ GUESSES = [
     "onnxfit.jobs.train.select_trained",
     "onnxfit.jobs.train.find_folded",
     "onnxfit.jobs.planning.updating_layers",
+    "onnxfit.jobs.planning.choose_passes",
     "onnxfit.objectives.probing.fit_batch",
     "onnxfit.model.batchnorm.repair.role_of",
 ]

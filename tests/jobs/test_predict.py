@@ -12,6 +12,7 @@ from onnxfit.jobs.example import small_cnn
 from onnxfit.runtime.sessions import run_once
 from tests.data.files import png, zipped
 from tests.exports.files import export_files, loadable
+from tests.jobs.test_evaluate import OWN_LABELS, labeller
 from tests.support import fit, labels, linear, make_model, normal, predict, refused
 
 X = normal(11, 4)
@@ -123,3 +124,17 @@ def test_settings_that_cannot_apply_are_refused():
         predicted(linear(), {"x": X}, replace_head=True)
     with refused("invalid_config", "2 classes"):
         predicted(linear(), {"x": X}, data={"classes": ["a", "b"]})
+
+
+@pytest.mark.parametrize("text", OWN_LABELS.values(), ids=OWN_LABELS)
+def test_a_models_own_label_is_the_prediction(text):
+    columns = columns_of(predicted(labeller(text), {"x": X}, data={"classes": ["a", "b", "c"]}))
+    assert columns["prediction"] == ["abc"[index] for index in predict(labeller(text), x=X).reshape(11, -1)[:, 0]]
+    assert "score_a" not in columns
+
+
+def test_the_prediction_comes_from_the_output_that_was_trained():
+    text = "m (float[n, 4] x) => (float[n, 3] h, float[n, 3] out) { h = MatMul(x, w) out = MatMul(h, v) }"
+    model = fit(make_model(text, {"w": (4, 3), "v": (3, 3)}), {"x": X, "out": labels(11, 3)}).model
+    scores = numbers(columns_of(predicted(model, {"x": X})), "score_0", "score_1", "score_2")
+    np.testing.assert_allclose(scores, run_once(model, {"x": X})["out"], atol=1e-6)

@@ -13,7 +13,6 @@ from onnxfit.data.dataset import Dataset
 from onnxfit.data.examples import chunks, first_offender
 from onnxfit.data.matching import check_numbers
 from onnxfit.data.remedies import NEW_HEAD
-from onnxfit.model.classes import class_table
 from onnxfit.objectives.probing import OutputForm
 from onnxfit.objectives.request import Request
 from onnxfit.objectives.supervised.targets import Labels
@@ -92,14 +91,19 @@ def choose_classes(request: Request, dataset: Dataset, settings: Collection[Loss
         raise Refusal("invalid_config", detail, setting="data.classes")
 
     known = request.needs.class_names
-    are_known = len(sources) == 1 and labels.are_among(dataset.arrays[sources[0]], known or ())
+    has_numerals = len(sources) == 1 and labels.has_numerals(known or ())
+    ignored = [str(item.ignore_index) for item in settings]
+    are_known = has_numerals and labels.are_among(dataset.arrays[sources[0]], [*(known or ()), *ignored])
     numbers_are_names = bool(config.data.classes or text_sources or are_known)
     names = known if known and (numbers_are_names or dataset.class_names) else dataset.class_names
     notices: list[Notice] = []
     if not names and text_sources:
         names, notices = _names_from_texts(request, dataset, text_sources[0])
-    elif names and not config.data.classes and names == class_table(request.network.upload):
-        notices = [Notice("class_order", f"The model's outputs mean {listing(names)}, as its own table says.")]
+    elif known and has_numerals and not names and known != [str(index) for index in range(len(known))]:
+        detail = (
+            f"Not all labels are among the model's classes, {listing(known)}, so they are read as positions from 0."
+        )
+        notices = [Notice("labels_are_positions", f"{detail} If they are the classes' names, correct the others.")]
     return Classes(names, len(settings) == 1, numbers_are_names, notices)
 
 

@@ -13,7 +13,7 @@ from onnxfit.data.remedies import NEW_HEAD
 from onnxfit.objectives.probing import OutputForm, Probe
 from onnxfit.objectives.supervised.terms import Term
 
-_NOT_LOGITS = ("Tanh", "Relu", "Softplus", "Exp", "Clip", "Abs")
+_NOT_LOGITS = ("Tanh", "Relu", "Softplus", "Exp", "Clip", "Abs", "Regressor")
 _SUM_TOLERANCE = 1e-2
 
 
@@ -166,7 +166,7 @@ def _check_reachable(term: Term, form: OutputForm, target: Array) -> None:
 
 def _gives_probabilities(term: Term, form: OutputForm, probed: Array) -> bool:
     if term.name == "binary_cross_entropy":
-        return form.ending == "Sigmoid" or form.stays_within_unit
+        return form.is_a_chance
     if term.name != "cross_entropy":
         return False
     sums = probed.reshape(-1, *term.shape).sum(term.class_axis)

@@ -88,15 +88,17 @@ class _ClassMeter:
 
     def add(self, target: Array, output: Array, labels: Array | None) -> None:
         if self._term.name == "binary_cross_entropy":
-            self._add_binary(target, output)
+            self._add_binary(target, output, labels)
         else:
             self._add_classes(target, output, labels)
 
-    def _add_binary(self, target: Array, output: Array) -> None:
+    def _add_binary(self, target: Array, output: Array, labels: Array | None) -> None:
         term = self._term
         counted = target != term.settings.ignore_index
         true = target > 0.5
         predicted = output > (0.5 if term.gives_probabilities else 0)
+        if labels is not None:
+            predicted = labels.reshape(true.shape) == 1
         self._counts.add(true[counted], predicted[counted])
         if self._label_counts:
             by_label = (np.moveaxis(yes & counted, term.class_axis, -1) for yes in (true, predicted))

@@ -150,9 +150,10 @@ def _outputs_without_loss(request: Request, terms: list[Term]) -> list[Notice]:
 
 
 def _loss_metadata(request: Request, terms: list[Term]) -> dict[str, str]:
-    """A prediction takes an output for one score a class, unless the model says otherwise."""
+    """A prediction takes a lone output for one score a class, unless the model says otherwise."""
     losses = {term.output: term.name for term in terms}
-    is_needed = set(losses.values()) != {"cross_entropy"} or LOSSES_KEY in request.network.model.metadata_props
+    is_usual = len(request.needs.outputs) == 1 and set(losses.values()) == {"cross_entropy"}
+    is_needed = not is_usual or LOSSES_KEY in request.network.model.metadata_props
     return {LOSSES_KEY: json.dumps(losses, ensure_ascii=False)} if request.trains and is_needed else {}
 
 
