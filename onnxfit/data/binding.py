@@ -52,14 +52,14 @@ class Preparation(Decided):
     def scales(self) -> bool:
         return self.divide_by != 1 or bool(self.mean or self.std)
 
-    def apply(self, batch: Array) -> Array:
+    def apply(self, batch: Array, in_float64: bool = False) -> Array:
         axis = self.channel_axis or batch.ndim - 1
         if self.size:
             batch = self._resized(batch, self.size)
         if self.to_bgr:
             batch = np.flip(batch, axis)
         if self.scales:
-            batch = self._scaled(batch, axis)
+            batch = self._scaled(batch, axis, in_float64)
         return batch
 
     def _resized(self, batch: Array, size: tuple[int, int]) -> Array:
@@ -68,8 +68,8 @@ class Preparation(Decided):
         resized = np.stack([resize_plane(plane, size) for plane in planes.reshape(-1, *planes.shape[-2:])])
         return np.moveaxis(resized.reshape(*planes.shape[:-2], *size), (-2, -1), self.image_axes)
 
-    def _scaled(self, batch: Array, axis: int) -> Array:
-        dtype = np.float64 if batch.dtype.itemsize == 8 else np.float32
+    def _scaled(self, batch: Array, axis: int, in_float64: bool) -> Array:
+        dtype = np.float64 if in_float64 or batch.dtype.itemsize == 8 else np.float32
         along_axis = (-1,) + (1,) * (batch.ndim - 1 - axis)
         batch = np.array(batch, dtype, order="C")
         batch /= dtype(self.divide_by)
@@ -97,7 +97,7 @@ class InputBinding(Decided):
         return Column(self.source, array, np.dtype(self.dtype), self.row_shape, self._prepare)
 
     def _prepare(self, batch: Array) -> Array:
-        return self.preparation.apply(batch.reshape(len(batch), *self.view.row_shape))
+        return self.preparation.apply(batch.reshape(len(batch), *self.view.row_shape), self.dtype == "float64")
 
     def describe(self) -> dict[str, Any]:
         """Return the input's entry for reports and for the model's metadata."""

@@ -53,6 +53,8 @@ class Dataset:
     """A summary of the reading, for reports and for reading validation data alike."""
     notices: list[Notice] = field(default_factory=list)
     """Warnings about the guesses. A dataset that is read again has none."""
+    as_deployed: bool = False
+    """It was read for a job that runs the model as it is, so its values are matched to the inputs in that way."""
 
     @property
     def format(self) -> str:

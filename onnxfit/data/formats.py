@@ -47,6 +47,9 @@ def read_dataset(file: DatasetFile, needs: Needs) -> Dataset:
         decision, notices = reader.decide(needs)
         dataset = reader.read(Reading(format=name, packing=packing, decided=decision.model_dump(mode="json")))
     dataset.notices += notices
+    dataset.as_deployed = needs.as_deployed
+    if dataset.held_out:
+        dataset.held_out.as_deployed = needs.as_deployed
     return dataset
 
 

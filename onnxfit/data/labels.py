@@ -23,6 +23,11 @@ def has_numerals(names: Collection[str]) -> bool:
     return any(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in names)
 
 
+def has_spelled_numerals(names: Collection[str]) -> bool:
+    """Tell whether any class has a name such as `01` or `1.50`, which is lost when it is read as a number."""
+    return has_numerals([name for name in names if not re.fullmatch(r"0|-?[1-9]\d*", name)])
+
+
 def are_among(array: Array, names: Collection[str]) -> bool:
     """Tell whether each row is one number, and that number is the name of a class."""
     numerals = [float(name) for name in names if has_numerals([name])]

@@ -1,6 +1,6 @@
 """Finds a model's inputs among a dataset's arrays, and checks that they fit."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from onnxfit.data import remedies
 from onnxfit.data.binding import InputBinding, Preparation
 from onnxfit.data.damage import dataset_blamed
 from onnxfit.data.dataset import Dataset
-from onnxfit.data.examples import Column, first_offender
+from onnxfit.data.examples import Column, chunks, first_offender
 from onnxfit.data.layout import arrange, arrange_pictures
 from onnxfit.data.names import CLASS_LIST_NAMES, INPUT_NAMES, TARGET_NAMES, find_array
 from onnxfit.data.preparation import choose_preparation
@@ -105,7 +105,7 @@ def _likeliest_input(arrays: Arrays, targets: Collection[str | None]) -> str | N
 def _feed(entry: InputSpec, source: str, dataset: Dataset, config: DataConfig, like: Feed | None) -> Feed:
     array = dataset.arrays[source]
     subject = _subject(entry.port, source, dataset)
-    dtype = _fed_type(entry.port)
+    dtype = _fed_type(entry.port, dataset.as_deployed)
     if dataset.format == "images":
         size = None  # The reader has resized them.
         arrangement = arrange_pictures(entry, array, config.layout)
@@ -114,7 +114,12 @@ def _feed(entry: InputSpec, source: str, dataset: Dataset, config: DataConfig, l
         arrangement = arrange(entry, subject, array, config.layout, any_size=size is not None)
     if array.size == 0:
         raise Refusal("empty_dataset", f"{subject} is empty.")
-    _check_values(subject, array, dtype)
+    gaps: list[Notice] = []
+    if dataset.as_deployed and dtype.kind == array.dtype.kind == "f":
+        _refuse_values(subject, array, lambda chunk: np.isinf(chunk.astype(dtype)))
+        gaps = _missing_values(subject, array)
+    else:
+        _check_values(subject, array, dtype)
 
     sizes = list(arrangement.view.row_shape)
     for axis, side in zip(entry.image_axes or (), size or (), strict=False):
@@ -137,7 +142,7 @@ def _feed(entry: InputSpec, source: str, dataset: Dataset, config: DataConfig, l
         dtype=dtype.name,
         row_shape=row_shape,
     )
-    feed = Feed(binding, binding.column(dataset), notices)
+    feed = Feed(binding, binding.column(dataset), notices + gaps)
     if like and like.column.array.dtype != array.dtype and (like.preparation.are_pixels or preparation.are_pixels):
         _check_same_scale(feed.column, like.column)
     return feed
@@ -154,7 +159,7 @@ def _subject(port: Port, source: str, dataset: Dataset) -> str:
     return f"Array {source!r}, for input {port.name!r},"
 
 
-def _fed_type(port: Port) -> np.dtype:
+def _fed_type(port: Port, as_deployed: bool) -> np.dtype:
     """Return the type that an input is fed in, or refuse an input that no dataset can feed."""
     if port.dtype is None or port.dtype.numpy().kind in "OUS" or port.shape == ():
         detail = f"Input {port.name!r} is not a numeric tensor with rows along its first axis, so it cannot be fed."
@@ -162,7 +167,10 @@ def _fed_type(port: Port) -> np.dtype:
     if any("batch" in str(dim).lower() for dim in (port.shape or ())[1:]):
         detail = f"Input {port.name!r} {port.describe()} must have its batch axis first."
         raise Refusal("unsupported_input", detail, upload="model")
-    return np.dtype(np.float32) if port.dtype.is_floating_point() else port.dtype.numpy()
+    declared = port.dtype.numpy()
+    if not port.dtype.is_floating_point() or (as_deployed and declared == np.float64):
+        return declared
+    return np.dtype(np.float32)
 
 
 def _wanted_size(entry: InputSpec, config: DataConfig) -> tuple[int, int] | None:
@@ -202,12 +210,24 @@ def check_numbers(subject: str, array: Array) -> None:
     """Refuse text, and numbers that are not finite in float32."""
     if array.dtype.kind not in "biuf":
         raise Refusal("invalid_value", f"{subject} holds text, where the model needs numbers.", upload="dataset")
-    if array.dtype.kind != "f":
-        return
-    if found := first_offender(array, lambda chunk: ~np.isfinite(chunk.astype(np.float32))):
+    if array.dtype.kind == "f":
+        _refuse_values(subject, array, lambda chunk: ~np.isfinite(chunk.astype(np.float32)))
+
+
+def _refuse_values(subject: str, array: Array, is_bad: Callable[[Array], Array]) -> None:
+    if found := first_offender(array, is_bad):
         row, value = found
         detail = f"{subject} holds {value} in row {row} (counting from 0). Remove or fill in such rows."
         raise Refusal("invalid_value", detail, upload="dataset")
+
+
+def _missing_values(subject: str, array: Array) -> list[Notice]:
+    """Warn of NaN, which the model itself may fill in."""
+    count = sum(int(np.isnan(chunk).reshape(len(chunk), -1).any(axis=1).sum()) for _, chunk in chunks(array))
+    if not count:
+        return []
+    detail = f"{subject} lacks a value in {count:,} of {len(array):,} rows. The model gets NaN there."
+    return [Notice("values_missing", detail)]
 
 
 def count_rows(arrays: Arrays) -> int:

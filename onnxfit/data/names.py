@@ -18,6 +18,14 @@ def split_of(name: str) -> tuple[str | None, str]:
     return None, name
 
 
+def by_split(names: Collection[str]) -> dict[str | None, list[str]]:
+    """Group the names, in the order of no split, training, validation and test."""
+    groups: dict[str | None, list[str]] = {split: [] for split in (None, *SPLITS)}
+    for name in names:
+        groups[split_of(name)[0]].append(name)
+    return groups
+
+
 def find_array(arrays: Collection[str], names: Sequence[str]) -> str | None:
     """Return the array with the first of the names: exactly, or else in any case, or else beside a split's name."""
     for name in names:

@@ -1,5 +1,6 @@
 """Chooses how an input's values are scaled and ordered before the model sees them."""
 
+import json
 import math
 
 import numpy as np
@@ -20,6 +21,7 @@ _DARKEST_PIXELS = 32
 _PIXEL_MEAN = 2
 """A larger mean or deviation is in the units of the raw pixels."""
 _FEWEST_FLAT_PIXELS = 64
+_RECORDED = ("divide_by", "mean", "std", "channel_order")
 
 
 def choose_preparation(
@@ -33,6 +35,7 @@ def choose_preparation(
 
     # The model's metadata describes raw data. Other arrays have been prepared by the user.
     is_raw = are_pixels if entry.earlier.get("pixels") else dataset.is_table
+    follows_metadata = is_raw and not (config.mean or config.std or config.divide_by)
     inherited = False
     if is_raw:
         config, inherited = _with_metadata(entry, config, array)
@@ -67,6 +70,8 @@ def choose_preparation(
         notices += _doubts(entry, subject, highest, may_be_unscaled)
     if takes_floats and (inherited or (are_pixels and not (config.divide_by and config.mean))):
         notices.append(Notice("inputs_scaled", _explain(entry, subject, preparation, inherited)))
+    if dataset.as_deployed and takes_floats and not follows_metadata:
+        notices += _unapplied(entry, subject, preparation)
     return preparation, notices
 
 
@@ -137,6 +142,24 @@ def _doubts(entry: InputSpec, subject: str, highest: float, may_be_unscaled: boo
         detail = f"{subject} is used as it is, with values up to {highest:g}. For pixels, set `data.divide_by` to 255."
         return [Notice("unscaled_pixels", detail)]
     return []
+
+
+def _unapplied(entry: InputSpec, subject: str, preparation: Preparation) -> list[Notice]:
+    """Warn if the model's metadata records a scaling or a channel order that these values do not get."""
+    try:
+        recorded = DataConfig.model_validate({key: entry.earlier.get(key) for key in _RECORDED})
+    except ValidationError:
+        return []
+    wanted = (recorded.divide_by or 1, recorded.mean, recorded.std, recorded.channel_order == "bgr")
+    applied = (preparation.divide_by, preparation.mean, preparation.std, preparation.to_bgr)
+    if wanted in (applied, (1, None, None, False)):
+        return []
+    settings = [f"`data.{key}` to {json.dumps(entry.earlier[key])}" for key in _RECORDED if entry.earlier.get(key)]
+    detail = (
+        f"{subject} does not get the scaling that the model was trained with. "
+        f"If its values are raw, set {', '.join(settings)}."
+    )
+    return [Notice("scaling_not_applied", detail)]
 
 
 def _explain(entry: InputSpec, subject: str, preparation: Preparation, inherited: bool) -> str:

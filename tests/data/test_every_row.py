@@ -17,7 +17,8 @@ TRAINED = takes(4, earlier={"features": FEATURES}, earlier_targets=("species",))
 
 
 def read(folder, data, entry, every_row=True, **config):
-    needs = Needs([entry], [], DataConfig(**config), labelled=False, class_names=["a", "b"], every_row=every_row)
+    job = {"labelled": False, "every_row": every_row, "as_deployed": every_row}
+    needs = Needs([entry], [], DataConfig(**config), class_names=["a", "b"], **job)
     return read_dataset(dataset_file(folder, data), needs)
 
 

@@ -10,14 +10,17 @@ from onnxfit.config.data import DataConfig
 from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Notice, Refusal, listing
+from onnxfit.data.arrays import joining
 from onnxfit.data.dataset import Dataset, Needs, Reading
-from onnxfit.data.names import CLASS_LIST_NAMES, find_array, split_of
+from onnxfit.data.names import CLASS_LIST_NAMES, by_split, find_array, split_of
 from onnxfit.data.reader import Reader
 
 
 class ArrayPart(Decided):
     names: list[str]
     target: str | None = None
+    joined: joining.Pieces = {}
+    """Further arrays, each made of the rows of several."""
 
 
 class ArrayDecision(Decided):
@@ -59,19 +62,20 @@ class ArrayReader(Reader):
         class_list = _find_class_list(self._arrays)
         names = [name for name in self._arrays if name != class_list]
         inputs = [entry.port.name for entry in needs.inputs if entry.port.name in self._arrays]
+        held_out: list[str] = []
         if any(split_of(name)[0] for name in inputs):  # An input that is called `x_test` names no split.
-            training, held_out = names, list[str]()
+            training = names
+        elif needs.every_row:
+            part, notices = self._every_row(names, needs)
+            return ArrayDecision(training=part, held_out=None, class_list=class_list), notices
         else:
-            training, held_out = _split(names)
+            training, held_out = _split(names, needs.as_deployed)
         decision = ArrayDecision(
             training=_decide_part(training, needs),
             held_out=_decide_part(held_out, needs) if held_out else None,
             class_list=class_list,
         )
-        notices = []
-        if unused := [name for name in names if name not in training and name not in held_out]:
-            notices.append(Notice("data_unused", f"The arrays {listing(unused)} are not used."))
-        return decision, notices
+        return decision, _unused([name for name in names if name not in training and name not in held_out])
 
     def read(self, reading: Reading) -> Dataset:
         decision = reading.decided_as(ArrayDecision)
@@ -79,6 +83,24 @@ class ArrayReader(Reader):
         if decision.held_out:
             dataset.held_out = self._read_part(reading, decision.held_out, decision.class_list)
         return dataset
+
+    def _every_row(self, names: list[str], needs: Needs) -> tuple[ArrayPart, list[Notice]]:
+        """Return one part with the inputs' rows from all splits, unless the config names the array of one split."""
+        whole = _decide_part(names, needs)
+        arrays = {name: self._arrays[name] for name in names}
+        is_chosen = any(name in names and split_of(str(name))[0] for name in needs.config.features or ())
+        pieces = joining.find_pieces(arrays, needs)
+        if is_chosen or not pieces or not any(split_of(name)[0] for name in names):
+            return whole, []
+
+        used = [name for found in pieces.values() for name in found]
+        targets = joining.target_names(needs)
+        others = [name for name in names if name not in used and arrays[name].size]
+        notices = _unused([name for name in others if not find_array([name], targets)])
+        if len(used) == len(pieces):
+            return ArrayPart(names=used), notices
+        joining.check_pieces(arrays, pieces)
+        return ArrayPart(names=[], joined=pieces), [joining.describe_join(arrays, pieces), *notices]
 
     def _read_part(self, reading: Reading, part: ArrayPart, class_list: str | None) -> Dataset:
         dataset = Dataset(reading, {}, target=part.target)
@@ -91,6 +113,8 @@ class ArrayReader(Reader):
                 dataset.categories[name] = _texts(texts)
                 array = codes.reshape(array.shape)
             dataset.arrays[name] = array
+        for name, pieces in part.joined.items():
+            dataset.arrays[name] = joining.joined(self.file, self._arrays, pieces)
         return dataset
 
     def _count_rows(self, names: list[str]) -> int:
@@ -105,12 +129,16 @@ def _find_class_list(arrays: Arrays) -> str | None:
     return name if texts and len(set(texts)) == len(texts) else None
 
 
-def _split(names: list[str]) -> tuple[list[str], list[str]]:
+def _unused(names: list[str]) -> list[Notice]:
+    return [Notice("data_unused", f"The arrays {listing(names)} are not used.")] if names else []
+
+
+def _split(names: list[str], may_lack_training: bool = False) -> tuple[list[str], list[str]]:
     """Return the arrays for training and those for validation. Any others are not used."""
-    parts: dict[str | None, list[str]] = {None: [], "train": [], "val": [], "test": []}
-    for name in names:
-        parts[split_of(name)[0]].append(name)
+    parts = by_split(names)
     training = parts[None] + parts["train"]
+    if may_lack_training and not training and len(parts["val"]) > 1:
+        return parts["val"], []
     have_counterparts = all(split_of(name)[1] in names for name in parts["val"] + parts["test"])
     if not training or not (parts["train"] or have_counterparts):
         return names, []

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from onnxfit.core.errors import listing
-from onnxfit.data.images.parts import PartRule
+from onnxfit.data.images.parts import Part, PartRule
 from onnxfit.data.names import SPLITS, split_of
 
 _IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
@@ -27,18 +27,26 @@ class Folders:
     why_unlabelled: str | None = None
     """Why the training images have neither classes nor masks."""
 
+    def select(self, names: Sequence[str]) -> tuple[Part, Part]:
+        """Return the images for training, and those for validation."""
+        return self.training.select(names), self.validation.select(names) if self.validation else Part([])
 
-def guess_folders(names: Sequence[str], classes: Collection[str] = ()) -> Folders:
-    """`classes` are those of the training data, if these images are validation data."""
+
+def guess_folders(names: Sequence[str], classes: Collection[str] = (), may_lack_training: bool = False) -> Folders:
+    """`classes` are those that the labels must be among, if the images are not trained on."""
     known = _lowered(classes)
-    splits = _splits(names, known)
+    splits = _splits(names, known, may_lack_training)
+    if "train" not in splits:
+        rule, why_unlabelled = _guess_part(splits["val"], known)
+        return Folders(rule, None, why_unlabelled)
     training, why_unlabelled = _guess_part(splits["train"], known)
     return Folders(training, _guess_validation(splits, _lowered(training.classes)), why_unlabelled)
 
 
 def every_image(names: Sequence[str]) -> Folders:
     """Take the images of all folders as one part without labels, and leave out only masks."""
-    masks = [folder for paths in _splits(names, set()).values() for folder in _guess_part(paths, set())[0].masks]
+    splits = _splits(names, set(), may_lack_training=True)
+    masks = [folder for paths in splits.values() for folder in _guess_part(paths, set())[0].masks]
     return Folders(PartRule(images={"": None}, skipped=masks))
 
 
@@ -58,9 +66,10 @@ def _lowered(names: Iterable[str]) -> set[str]:
     return {name.lower() for name in names}
 
 
-def _splits(names: Sequence[str], classes: set[str]) -> dict[str | None, Paths]:
+def _splits(names: Sequence[str], classes: set[str], may_lack_training: bool) -> dict[str | None, Paths]:
     paths = {name: name.split("/")[:-1] for name in sorted(names)}
-    return _by_split(_with_splits_apart(_without_top(paths, classes)))
+    are_classes = {"val", "test"} <= set(map(_split_named, classes))
+    return _by_split(_with_splits_apart(_without_top(paths, classes)), may_lack_training and not are_classes)
 
 
 def _without_top(paths: Paths, classes: set[str]) -> Paths:
@@ -95,13 +104,13 @@ def _split_named(folder: str) -> str | None:
     return None
 
 
-def _by_split(paths: Paths) -> dict[str | None, Paths]:
+def _by_split(paths: Paths, may_lack_training: bool) -> dict[str | None, Paths]:
     """Group the files by split. A class may be called `train`, so that is a split only beside `val` or `test`."""
     for level in (0, 1):
         deep_enough = {name: folders for name, folders in paths.items() if len(folders) > level}
         kinds = {folder: _split_named(folder) for folder in {folders[level] for folders in deep_enough.values()}}
         found = set(kinds.values())
-        if "train" in found and found & {"val", "test"}:
+        if ("train" in found and found & {"val", "test"}) or (may_lack_training and found == {"val", "test"}):
             splits: dict[str | None, Paths] = defaultdict(dict)
             for name, folders in deep_enough.items():
                 splits[kinds[folders[level]]][name] = folders[:level] + folders[level + 1 :]

@@ -8,6 +8,10 @@ from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Refusal, listing
 
 
+class Unpaired(Refusal):
+    """The images and the masks do not pair by their names."""
+
+
 @dataclass(frozen=True)
 class Part:
     """The images of one split, in the order of their classes and then of their paths."""
@@ -54,7 +58,7 @@ class PartRule(Decided):
             masks[stem] = name
         for these, others, lacking in ((images, masks, "mask"), (masks, images, "image")):
             if alone := [name for stem, name in these.items() if stem not in others]:
-                raise Refusal("invalid_dataset", f"There is no {lacking} with the name of {listing(alone, 3)}.")
+                raise Unpaired("invalid_dataset", f"There is no {lacking} with the name of {listing(alone, 3)}.")
         return Part(list(images.values()), masks=[masks[stem] for stem in images])
 
 
@@ -80,6 +84,6 @@ def _by_stem(folders: dict[str, str]) -> dict[str, str]:
     for name, folder in folders.items():
         stem = name.removeprefix(folder).removesuffix(PurePosixPath(name).suffix)
         if stem in found:
-            raise Refusal("invalid_dataset", f"{found[stem]!r} and {name!r} differ only in their ending.")
+            raise Unpaired("invalid_dataset", f"{found[stem]!r} and {name!r} differ only in their ending.")
         found[stem] = name
     return found

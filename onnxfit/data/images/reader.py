@@ -18,7 +18,7 @@ from onnxfit.data.examples import first_offender
 from onnxfit.data.foreign import foreign_format
 from onnxfit.data.images.album import Album
 from onnxfit.data.images.folders import every_image, guess_folders
-from onnxfit.data.images.parts import Part, PartRule
+from onnxfit.data.images.parts import Part, PartRule, Unpaired
 from onnxfit.data.images.pictures import Outline
 from onnxfit.data.reader import Glimpse, Reader
 
@@ -53,8 +53,10 @@ class ImageReader(Reader):
     def describe(self, config: DataConfig, thorough: bool) -> dict[str, Any]:
         names = list(self._album.outlines)
         folders = guess_folders(names)
-        training = folders.training.select(names)
-        validation = folders.validation.select(names) if folders.validation else Part([])
+        try:
+            training, validation = folders.select(names)
+        except Unpaired:  # A prediction needs no masks. Any other job refuses them when it reads the file.
+            training, validation = every_image(names).select(names)
         if thorough:
             self._album.verify()
         return {
@@ -68,10 +70,12 @@ class ImageReader(Reader):
     def decide(self, needs: Needs) -> tuple[ImageDecision, list[Notice]]:
         outlines = self._album.outlines
         names = list(outlines)
-        training_classes = needs.class_names if needs.like else None
-        folders = every_image(names) if needs.every_row else guess_folders(names, training_classes or ())
-        training = folders.training.select(names)
-        validation = folders.validation.select(names) if folders.validation else Part([])
+        if needs.every_row:
+            folders = every_image(names)
+        else:
+            known_classes = needs.class_names if needs.like or needs.as_deployed else None
+            folders = guess_folders(names, known_classes or (), may_lack_training=needs.as_deployed)
+        training, validation = folders.select(names)
         if len(needs.inputs) != 1:
             inputs = listing(entry.port.name for entry in needs.inputs)
             raise Refusal("missing_input", f"Images fill one input, but the model takes {inputs}. Upload an .npz.")
@@ -122,7 +126,8 @@ class ImageReader(Reader):
         return dataset
 
     def _no_labels(self, reason: str) -> Refusal:
-        advice = "Pack only a folder for each class, or `images/` with `masks/`. Recalibration needs no labels."
+        advice = "Pack only a folder for each class, or `images/` with `masks/`."
+        advice += " The tasks `predict` and `recalibrate` need no labels."
         tables = [name for name in self._album.other_files() if name.lower().endswith((".csv", ".tsv", ".parquet"))]
         if tables:
             advice += f" Labels are not read from {listing(tables, 3)}; to train on a table, upload it by itself."

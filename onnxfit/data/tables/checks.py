@@ -17,11 +17,11 @@ _FEW_ROWS = 8
 """In a table this small, each row may be a class of its own."""
 
 
-def check_features(sheet: Sheet, columns: list[int], guessed_target: str | None) -> None:
+def check_features(sheet: Sheet, columns: list[int], guessed_target: str | None, may_have_gaps: bool) -> None:
     advice = " Correct it, or leave the column out of `data.features`."
     if guessed_target is not None:
         advice += f" The target was taken to be {guessed_target!r}; `data.target` sets it."
-    _check_numbers(sheet, columns, advice, "data.features")
+    _check_numbers(sheet, columns, advice, "data.features", may_have_gaps)
 
 
 def check_target(sheet: Sheet, columns: list[int], class_names: list[str], header: bool | None) -> None:
@@ -39,20 +39,23 @@ def check_target(sheet: Sheet, columns: list[int], class_names: list[str], heade
 def check_for_totals(sheet: Sheet, features: list[int]) -> None:
     """Refuse a last row of sums. In a spreadsheet it need not have a caption."""
     above = sheet.numbers[:-1]
-    last = sheet.numbers[-1, features]
+    last = np.nan_to_num(sheet.numbers[-1, features])
     if len(above) < _LEAST_SUMMED_ROWS or np.count_nonzero(last) < 2:
         return
-    stands_out = (np.abs(last) > np.abs(above[:_SAMPLE_ROWS, features]).max(axis=0)).any()
+    stands_out = (np.abs(last) > np.abs(np.nan_to_num(above[:_SAMPLE_ROWS, features])).max(axis=0)).any()
     if not stands_out:
         return
-    sums = sum(chunk[:, features].sum(axis=0) for _, chunk in chunks(above))
+    sums = sum(np.nansum(chunk[:, features], axis=0) for _, chunk in chunks(above))
     if np.allclose(last, sums, rtol=1e-3):
         raise Refusal("invalid_value", f"Row {sheet.row_numbers[-1]} holds the sums of the rows above it. Remove it.")
 
 
-def _check_numbers(sheet: Sheet, columns: list[int], advice: str, setting: str) -> None:
-    fields = [sheet.fields[column] for column in columns]
-    faults = [(item.fault, item) for item in fields if item.fault]
+def _check_numbers(sheet: Sheet, columns: list[int], advice: str, setting: str, may_have_gaps: bool = False) -> None:
+    faults = []
+    for column in columns:
+        item = sheet.fields[column]
+        if fault := item.fault_beside_gaps if may_have_gaps else item.fault:
+            faults.append((fault, item))
     if faults:
         (row, text), item = min(faults, key=lambda pair: pair[0])
         raise _bad_cell(sheet, item, row, text, advice, setting)

@@ -127,7 +127,8 @@ def _block(batch: pa.RecordBatch, widths: dict[str, int], fields: list[Field], s
         values, width, offset = places[index]
         return str(_texts(values.slice(row * width + offset, 1))[0].as_py())
 
-    return Block(numbers, texts, np.arange(len(batch)) + start + 1, cell)
+    typed = {index for index, (values, _, _) in enumerate(places) if _is_number(values.type)}
+    return Block(numbers, texts, np.arange(len(batch)) + start + 1, cell, typed)
 
 
 def _values(name: str, column: pa.Array, width: int, start: int) -> pa.Array:

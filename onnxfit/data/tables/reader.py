@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic
 
@@ -75,8 +76,10 @@ class TableReader(Reader, Generic[DecidedT]):
         layout = self.detect_layout(needs.config, needs.like)
         roles, as_text = self._assign_roles(layout, needs)
         sheet = roles.sheet
-        for columns in roles.inputs.values():
-            check_features(sheet, columns, roles.main_target if roles.is_guessed else None)
+        guessed_target = roles.main_target if roles.is_guessed else None
+        for entry in needs.inputs:
+            may_have_gaps = needs.as_deployed and entry.port.dtype is not None and entry.port.dtype.is_floating_point()
+            check_features(sheet, roles.inputs[entry.port.name], guessed_target, may_have_gaps)
         _check_targets(roles, needs)
         check_for_totals(sheet, [column for columns in roles.inputs.values() for column in columns])
 
@@ -111,7 +114,15 @@ class TableReader(Reader, Generic[DecidedT]):
     def _assign_roles(self, layout: DecidedT, needs: Needs) -> tuple[Roles, list[int]]:
         """Return the roles, and the positions of the targets that had to be converted again as text."""
         roles = assign_roles(_named_like(self.sheet(layout, ()), needs.like), needs)
-        as_text = _unread_labels(roles, needs.class_names or [])
+        class_names = needs.class_names or []
+        if needs.as_deployed and labels.has_spelled_numerals(class_names):
+            positions = [roles.sheet.fields[columns[0]].position for columns in roles.targets.values()]
+            if len(positions) == 1:
+                sheet = _named_like(self.sheet(layout, positions), needs.like)
+                (texts,) = (item.labels or () for item in sheet.fields if item.position in positions)
+                if set(texts) <= set(class_names):
+                    return replace(roles, sheet=sheet), positions
+        as_text = _unread_labels(roles, class_names)
         if not as_text:
             return roles, []
         again = assign_roles(_named_like(self.sheet(layout, as_text), needs.like), needs)

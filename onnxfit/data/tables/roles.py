@@ -13,6 +13,9 @@ from onnxfit.data.tables.guess import guess_target
 from onnxfit.data.tables.names import COLUMN_TARGETS, SURE_TARGETS, folded
 from onnxfit.data.tables.sheet import Sheet
 
+_SEPARATOR = ", "
+"""Between the columns in the name of a target that has several."""
+
 
 @dataclass
 class Roles:
@@ -71,6 +74,8 @@ class _Assigner:
             roles.main_target = str(needs.config.target)  # An autoencoder's target is its input.
         elif given:
             self._set_main_target(self.columns.require(given, "`data.target`", "data.target"))
+        elif not roles.targets and (recorded := self._recorded_targets()):
+            self._set_main_target(recorded)
         elif not roles.targets and (guess := self._guess_target()) is not None:
             self._set_main_target([guess])
             roles.is_guessed = True
@@ -79,8 +84,33 @@ class _Assigner:
         """A prediction does not mind if a target is missing."""
         return [name for name in targets if not self.needs.every_row or self.columns.find(name)]
 
+    def _recorded_targets(self) -> list[int]:
+        """Return the several columns that the model was trained to predict, if it is to be measured on them."""
+        needs = self.needs
+        recorded = needs.inputs[0].earlier_targets
+        if not (needs.as_deployed and self.needs_labels and self.has_header and len(recorded) == 1):
+            return []
+        names = self._names_in(recorded[0])
+        if len(names) == 1 or not any(map(self.columns.find, names)):
+            return []
+        return self.columns.require(names, "the targets that the model was trained on", "data.target")
+
+    def _names_in(self, joined: str) -> list[str]:
+        """Split the name of a target of several columns. A column's own name may hold the separator too."""
+        words = joined.split(_SEPARATOR)
+        headings = set(self.columns.names(self.columns.all))
+        longest = max(heading.count(_SEPARATOR) for heading in headings) + 1
+        names = []
+        start = 0
+        while start < len(words):
+            ends = range(min(start + longest, len(words)), start, -1)
+            end = next((end for end in ends if _SEPARATOR.join(words[start:end]) in headings), start + 1)
+            names.append(_SEPARATOR.join(words[start:end]))
+            start = end
+        return names
+
     def _set_main_target(self, columns: list[int]) -> None:
-        name = ", ".join(self.columns.names(columns))
+        name = _SEPARATOR.join(self.columns.names(columns))
         self.roles.main_target = name
         self.roles.targets[name] = columns
 
@@ -106,8 +136,8 @@ class _Assigner:
         names = needs.inputs[0].earlier.get("features")
         if not (self.has_header and isinstance(names, list) and all(isinstance(name, str) for name in names)):
             return []
-        # A fine-tune may bring other features. A prediction from them would be silently wrong.
-        if needs.every_row or all(map(self.columns.find, names)):
+        # A fine-tune may bring other features. The model as it is would give silently wrong answers for them.
+        if needs.as_deployed or all(map(self.columns.find, names)):
             return self.columns.require(names, "the features that the model was trained on", "data.features")
         return []
 

@@ -1,6 +1,6 @@
 """A table once it is converted: a matrix of numbers, and a code for each cell of its text columns."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Refusal
 from onnxfit.core.uploads import DatasetFile
 from onnxfit.data.cache import check_size, converted, mapped
+from onnxfit.data.tables.cells import MISSING
 from onnxfit.data.tables.names import spreadsheet_letters
 
 MAX_LABELS = 100_000
@@ -28,6 +29,8 @@ class Field:
     """The text of each code, if it is a text column. Past `MAX_LABELS`, the code is -1."""
     fault: tuple[int, str] | None = None
     """The row number and the text of its first cell that is no number."""
+    fault_beside_gaps: tuple[int, str] | None = None
+    """The same for its first such cell that does not stand for a missing value."""
 
     @property
     def title(self) -> str:
@@ -44,6 +47,8 @@ class Block:
     row_numbers: Array
     cell: Callable[[int, int], str]
     """Gives the text at a row of the block and a field, for messages."""
+    typed: Collection[int] = ()
+    """The fields that the file stores as numbers. NaN is a missing value there, and never a word."""
 
 
 @dataclass
@@ -120,10 +125,22 @@ def write_sheet(file: DatasetFile, contents: Contents, folder: Path) -> dict[str
 
 def _note_faults(fields: list[Field], block: Block) -> None:
     bad = ~(np.abs(block.numbers) <= np.finfo(np.float32).max)  # NaN fails the comparison too.
-    for index in np.flatnonzero(bad.any(axis=0)):
-        if fields[index].fault is None:
-            row = int(bad[:, index].argmax())
-            fields[index].fault = int(block.row_numbers[row]), block.cell(row, int(index))[:_QUOTED_CHARACTERS]
+    for index in np.flatnonzero(bad.any(axis=0)).tolist():
+        item = fields[index]
+        rows = np.flatnonzero(bad[:, index])
+        if item.fault is None:
+            item.fault = next(_cells(block, rows, index))
+        if item.fault_beside_gaps is None:
+            if index in block.typed:
+                rows = rows[~np.isnan(block.numbers[rows, index])]
+            faults = (cell for cell in _cells(block, rows, index) if cell[1].lower() not in MISSING)
+            item.fault_beside_gaps = next(faults, None)
+
+
+def _cells(block: Block, rows: Array, index: int) -> Iterator[tuple[int, str]]:
+    """Yield the row number and the text of these cells of a field."""
+    for row in rows.tolist():
+        yield int(block.row_numbers[row]), block.cell(row, index)[:_QUOTED_CHARACTERS]
 
 
 def _encode(texts: Sequence[str], seen: dict[str, int]) -> list[int]:
