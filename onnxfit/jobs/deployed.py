@@ -72,24 +72,21 @@ def with_row_axis(result: Array, rows: int) -> Array:
     return result[None] if rows == 1 and result.shape[:1] != (1,) else result
 
 
-def progress_over(sets: Sequence[Examples], rows: int) -> Progress:
+def progress_over(examples: Examples, rows: int) -> Progress:
     """Such a job has no epochs. Its steps are its batches."""
-    return Progress(epoch=0, epochs=0, step=0, steps=sum(math.ceil(len(examples) / rows) for examples in sets))
+    return Progress(epoch=0, epochs=0, step=0, steps=math.ceil(len(examples) / rows))
 
 
-def reported_batches(sets: Sequence[Examples], rows: int, listener: Listener) -> Iterator[tuple[Arrays, int]]:
+def reported_batches(examples: Examples, rows: int, listener: Listener) -> Iterator[tuple[Arrays, int]]:
     """Yield every batch with its number of real rows, and tell the listener how far the job is."""
-    steps = progress_over(sets, rows).steps
+    steps = progress_over(examples, rows).steps
     started = time.monotonic()
-    step = 0
-    for examples in sets:
-        for batch in examples.filled_batches(rows):
-            listener.check_cancelled()
-            yield batch
-            step += 1
-            seconds_a_step = max(time.monotonic() - started, 1e-9) / step
-            speed = round(rows / seconds_a_step, 1)
-            listener.advanced(Progress(0, 0, step, steps, speed, round((steps - step) * seconds_a_step, 1)))
+    for step, batch in enumerate(examples.filled_batches(rows), start=1):
+        listener.check_cancelled()
+        yield batch
+        seconds_a_step = max(time.monotonic() - started, 1e-9) / step
+        speed = round(rows / seconds_a_step, 1)
+        listener.advanced(Progress(0, 0, step, steps, speed, round((steps - step) * seconds_a_step, 1)))
 
 
 def _declares_rows(model: ir.Model, output: ir.Value) -> bool:

@@ -65,7 +65,7 @@ def plan(spec: JobSpec, network: Network) -> Plan:
     config = spec.config.model_copy(update={"batch_size": probe.rows, "micro_batch_size": None, "loss": decision.loss})
     shapes = {name: form.shape for name, form in probe.forms.items() if form.shape}
     details = Details(shapes=shapes, choice=choice)
-    progress = progress_over([split.validation or split.training], probe.rows)
+    progress = progress_over(split.validation or split.training, probe.rows)
     return plan_of(request, decision, config, progress, notices, details=details.model_dump(mode="json"))
 
 
@@ -77,7 +77,7 @@ def run(run: Run) -> None:
 
     run.listener.log(f"Evaluating {len(examples):,} rows in batches of {size}.")
     meter = setup.objective.meter()
-    for batch, rows in reported_batches([examples], size, run.listener):
+    for batch, rows in reported_batches(examples, size, run.listener):
         meter.add(observe(batch), batch, rows)
     evaluation = meter.result()
     figures = evaluation.headline(setup.objective.metrics())

@@ -45,21 +45,16 @@ def plan(spec: JobSpec, network: Network) -> Plan:
     decision = decide(request)
 
     probe = decision.probe
-    split = decision.split
     layout, notices = _layout(request, decision)
-    if split.validation:
-        detail = f"The file's {len(split.validation):,} validation rows follow its other {len(split.training):,}."
-        notices.append(Notice("rows_joined", detail))
     config = spec.config.model_copy(update={"batch_size": probe.rows, "micro_batch_size": None})
-    progress = progress_over([*filter(None, (split.training, split.validation))], probe.rows)
+    progress = progress_over(decision.split.training, probe.rows)
     return plan_of(request, decision, config, progress, notices, details=layout.model_dump(mode="json"))
 
 
 def run(run: Run) -> None:
     setup = run.plan.open(run.spec)
     layout = Layout.model_validate(run.plan.details)
-    sets = [*filter(None, (setup.training, setup.validation))]
-    total = sum(map(len, sets))
+    total = len(setup.training)
     size = setup.config.batch_size
     model = open_model(setup.network.inference_model, layout.outputs, run.device, run.folder)
 
@@ -67,7 +62,7 @@ def run(run: Run) -> None:
     done = undefined = 0
     with ExitStack() as stack:
         writers = [stack.enter_context(closing(x)) for x in open_writers(layout, run.folder, total, setup.row_names)]
-        for batch, rows in reported_batches(sets, size, run.listener):
+        for batch, rows in reported_batches(setup.training, size, run.listener):
             results = model(batch)
             results |= {name: with_row_axis(results[name], size)[:rows] for name in layout.shapes}
             layout.check(results)

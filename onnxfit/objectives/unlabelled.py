@@ -20,8 +20,6 @@ from onnxfit.objectives.supervised.pairing import pair_targets
 class Unlabelled(Objective):
     kind: Literal["unlabelled"] = "unlabelled"
     rows: Part
-    held_out: Part | None
-    """The rows that the file sets aside, if the job wants every row."""
 
     @classmethod
     def suits(cls, request: Request) -> bool:
@@ -31,11 +29,8 @@ class Unlabelled(Objective):
     def decide(cls, request: Request) -> Decision:
         dataset = read_dataset(request.spec.dataset, request.needs)
         outputs = request.outputs_with([])
-        feeds = _match(request, outputs, dataset, like={})
-        held_out = None
-        if request.every_row and dataset.held_out:
-            held_out = Part.of("dataset", dataset, _match(request, outputs, dataset.held_out, feeds), held_out=True)
-        objective = cls(rows=Part.of("dataset", dataset, feeds), held_out=held_out)
+        feeds = _match(request, outputs, dataset)
+        objective = cls(rows=Part.of("dataset", dataset, feeds))
 
         split = objective.examples(request.spec)
         probe = request.probe(request.network, outputs, split.training)
@@ -48,8 +43,7 @@ class Unlabelled(Objective):
 
     def examples(self, spec: JobSpec) -> Split:
         dataset = self.rows.read(spec)
-        held_out = self.held_out.examples(self.held_out.read(spec)) if self.held_out else None
-        return Split(self.rows.examples(dataset), held_out, dataset.row_names)
+        return Split(self.rows.examples(dataset), None, dataset.row_names)
 
     def metrics(self) -> list[Metric]:
         return []
@@ -58,13 +52,13 @@ class Unlabelled(Objective):
         raise TypeError("examples without targets have no metrics")
 
 
-def _match(request: Request, outputs: list[str], dataset: Dataset, like: dict[str, Feed]) -> dict[str, Feed]:
+def _match(request: Request, outputs: list[str], dataset: Dataset) -> dict[str, Feed]:
     """An array that would be a target is not taken for an input, unless there is no other."""
     targets: list[str | None] = []
     with suppress(Refusal):
         targets = [item.target for item in pair_targets(request.spec.config, request.needs, dataset).values()]
     others = {name: array for name, array in dataset.arrays.items() if name not in targets}
     dataset = replace(dataset, arrays=others or dataset.arrays)
-    feeds = match_inputs(request.inputs_for(outputs), dataset, [], request.needs.config, like)
+    feeds = match_inputs(request.inputs_for(outputs), dataset, [], request.needs.config, {})
     count_rows({feed.column.source: dataset.arrays[feed.column.source] for feed in feeds.values()})
     return feeds

@@ -50,7 +50,8 @@ def claim(store: Store, worker: Worker, lease: timedelta) -> Job | None:
         job.lease_until = store.database.clock(session) + lease
         job.engine = worker.engines[0] if job.config["engine"] == "auto" else job.config["engine"]
         runtime = f"{worker.runtime} {worker.runtime_version}"
-        log(session, job, f"Started on {job.device} with the {job.engine} engine ({runtime}).")
+        engine = f" with the {job.engine} engine" if job.progress["epochs"] else ""  # only training uses one
+        log(session, job, f"Started on {job.device}{engine} ({runtime}).")
     return job
 
 

@@ -72,10 +72,10 @@ def bind(request: Request) -> Bound:
         raise
 
 
-def bind_validation(request: Request, bound: Bound) -> LabelledPart | None:
+def bind_validation(request: Request, bound: Bound) -> tuple[LabelledPart | None, list[Notice]]:
     """Bind the validation upload, or else the rows that the dataset sets aside, as the training rows were bound."""
     if request.spec.validation is None and bound.dataset.held_out is None:
-        return None
+        return None, []
     try:
         return _bind_validation(request, bound)
     except Refusal as refusal:
@@ -159,7 +159,7 @@ def _probe_new_head(request: Request, adapted: Adapted, outputs: list[str], exam
         raise Refusal("no_head", detail, setting="replace_head") from refusal
 
 
-def _bind_validation(request: Request, bound: Bound) -> LabelledPart:
+def _bind_validation(request: Request, bound: Bound) -> tuple[LabelledPart, list[Notice]]:
     file = bound.dataset
     if request.spec.validation:
         needs = replace(request.needs, like=bound.dataset, class_names=bound.classes.names)
@@ -182,7 +182,9 @@ def _bind_validation(request: Request, bound: Bound) -> LabelledPart:
 
     part = Part.of("validation" if request.spec.validation else "dataset", file, feeds, held_out=dataset is not file)
     check_lookups(request.network.model, part.examples(dataset))
-    return LabelledPart(part=part, targets=targets)
+    remarks = [notice for feed in feeds.values() for notice in feed.notices if notice not in bound.notices]
+    notices = [Notice(notice.code, f"In the validation data: {notice.detail}") for notice in remarks]
+    return LabelledPart(part=part, targets=targets), notices
 
 
 def _validation_source(dataset: Dataset, term: Term, is_alone: bool) -> str:

@@ -48,11 +48,14 @@ class Supervised(Objective):
             notices += _outputs_without_loss(request, bound.terms)
             augmentation, remarks = _augmentation(request, bound)
             notices += remarks
+        validation, remarks = bind_validation(request, bound)
+        if request.as_deployed:  # those are the rows that it measures
+            notices += remarks
         objective = cls(
             terms=bound.terms,
             class_names=bound.classes.names,
             training=bound.training,
-            validation=bind_validation(request, bound),
+            validation=validation,
             validation_split=config.validation_split if request.trains else 0,
             split_seed=config.seed,
             augmentation=augmentation,
