@@ -16,9 +16,9 @@ import onnx_ir as ir
 
 from onnxfit.compiler import control_flow, opaque
 from onnxfit.compiler.builder import Builder, Unsupported
-from onnxfit.compiler.lowerings import LOWERINGS, KeepAsIs, Lowering
+from onnxfit.compiler.lowerings import CUSTOM_LOWERINGS, LOWERINGS, KeepAsIs, Lowering, why_not_lowered
 from onnxfit.compiler.noise import Noise
-from onnxfit.compiler.schemas import default_attributes, infer_types, schema_of
+from onnxfit.compiler.schemas import OPSET, default_attributes, infer_types, schema_of
 from onnxfit.compiler.sequences import SEQUENCE_OPS, Traced, as_tensor
 from onnxfit.compiler.tape import Origin
 from onnxfit.compiler.tensor import DependsOnData, Mismatch, Tensor, as_list
@@ -109,7 +109,7 @@ class Tracer:
 
     def _trace_node(self, node: ir.Node) -> Sequence[Traced]:
         if not is_standard(node):
-            return opaque.custom_operator(self, node)
+            return self._trace_custom(node)
         if node.op_type == "Constant":
             return [self._constant(node)]
         attrs = self._attributes(node)
@@ -125,6 +125,15 @@ class Tracer:
         if node.op_type == "Identity" and inputs[0] is not None:
             return [inputs[0]]
         return self._trace_operator(node, self._tensors(inputs), attrs)
+
+    def _trace_custom(self, node: ir.Node) -> Sequence[Traced]:
+        if why_not_lowered(node) is None:
+            inputs = self._tensors([self.lookup(value) for value in node.inputs])
+            attrs = self._attributes(node)
+            source = ModelNode(self.g, node.op_type, inputs, attrs, OPSET, _output_count(node), self.noise)
+            with suppress(DependsOnData, KeepAsIs):
+                return as_list(CUSTOM_LOWERINGS[node.domain, node.op_type].lowering(source))
+        return opaque.custom_operator(self, node)
 
     def _constant(self, node: ir.Node) -> Tensor:
         name = name_of(node.outputs[0])
@@ -154,7 +163,7 @@ class Tracer:
         return [None if item is None else as_tensor(self.g, item) for item in inputs]
 
     def _attributes(self, node: ir.Node) -> dict[str, Any]:
-        attrs = dict(default_attributes(node.op_type, self.opsets[""]))
+        attrs = dict(default_attributes(node.op_type, self.opsets[""])) if is_standard(node) else {}
         for name, attribute in node.attributes.items():
             if attribute.ref_attr_name is None:
                 attrs[name] = _python_value(attribute)

@@ -17,6 +17,6 @@ from onnxfit.compiler.lowerings import (  # noqa: F401  (importing registers the
     sampling,
     shapes,
 )
-from onnxfit.compiler.lowerings.registry import LOWERINGS, KeepAsIs, Lowering
+from onnxfit.compiler.lowerings.registry import CUSTOM_LOWERINGS, LOWERINGS, KeepAsIs, Lowering, why_not_lowered
 
-__all__ = ["LOWERINGS", "KeepAsIs", "Lowering"]
+__all__ = ["CUSTOM_LOWERINGS", "LOWERINGS", "KeepAsIs", "Lowering", "why_not_lowered"]
