@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from onnxfit.model.network import Network
 from onnxfit.model.reference import TOLERANCE, relative_error
 from onnxfit.objectives.probing import OutputForm, Probe
 from onnxfit.objectives.provenance import trained_losses
-from onnxfit.runtime.sessions import CPU
+from onnxfit.runtime.sessions import CPU, Device
 
 Results = dict[str, Any]
 
@@ -34,6 +35,13 @@ _REARRANGING = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Gath
 _SQUASHING = ("LogSoftmax", "Softmax", "Sigmoid")
 _LAYERS = ("Gemm", "MatMul", "Conv", "Add", "Regressor")
 _DISTORTIONS = (-3, 10)
+
+
+def open_rows_first(
+    model: ir.Model, outputs: Sequence[str], batching: Batching, device: Device, scratch: Path | None = None
+) -> Callable[[Arrays], Results]:
+    """Like `open_model`, with the rows first in every array. Pass `batching.own_rows` rows, where that is set."""
+    return open_model(model, outputs, device, scratch)
 
 
 def probe_deployed(network: Network, outputs: Sequence[str], inputs: Examples, rows: int) -> Probe:
