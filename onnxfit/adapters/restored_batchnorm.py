@@ -21,7 +21,7 @@ from onnxfit.model.batchnorm.layer import DEFAULT_EPSILON, DEFAULT_MOMENTUM, Lay
 from onnxfit.model.edit import Editor, attribute, final_uses, input_of, name_of, nodes_of, root, stored
 from onnxfit.model.names import aliases
 from onnxfit.model.network import Network
-from onnxfit.model.parameters import NORMALIZATIONS
+from onnxfit.model.slots import NORMALIZATIONS
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 _LAYERS = (*_CONVOLUTIONS, "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN")

@@ -1,4 +1,4 @@
-"""What exporters' names tell: whether a tensor had a name in the source, and which module a node came from."""
+"""What exporters' names tell: whether a tensor had a name in the source, what it was there, and a node's module."""
 
 import re
 from collections.abc import Iterable
@@ -16,11 +16,44 @@ _PYTORCH = rf"\d+|onnx::.*|.*_output_\d+|(.*/)?({_OPERATION})|(.*/)?constant[\d_
 _TENSORFLOW = r".*(/x|/y|/const|_recip)(_\d+)?:\d+|scalar_op\d*"
 _PADDLE = r"(p2o\.)?helper\.constant\.\d+"
 _ANONYMOUS = re.compile(rf"({_PYTORCH}|{_TENSORFLOW}|{_PADDLE})(_+\d+)*", re.IGNORECASE)
+_BUFFER = re.compile(
+    r"(^|[._/])(mask|(cos|sin)(_cached?)?|inv_freq|freqs|anchors?|anchor_grid|grid|pe|mean|std|var(iance)?|coords_table)$"
+)
+_OFTEN_LEARNED_BUFFER = re.compile(r"(^|[._/])(mask|anchors?|grid|pe)$")
+_POSITIONS = re.compile(r"(^|[._/])pe$")
+_LEARNED = re.compile("weight|bias|embed|pos|token|gamma|beta")
+_TORCH_KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
 
 
 def is_anonymous(name: str) -> bool:
     """Return whether the exporter made the name up, as it does for constants."""
     return _ANONYMOUS.fullmatch(name) is not None
+
+
+def sounds_like_a_buffer(name: str) -> bool:
+    return _BUFFER.search(name) is not None
+
+
+def may_be_learned_all_the_same(name: str) -> bool:
+    """Return whether people give this buffer's name to parameters too."""
+    return _OFTEN_LEARNED_BUFFER.search(name) is not None
+
+
+def sounds_like_positions(name: str) -> bool:
+    return _POSITIONS.search(name) is not None
+
+
+def sounds_learned(name: str) -> bool:
+    return _LEARNED.search(name) is not None
+
+
+def is_declared_parameter(value: ir.Value) -> bool:
+    """PyTorch's default exporter notes what each tensor was in the source."""
+    return value.metadata_props.get(_TORCH_KIND) == "PARAMETER"
+
+
+def is_declared_buffer(value: ir.Value) -> bool:
+    return value.metadata_props.get(_TORCH_KIND) in ("BUFFER", "CONSTANT_TENSOR")
 
 
 def aliases(node: ir.Node) -> list[str]:

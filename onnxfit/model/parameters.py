@@ -4,42 +4,29 @@ A parameter is a float tensor that
 - fills a weight slot, directly or through a computation on weights alone (a transpose, a standardisation), or
 - is added to, multiplied with or joined to activations, and has a name from the source model, or completes a layer,
   or looks learned and feeds a later layer: exporters fold a reshaped parameter into a tensor without a name.
-Scalars, masks, the scaling of raw inputs, and the anonymous ones and zeros of a norm without parameters are constants.
+Scalars, masks, tables of sines, the scaling of raw inputs, and the anonymous ones and zeros of a norm without
+parameters are constants. So is a tensor with a buffer's name, unless its values say otherwise. Where the exporter noted
+what a tensor was in the source, that decides.
 """
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxfit.core.arrays import Array, Shape
-from onnxfit.model.edit import blocks, input_of, is_fill, is_standard, name_of, stored, subgraphs_of
+from onnxfit.model import names
+from onnxfit.model.edit import final_uses, input_of, is_fill, is_standard, name_of, stored, subgraphs_of
+from onnxfit.model.evidence import are_frequencies, is_mask, is_noise, is_sine_table, is_vector, looks_learned
 from onnxfit.model.flow import body_arguments, content_inputs, data_inputs, downstream, nodes_needed_for
 from onnxfit.model.names import aliases, is_anonymous
+from onnxfit.model.slots import NORMALIZATIONS, is_lookup, is_normalization, offset_slots, weight_slots
 
-NORMALIZATIONS = tuple(f"{kind}Normalization" for kind in ("Batch", "Instance", "Layer", "Group", "RMS"))
-_WEIGHT_SLOTS = {
-    **dict.fromkeys(("Conv", "ConvTranspose", "CausalConvWithState", *NORMALIZATIONS), (1, 2)),
-    **dict.fromkeys(("Gemm", "MatMul", "Einsum"), (0, 1, 2)),
-    **dict.fromkeys(("RNN", "GRU", "LSTM"), (1, 2, 3, 7)),
-    "DeformConv": (1, 3),
-    "GroupedMatMul": (1, 3),
-    "Gather": (0,),
-    "PRelu": (1,),
-}
-_NAMED_SLOTS = {"RNN": (5,), "GRU": (5,), "LSTM": (5, 6), "Attention": (0, 1, 2, 3), "Where": (1, 2)}
-_COMBINING = ("Add", "Mul", "Sum", "Concat")
+_ARITHMETIC = ("Sub", "Div", "Pow", "Max", "Min", "Mean")
 _SETTINGS_AFTER_FIRST = ("Clip", "Pad", "Resize", "Upsample", "Pow", "Dropout")
 _QUANTISING = ("QuantizeLinear", "DequantizeLinear")
-_BUFFER = re.compile(
-    r"(^|[._/])(mask|(cos|sin)(_cached?)?|inv_freq|freqs|anchors?|anchor_grid|grid|pe|mean|std|var(iance)?|coords_table)$"
-)
-_LEARNED = re.compile("weight|bias|embed|pos|token|gamma|beta")
 _GROUP_NORM = ["Mul", "Reshape", "InstanceNormalization"]
-_UNITS_AXIS = {"MatMul": -1, "Conv": 0, "ConvTranspose": 1}
-_MASK_VALUE = -1e4
+_UNITS_AXIS = {"MatMul": -1, "FusedMatMul": -1, "Conv": 0, "ConvTranspose": 1}
 
 
 @dataclass(frozen=True)
@@ -50,6 +37,18 @@ class Parameter:
     op: str
     aliases: list[str] = field(default_factory=list)
     """Every name that a glob may match to mean this parameter."""
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A stored float tensor, in one of its uses on the data's way."""
+
+    value: ir.Value
+    array: Array
+    node: ir.Node
+    is_parameter: bool
+    is_at_an_end: bool
+    """Whether it meets the raw input or follows the last layer, where features and targets are scaled."""
 
 
 @dataclass(frozen=True)
@@ -66,85 +65,105 @@ def is_float(array: Array | None) -> bool:
 
 def find_parameters(model: ir.Model) -> dict[str, Parameter]:
     """Return the parameters by name, in the order of their first use."""
-    varying = downstream(model.graph, data_inputs(model.graph))
-    flow = _Flow(varying, body_arguments(model.graph))
-    on_data = [node for node in model.graph.all_nodes() if any(value in varying for value in node.outputs)]
-    nodes = list(filter(is_standard, on_data))
-    weights = {node: list(_weights(node, flow)) for node in nodes}
-    learned = downstream(model.graph, [value for values in weights.values() for value in values])
-    layer_outputs = [node.outputs[0] for node in nodes if weights[node]]
-    after_last_layer = set(model.graph) - set(nodes_needed_for(model.graph, layer_outputs))
-
     parameters: dict[str, Parameter] = {}
-    for node in nodes:
-        for value in (*weights[node], *_offsets(node, flow, learned, node in after_last_layer)):
-            name = name_of(value)
-            if name not in parameters:
-                shape = np.asarray(stored(value)).shape
-                parameters[name] = Parameter(name, shape, name_of(node), node.op_type, [name])
-            parameters[name].aliases.extend(aliases(node))
+    for operand in stored_operands(model):
+        if not operand.is_parameter:
+            continue
+        name = name_of(operand.value)
+        node = operand.node
+        if name not in parameters:
+            parameters[name] = Parameter(name, operand.array.shape, name_of(node), node.op_type, [name])
+        parameters[name].aliases.extend(aliases(node))
     return parameters
 
 
-def _weights(node: ir.Node, flow: _Flow) -> Iterator[ir.Value]:
-    """Yield the parameters that fill the node's weight slots."""
-    for index in _WEIGHT_SLOTS.get(node.op_type, ()):
+def stored_operands(model: ir.Model) -> Iterator[Operand]:
+    """Yield each use of a stored float tensor in a place where a parameter could be, with the verdict."""
+    varying = downstream(model.graph, data_inputs(model.graph))
+    flow = _Flow(varying, body_arguments(model.graph))
+    nodes = [node for node in model.graph.all_nodes() if any(value in varying for value in node.outputs)]
+    in_slots = {node: list(_in_weight_slots(node, flow)) for node in nodes}
+    weights = [operand for operands in in_slots.values() for operand in operands if operand.is_parameter]
+    learned = downstream(model.graph, [weight.value for weight in weights])
+    layer_outputs = [weight.node.outputs[0] for weight in weights]
+    after_last_layer = set(model.graph) - set(nodes_needed_for(model.graph, layer_outputs))
+    for node in nodes:
+        on_raw_input = not any(value in learned for value in node.inputs if value in varying)
+        yield from in_slots[node]
+        yield from _beside_activations(node, flow, on_raw_input, node in after_last_layer)
+
+
+def _in_weight_slots(node: ir.Node, flow: _Flow) -> Iterator[Operand]:
+    for index in weight_slots(node):
         slot = input_of(node, index)
         for value, array in _sources(slot, flow):
-            name = name_of(value)
-            is_layer_weight = _is_alias(slot, value) and node.op_type not in NORMALIZATIONS
-            if is_anonymous(name) and _are_frequencies(array):
-                continue
-            if is_anonymous(name) and not is_layer_weight and is_fill(array):
-                continue
-            if _BUFFER.search(name) and (node.op_type == "Gather" or not is_layer_weight):
-                continue
-            yield value
+            is_layer_weight = _is_alias(slot, value) and not is_normalization(node)
+            yield Operand(value, array, node, _is_weight(node, value, array, is_layer_weight), is_at_an_end=False)
 
 
-def _offsets(node: ir.Node, flow: _Flow, learned: set[ir.Value], after_last_layer: bool) -> Iterator[ir.Value]:
-    """Yield the parameters that the node adds to, multiplies with or joins to activations."""
-    indices = range(len(node.inputs)) if node.op_type in _COMBINING else _NAMED_SLOTS.get(node.op_type, ())
-    on_raw_input = not any(value in learned for value in node.inputs if value in flow.varying)
-    for index in indices:
+def _is_weight(node: ir.Node, value: ir.Value, array: Array, is_layer_weight: bool) -> bool:
+    name = name_of(value)
+    if is_lookup(node) and is_sine_table(array):
+        return False
+    if (declared := _as_declared(value, array)) is not None:
+        return declared
+    if not array.ndim:
+        return False
+    if is_anonymous(name):
+        return not are_frequencies(array) and (is_layer_weight or not is_fill(array))
+    if names.sounds_like_a_buffer(name) and (is_lookup(node) or not is_layer_weight):
+        return _belies_its_name(name, array)
+    return True
+
+
+def _beside_activations(node: ir.Node, flow: _Flow, on_raw_input: bool, after_last_layer: bool) -> Iterator[Operand]:
+    """Yield what the node adds to, multiplies with or joins to activations, or otherwise computes with."""
+    is_arithmetic = is_standard(node) and node.op_type in _ARITHMETIC
+    for index in range(len(node.inputs)) if is_arithmetic else offset_slots(node):
         for value, array in _sources(input_of(node, index), flow):
-            name = name_of(value)
-            if _BUFFER.search(name) or array.min() <= _MASK_VALUE:
-                continue
-            if on_raw_input and not _LEARNED.search(name):
-                continue
-            # Behind the last layer, a tensor that merely looks learned undoes the scaling of the targets.
-            lost_its_name = is_anonymous(name) and not after_last_layer and _looks_learned(array)
-            if not is_anonymous(name) or lost_its_name or _completes_a_layer(node, array, flow.varying):
-                yield value
+            if is_mask(array) or is_sine_table(array):
+                is_parameter = False
+            elif (declared := _as_declared(value, array)) is not None:
+                is_parameter = declared
+            elif is_arithmetic or not array.ndim:
+                is_parameter = False
+            else:
+                is_parameter = _is_offset(node, name_of(value), array, flow, on_raw_input, after_last_layer)
+            yield Operand(value, array, node, is_parameter, is_at_an_end=on_raw_input or after_last_layer)
 
 
-def _looks_learned(array: Array) -> bool:
-    """Masks, grids and tables of sines hold a 0, a 1 or another round number. Trained weights hardly ever do."""
-    if array.size == 1 or is_fill(array):
+def _is_offset(node: ir.Node, name: str, array: Array, flow: _Flow, on_raw_input: bool, after_last_layer: bool) -> bool:
+    if names.sounds_like_a_buffer(name):
+        is_inside = not on_raw_input and not after_last_layer
+        return (is_inside or names.sounds_like_positions(name)) and _belies_its_name(name, array)
+    if on_raw_input and not names.sounds_learned(name):
         return False
-    round_numbers = sum(np.count_nonzero(block * 2 == np.round(block * 2)) for block in blocks(array))
-    if not round_numbers:
+    if not is_anonymous(name):
         return True
-    # In 16 bits, a few trained weights are round by chance.
-    return bool(array.dtype.itemsize < 4 and round_numbers / array.size < 0.1 and array.all())
+    # Behind the last layer, a tensor that merely looks learned undoes the scaling of the targets.
+    lost_its_name = not after_last_layer and looks_learned(array)
+    return lost_its_name or _completes_a_layer(node, array, flow.varying)
 
 
-def _are_frequencies(array: Array) -> bool:
-    """Return whether the array falls from 1 towards 0, as a rotary embedding's frequencies do."""
-    if not _is_vector(array) or array.size < 2:
-        return False
-    values = array.ravel().astype(float)
-    return bool(values[0] == 1 and values[-1] > 0 and (np.diff(values) < 0).all())
+def _as_declared(value: ir.Value, array: Array) -> bool | None:
+    """Return whether the exporter calls the tensor a parameter, or None if its word is missing or unsafe."""
+    if (array.size == 1 or is_fill(array)) and len(list(final_uses(value))) > 1:
+        return None  # Equal tensors are merged, and the note of only one is kept.
+    if names.is_declared_parameter(value):
+        return True
+    return False if names.is_declared_buffer(value) else None
 
 
-def _is_vector(array: Array) -> bool:
-    return bool(array.size == max(array.shape))
+def _belies_its_name(name: str, array: Array) -> bool:
+    """Return whether a tensor with a buffer's name is learned. Positions of zeros are there only to be learned."""
+    if names.sounds_like_positions(name) and not array.any():
+        return True
+    return names.may_be_learned_all_the_same(name) and is_noise(array)
 
 
 def _completes_a_layer(node: ir.Node, array: Array, varying: set[ir.Value]) -> bool:
     """Return whether the array is the bias of a layer without one, or an exported group norm's scale or bias."""
-    if node.op_type not in ("Add", "Mul") or not _is_vector(array):
+    if node.op_type not in ("Add", "Mul") or not is_vector(array):
         return False
     before = _preceding_nodes(node, varying, len(_GROUP_NORM))
     ops = [item.op_type for item in before]
@@ -186,7 +205,7 @@ def _is_alias(slot: ir.Value | None, value: ir.Value) -> bool:
 
 
 def _sources(slot: ir.Value | None, flow: _Flow) -> Iterator[tuple[ir.Value, Array]]:
-    """Yield the stored float tensors, scalars aside, that a slot is computed from, if the data has no part in it."""
+    """Yield the stored float tensors that a slot is computed from, if the data has no part in it."""
     if slot is None or slot in flow.varying:
         return
     pending = [slot]
@@ -198,7 +217,7 @@ def _sources(slot: ir.Value | None, flow: _Flow) -> Iterator[tuple[ir.Value, Arr
             fresh = [source for source in _made_from(value, flow.passed_in) if source not in seen]
             seen.update(fresh)
             pending += fresh
-        elif is_float(array) and array.ndim and array.size:
+        elif is_float(array) and array.size:
             yield value, array
 
 

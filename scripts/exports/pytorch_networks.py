@@ -64,7 +64,7 @@ class TwoHeads(nn.Module):
 
 
 class FixedFilter(nn.Module):
-    """Has a buffer that neither its name nor its values tell from a parameter."""
+    """Has a buffer that only the exporter's note tells from a parameter."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -11,7 +11,6 @@ from tests.exports.files import FOLDER, NAMES, export_files, source_of
 
 # These tests must fail until the gap is closed. Then remove its entry.
 KNOWN_GAPS = {
-    "torch_fixed_filter": "a buffer whose name and values look like a parameter's is trained",
     "sklearn_logistic": "LinearClassifier keeps its weights in attributes",
     "sklearn_logistic_zipmap": "LinearClassifier keeps its weights in attributes",
 }
