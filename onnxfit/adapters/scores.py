@@ -6,10 +6,9 @@ import onnx_ir as ir
 
 from onnxfit.adapters.adapter import Adaptation, Adapter
 from onnxfit.core.ports import Port
+from onnxfit.model.class_outputs import class_outputs, source_of
 from onnxfit.model.edit import Editor, name_of, values_by_name
 from onnxfit.model.network import Network
-
-_KEEP_CLASSES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
 class ExposedScores(Adapter):
@@ -35,9 +34,9 @@ class ExposedScores(Adapter):
 
 
 def behind_zipmap(model: ir.Model) -> ExposedScores | None:
-    for output in model.graph.outputs:
-        if (node := _producer(output)) and node.op_type == "ZipMap" and node.inputs[0]:
-            return ExposedScores(scores=name_of(node.inputs[0]), replaces=output.name)
+    for found in class_outputs(model):
+        if found.is_dictionaries:
+            return ExposedScores(scores=name_of(found.scores), replaces=found.output.name)
     return None
 
 
@@ -46,15 +45,11 @@ def behind_integers(model: ir.Model) -> ExposedScores | None:
     ports = [Port.of(output) for output in model.graph.outputs]
     if any(port.dtype is not None and port.dtype.is_floating_point() for port in ports):
         return None
+    chosen = {found.output: found.scores for found in class_outputs(model)}
     for output in model.graph.outputs:
-        node = _producer(output)
-        if node and node.op_type == "ArrayFeatureExtractor":  # it looks the index up in a table of labels
-            node = _producer(node.inputs[1])
-        if node and node.op_type in ("ArgMax", "QuantizeLinear") and node.inputs[0]:
+        if output in chosen:
+            return ExposedScores(scores=name_of(chosen[output]))
+        node = source_of(output).producer()
+        if node and node.op_type == "QuantizeLinear" and node.inputs[0]:
             return ExposedScores(scores=name_of(node.inputs[0]))
     return None
-
-
-def _producer(value: ir.Value | None) -> ir.Node | None:
-    node = value.producer() if value else None
-    return _producer(node.inputs[0]) if node and node.op_type in _KEEP_CLASSES else node

@@ -106,6 +106,17 @@ def from_outline(proto: onnx.ModelProto, weights: Array) -> ir.Model:
     return model
 
 
+def set_map_keys(value: ir.Value, dtype: ir.DataType) -> None:
+    """Change the type of the keys, if the value is declared as maps."""
+    if _MAP_TYPE_KEY not in value.metadata_props:
+        return
+    kind = inner = onnx.TypeProto.FromString(bytes.fromhex(value.metadata_props[_MAP_TYPE_KEY]))
+    while (container := inner.WhichOneof("value")) != "map_type":
+        inner = getattr(inner, container).elem_type
+    inner.map_type.key_type = int(dtype)
+    value.metadata_props[_MAP_TYPE_KEY] = kind.SerializeToString().hex()
+
+
 def bodies_of(model: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionProto]:
     """Yield the main graph, the local functions, and the subgraphs of both."""
     pending: list[onnx.GraphProto | onnx.FunctionProto] = [*reversed(model.functions), model.graph]
