@@ -5,11 +5,12 @@ from typing import Annotated
 from pydantic import SerializeAsAny
 
 from onnxfit.adapters.adapter import Adapter
+from onnxfit.adapters.class_table import NewClassTable
 from onnxfit.adapters.head import NewHead
 from onnxfit.adapters.restored_batchnorm import RestoredBatchNorm
 from onnxfit.adapters.scores import ExposedScores
 from onnxfit.core.decided import by_kind
 
-ADAPTERS: list[type[Adapter]] = [ExposedScores, NewHead, RestoredBatchNorm]
+ADAPTERS: list[type[Adapter]] = [ExposedScores, NewClassTable, NewHead, RestoredBatchNorm]
 
 AnyAdapter = Annotated[SerializeAsAny[Adapter], by_kind(ADAPTERS)]

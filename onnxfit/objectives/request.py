@@ -12,7 +12,7 @@ from onnxfit.core.errors import Notice, Refusal, listing
 from onnxfit.core.ports import InputSpec, Port
 from onnxfit.data.dataset import Needs
 from onnxfit.data.examples import Examples
-from onnxfit.model.classes import class_table, model_class_names
+from onnxfit.model.classes import are_positions, class_table, model_class_names
 from onnxfit.model.edit import values_by_name
 from onnxfit.model.flow import inputs_needed_for
 from onnxfit.model.inputs import read_input
@@ -93,8 +93,5 @@ class Request:
             return [str(name) for name in config.data.classes]
         if config.replace_head:
             return None
-        recorded = model_class_names(self.network.model)
-        if recorded or not self.as_deployed:
-            return recorded
         table = class_table(self.network.upload) or []
-        return None if table == [str(index) for index in range(len(table))] else table
+        return model_class_names(self.network.model) or (None if are_positions(table) else table)
