@@ -31,7 +31,7 @@ class Page(Items[T], Generic[T]):
     """Pass it as `cursor` for the next page; null on the last."""
 
 
-class Notice(Body):
+class Message(Body):
     code: str
     """Stable, for programs."""
     detail: str
@@ -45,7 +45,14 @@ class Remedy(Body):
     """Merge it into the job's config: objects key by key, while any other value replaces the old one."""
 
 
-class Failure(Notice):
+class Notice(Message):
+    remedies: list[Remedy] = []
+    """Changes to the config to try in another job."""
+    about: Literal["job", "result"] = "job"
+    """Read those about the `result` before you deploy it."""
+
+
+class Failure(Message):
     remedies: list[Remedy] = []
     """Changes to the config, each of which cures it."""
     setting: str | None = None

@@ -126,6 +126,7 @@ class Outcome:
     for_resuming: dict = field(default_factory=dict)
     points: list = field(default_factory=list)
     messages: list = field(default_factory=list)
+    verdicts: list = field(default_factory=list)
     metrics: dict = field(default_factory=dict)
     baseline: dict = field(default_factory=dict)
     progress: object = None
@@ -135,6 +136,9 @@ class Outcome:
 
     def warn(self, code, detail):
         self.messages.append(detail)
+
+    def judged(self, notices):
+        self.verdicts.append({notice.code: notice for notice in notices})
 
     def stepped(self, point, progress, metrics):
         self.points.append(point)

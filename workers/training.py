@@ -2,14 +2,14 @@
 
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
 from onnxfit.config.job import parse_config
 from onnxfit.config.spec import JobSpec
-from onnxfit.core.errors import Unavailable
+from onnxfit.core.errors import Notice, Unavailable
 from onnxfit.core.json_safe import json_safe
 from onnxfit.core.progress import Cancelled, Progress
 from onnxfit.core.uploads import Limits
@@ -96,6 +96,10 @@ class Recorder:
     def warn(self, code: str, detail: str) -> None:
         self.flush()
         self._writer.warn(code, detail)
+
+    def judged(self, notices: Sequence[Notice]) -> None:
+        self.flush()
+        self._writer.judge([asdict(notice) for notice in notices])
 
     def stepped(self, point: dict[str, float], progress: Progress, metrics: dict[str, float]) -> None:
         self._points.append(point)

@@ -8,10 +8,10 @@ import typer
 
 from app.cli.destinations import unused_name
 from app.cli.failures import ExitCode, exit_code
-from app.cli.job_view import show_outcome
+from app.cli.job_view import show_outcome, show_verdicts
 from app.cli.progress import JobProgress, transfer
 from app.cli.tasks import task_of
-from app.cli.terminal import command, note, print_json, say, warn
+from app.cli.terminal import command, err, note, out, print_json, say, warn
 from onnxfit.client import Client, ClientError, Job, JobError
 
 Files = dict[str, Path]
@@ -67,8 +67,11 @@ class Follower:
         else:
             report = self.client.report(job) if job.status == "succeeded" else None
             show_outcome(job, report, files)
-        if self.temporary:
-            return
+        if not self.temporary:
+            self._say_what_is_next(job, files)
+        show_verdicts(job, to=err if self.as_json else out)
+
+    def _say_what_is_next(self, job: Job, files: Files) -> None:
         if job.status == "cancelled":
             note("To continue it:", self._command("resume", job))
         elif job.status == "succeeded" and not files:

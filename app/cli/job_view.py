@@ -5,13 +5,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from rich.console import Console
 from rich.filesize import decimal
 from rich.text import Text
 
 from app.cli.metric_view import Figures, Metrics
-from app.cli.remedies import show_remedies
+from app.cli.remedies import show_remedies, show_warning
 from app.cli.tasks import EVALUATE, PREDICT, TRAIN, task_of
-from app.cli.terminal import count, duration, out, plain, print_table, say, warn
+from app.cli.terminal import count, duration, out, plain, print_table, say
 from onnxfit.client import Artifact, Job
 from onnxfit.core.errors import listing
 
@@ -40,6 +41,14 @@ def show_outcome(job: Job, report: Report | None, files: Mapping[str, Path]) -> 
         show_files(files)
 
 
+def show_verdicts(job: Job, to: Console) -> None:
+    """These come last, where they are not missed."""
+    for warning in job.warnings:
+        if warning.about == "result":
+            say(to=to)
+            show_warning(warning, to)
+
+
 def show_files(files: Mapping[str, Path]) -> None:
     say(plain("Saved", "bold"))
     names = [*(name for name in _USES if name in files), *(name for name in files if name not in _USES)]
@@ -63,7 +72,7 @@ def show_job(job: Job, artifacts: Sequence[Artifact], report: Report | None) -> 
     if job.warnings or job.error:
         say()
     for warning in job.warnings:
-        warn(warning.detail, to=out)
+        show_warning(warning, to=out)
     if job.error:
         say(plain("Error:", "bold red"), job.error.detail)
         show_remedies(job.error, to=out)

@@ -9,8 +9,9 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn
 from rich.table import Column
 
 from app.cli.metric_view import Metrics
+from app.cli.remedies import show_warning
 from app.cli.tasks import TRAIN, task_of
-from app.cli.terminal import duration, err, note, warn
+from app.cli.terminal import duration, err, note
 from onnxfit.client import Job
 
 _LOG_SECONDS = 10
@@ -56,9 +57,10 @@ class JobProgress:
 
     def show_warnings(self, job: Job) -> None:
         for warning in job.warnings:
-            if warning.detail not in self._warned:
+            is_left_for_the_end = warning.about == "result" and job.finished
+            if warning.detail not in self._warned and not is_left_for_the_end:
                 self._warned.add(warning.detail)
-                warn(warning.detail)
+                show_warning(warning, to=err)
 
     @contextmanager
     def shown(self) -> Iterator[Callable[[Job], None]]:

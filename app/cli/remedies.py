@@ -2,12 +2,12 @@
 
 import json
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from rich.console import Console
 
-from app.cli.terminal import plain, say
-from onnxfit.client import ClientError, Failure
+from app.cli.terminal import plain, say, warn
+from onnxfit.client import ClientError, Failure, Notice, Remedy
 
 _FLAGS = {
     "epochs": "--epochs",
@@ -23,10 +23,19 @@ _FLAGS = {
 
 
 def show_remedies(problem: ClientError | Failure, to: Console) -> None:
-    for remedy in problem.remedies:
-        say(f"  {remedy.label}:", plain(as_arguments(remedy.config), "cyan"), to=to)
+    show_changes(problem.remedies, to)
     if problem.setting in _FLAGS and not problem.remedies:
         say(f"  The flag for `{problem.setting}` is {_FLAGS[problem.setting]}.", to=to)
+
+
+def show_warning(warning: Notice, to: Console) -> None:
+    warn(warning.detail, to=to)
+    show_changes(warning.remedies, to)
+
+
+def show_changes(remedies: Iterable[Remedy], to: Console) -> None:
+    for remedy in remedies:
+        say(f"  {remedy.label}:", plain(as_arguments(remedy.config), "cyan"), to=to)
 
 
 def as_arguments(config: Mapping[str, object]) -> str:

@@ -10,20 +10,25 @@ class Result(BaseModel):
     model_config = ConfigDict(extra="allow", frozen=True, protected_namespaces=())
 
 
-class Notice(Result):
-    code: str
-    detail: str
-
-
 class Remedy(Result):
     label: str
     config: dict[str, Any]
     """Merge it into the job's config: objects key by key, while any other value replaces the old one."""
 
 
-class Failure(Notice):
+class Notice(Result):
+    code: str
+    detail: str
     remedies: list[Remedy] = []
-    """Changes to the config, each of which cures it."""
+    """Changes to the config. Each of a failure's cures it."""
+
+
+class JobWarning(Notice):
+    about: str = "job"
+    """Read those about the `result` before you deploy it."""
+
+
+class Failure(Notice):
     setting: str | None = None
     """The config key to look at, with dots."""
     upload: str | None = None
@@ -73,7 +78,7 @@ class Job(Result):
     """What the metrics mean, in the order in which to show them. An older service sends none."""
     engine: str | None = None
     device: str | None = None
-    warnings: list[Notice]
+    warnings: list[JobWarning]
     error: Failure | None = None
     created_at: datetime
     started_at: datetime | None = None

@@ -103,6 +103,9 @@ class DiskFull(Problem):
 class Notice:
     code: str
     detail: str
+    remedies: tuple[Remedy, ...] = ()
+    about: Literal["job", "result"] = "job"
+    """One about the result holds only until the job has another."""
 
 
 def listing(names: Iterable[object], limit: int = 8) -> str:

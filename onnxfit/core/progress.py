@@ -1,9 +1,11 @@
 """How a running job talks to whoever started it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
+
+from onnxfit.core.errors import Notice
 
 RESUME_PREFIX = "resume/"
 """Of the files that a job saves for itself. They are not among its artifacts."""
@@ -27,6 +29,9 @@ class Listener(Protocol):
     def log(self, message: str) -> None: ...
 
     def warn(self, code: str, detail: str) -> None: ...
+
+    def judged(self, notices: Sequence[Notice]) -> None:
+        """Take these in place of all earlier notices about the result."""
 
     def stepped(self, point: dict[str, float], progress: Progress, metrics: dict[str, float]) -> None:
         """`point` is this step's entry of the curve, and `metrics` the job's current figures."""

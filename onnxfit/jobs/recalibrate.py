@@ -12,6 +12,7 @@ from onnxfit.jobs.plan import Plan
 from onnxfit.jobs.planning import NO_STEPS, plan_of, refuse_new_head, resolved_config, tensor_fields, with_recalibration
 from onnxfit.jobs.results import Results, write_results
 from onnxfit.jobs.run import Run
+from onnxfit.jobs.verdicts import worse_than_baseline
 from onnxfit.model.edit import name_of
 from onnxfit.model.network import Network
 from onnxfit.model.selection import select_trained
@@ -50,13 +51,15 @@ def run(run: Run) -> None:
     backend = backend_of(run.engine, run.device)
     recalibration = Recalibration(setup, run.device, backend, run.listener)
     state = State({}, recalibration.run({}, run.plan.recalibration_passes))
-    before = after = None
+    evaluator = before = after = None
+    verdicts = []
     if setup.objective.metrics():
         evaluator = Evaluator(setup, backend, run.device, run.listener.check_cancelled)
         before = evaluator.of_tensors({})
         after = evaluator.of_tensors(state.tensors)
         run.listener.measured(setup.headline(before), setup.headline(after))
-    files = write_results(run, setup, Results(state, before, after))
+        verdicts = worse_than_baseline(setup, before, after)
+    files = write_results(run, setup, evaluator, Results(state, before, after, verdicts=verdicts))
     files[CHECKPOINT] = run.folder / CHECKPOINT
     write_checkpoint(state, files[CHECKPOINT], setup.tensors)
     run.listener.save(files, 0)

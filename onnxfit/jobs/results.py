@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +13,15 @@ from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.errors import Notice
 from onnxfit.core.json_safe import json_safe
 from onnxfit.engines.state import State
+from onnxfit.jobs.final_check import FinalCheck
 from onnxfit.jobs.run import Run
 from onnxfit.model.batchnorm.layer import Layer
-from onnxfit.model.export import write_model
+from onnxfit.model.export import lost_in_rounding, write_model
 from onnxfit.objectives.metrics import Evaluation
+from onnxfit.training.evaluation import Evaluator
 from onnxfit.training.scaffolds import merge_scaffolds
 from onnxfit.training.setup import Setup
+from onnxfit.training.unmoved import unmoved_notices
 
 FORMAT_VERSION = 1
 
@@ -30,23 +33,34 @@ class Results:
     after: Evaluation | None
     epochs: list[dict[str, float]] = field(default_factory=list)
     best_epoch: int | None = None
+    without_gradient: Sequence[str] = ()
+    verdicts: Sequence[Notice] = ()
 
 
-def write_results(run: Run, setup: Setup, results: Results) -> dict[str, Path]:
-    """Write the model and the report of a job that changed a model."""
+def write_results(run: Run, setup: Setup, evaluator: Evaluator | None, results: Results) -> dict[str, Path]:
+    """Write the model and the report of a job that changed a model, and tell the listener what is wrong with it."""
     state = results.state
     model = setup.adapted.deployed_model.clone()
     model.metadata_props.update(run.plan.metadata)
     path = run.folder / "model.onnx"
-    notices = write_model(model, merge_scaffolds(setup, state.tensors), path)
-    for notice in notices:
-        run.listener.warn(notice.code, notice.detail)
+    merged = merge_scaffolds(setup, state.tensors)
+    clipped = [replace(notice, about="result") for notice in write_model(model, merged, path)]
+    lost = lost_in_rounding(model, {name: merged[name] for name in state.trained if name in merged})
+    del merged
+    notices = [
+        *results.verdicts,
+        *FinalCheck(setup, evaluator, run.folder).confirm(path, state.tensors),
+        *clipped,
+        *unmoved_notices(setup, results.without_gradient, lost if state.step else []),
+    ]
+    run.listener.judged(notices)
 
     layers = setup.network.layers
     after = setup.tensors | state.tensors
     sections = {
         "steps": state.step,
         "trained": list(state.trained),
+        "without_gradient": list(results.without_gradient),
         "repairs": [{"node": layer.name, "detail": text} for layer in layers for text in layer.repairs],
         "batchnorm": [_describe_layer(layer, setup, after) for layer in layers],
         "metrics": describe_metrics(
@@ -73,6 +87,7 @@ def write_report(run: Run, sections: dict[str, Any], notices: Sequence[Notice] =
         "metrics": describe_metrics(run, None, None, None),
         "steps": 0,
         "trained": [],
+        "without_gradient": [],
         "repairs": [],
         "batchnorm": [],
         "epochs": [],

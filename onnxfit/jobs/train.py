@@ -23,6 +23,7 @@ from onnxfit.jobs.plan import Plan
 from onnxfit.jobs.planning import plan_of, resolved_config, tensor_fields, with_recalibration
 from onnxfit.jobs.results import Results, write_results
 from onnxfit.jobs.run import Run
+from onnxfit.jobs.verdicts import judge_training
 from onnxfit.model.network import Network
 from onnxfit.model.selection import select_trained
 from onnxfit.model.weights import release_pages
@@ -89,12 +90,12 @@ def run(run: Run) -> None:
 
     # The last state is safe by now, so a failure from here on costs no training.
     files = {}
-    is_last = history.best_epoch in (None, len(history.epochs))
+    is_last = history.returned_epoch in (None, len(history.epochs))
     if not is_last:
         del state
-        state = checkpoints.read_best()
+        state = checkpoints.read_best() if history.returned_epoch else _initial_state(stepped, program)
+    recalibration = Recalibration(setup, run.device, backend, run.listener)
     if setup.config.batchnorm.recalibrate_after:
-        recalibration = Recalibration(setup, run.device, backend, run.listener)
         statistics = recalibration.run(state.tensors, run.plan.recalibration_passes)
         state = replace(state, untrained=state.untrained | statistics)
     if not is_last or setup.config.batchnorm.recalibrate_after:
@@ -104,7 +105,10 @@ def run(run: Run) -> None:
     final = evaluator.of_tensors(state.tensors)
     metrics = {"loss": history.epochs[-1]["loss"]} | (setup.headline(final) if setup.validation else {})
     run.listener.measured(setup.headline(baseline), metrics)
-    files |= write_results(run, setup, Results(state, baseline, final, history.epochs, history.best_epoch))
+    verdicts = judge_training(recalibration, evaluator, state.tensors, history, final)
+    idle = history.without_gradient or []
+    results = Results(state, baseline, final, history.epochs, history.returned_epoch, idle, verdicts)
+    files |= write_results(run, setup, evaluator, results)
     files["ondevice.zip"] = _write_bundle(run, setup, state)
     run.listener.save(files, checkpoints.last_good_step)
 

@@ -54,6 +54,21 @@ def write_model(model: ir.Model, tensors: Mapping[str, Array], path: Path) -> li
     return [Notice("values_clipped", detail)]
 
 
+def lost_in_rounding(model: ir.Model, tensors: Mapping[str, Array]) -> list[str]:
+    """Return the names of the tensors that, in the model's own types, are what it holds already."""
+    values = values_by_name(model)
+    lost = []
+    for name, new in tensors.items():
+        old = stored(values.get(name))
+        if old is None or old.shape != new.shape:
+            continue
+        pairs = zip(blocks(old), blocks(new), strict=True)
+        with np.errstate(over="ignore"):
+            if all(np.array_equal(before, after.astype(old.dtype)) for before, after in pairs):
+                lost.append(name)
+    return lost
+
+
 def _is_unchanged(old: Array, new: Array) -> bool:
     if old.shape != new.shape:
         return False

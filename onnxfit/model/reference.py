@@ -38,7 +38,7 @@ def relative_error(actual: Array, expected: Array) -> float:
 
 def confirm(model: ir.Model, feeds: Arrays, actual: Arrays, subject: str) -> list[Notice]:
     """Raise a `Fault` unless `model` gives `actual`. Return a notice where that cannot be established."""
-    tolerance = TOLERANCE_16_BIT if _has_16_bit(model) else TOLERANCE
+    tolerance = TOLERANCE_16_BIT if has_16_bit(model) else TOLERANCE
     disagreements = {}
     for oracle, expected in _opinions(model, feeds, list(actual)):
         error, name = max((relative_error(actual[name], expected[name]), name) for name in actual)
@@ -152,6 +152,6 @@ def _has_disputed_pool(model: ir.Model) -> bool:
     return any(attribute(node, "ceil_mode") and attribute(node, "count_include_pad") for node in pools)
 
 
-def _has_16_bit(model: ir.Model) -> bool:
+def has_16_bit(model: ir.Model) -> bool:
     declared = any(value.dtype in _16_BIT for value in all_values(model) if name_of(value))
     return declared or any(attribute(node, "to") in _16_BIT for node in nodes_of(model, "Cast"))

@@ -13,6 +13,9 @@ class Metric:
     format: Literal["number", "percent"] = "number"
     """A `percent` is stored as a share from 0 to 1."""
 
+    def show(self, value: float) -> str:
+        return f"{value:.1%}" if self.format == "percent" else f"{value:.4g}"
+
 
 LOSS = Metric("loss", "Loss", "lower")
 

@@ -119,6 +119,18 @@ class AttemptWriter:
 
         self._write(change)
 
+    def judge(self, warnings: list[Json]) -> None:
+        """Store these in place of the warnings about an earlier result."""
+
+        def change(session: Session, job: Job) -> None:
+            known = [warning["detail"] for warning in job.warnings]
+            for warning in warnings:
+                if warning["detail"] not in known:
+                    log(session, job, warning["detail"], "warning")
+            job.warnings = [*(old for old in job.warnings if old.get("about") != "result"), *warnings]
+
+        self._write(change)
+
     def save(self, files: Mapping[str, Staged], step: int) -> None:
         """Store the files together, in place of earlier ones with their names. The job can go on from `step`."""
 

@@ -16,6 +16,9 @@ from onnxfit.training.setup import Setup
 UNVALIDATED_ROWS = 1024
 """Without validation data, the metrics before and after are taken on this many training rows."""
 
+Observer = Callable[[Arrays], Arrays]
+"""From a batch to what the objective's meter reads."""
+
 
 def evaluation_graph(setup: Setup, backend: Backend = PLAIN) -> onnx.ModelProto:
     """Return the graph that gives a batch's loss, and then what the objective's meter reads."""
@@ -25,6 +28,10 @@ def evaluation_graph(setup: Setup, backend: Backend = PLAIN) -> onnx.ModelProto:
     return forward.graph(batch, {LOSS: loss.mean} | loss.observed)
 
 
+def measured_examples(setup: Setup) -> Examples:
+    return setup.validation or setup.training.sample(UNVALIDATED_ROWS, setup.config.seed)
+
+
 class Evaluator:
     def __init__(self, setup: Setup, backend: Backend, device: Device, on_batch: Callable[[], None]) -> None:
         self._setup = setup
@@ -32,21 +39,32 @@ class Evaluator:
         self._on_batch = on_batch
         self._session = open_session(evaluation_graph(setup, backend), device)
         self._weights = [item.name for item in self._session.get_inputs() if item.name in setup.tensors]
-        self.examples: Examples = setup.validation or setup.training.sample(UNVALIDATED_ROWS, setup.config.seed)
+        self.examples = measured_examples(setup)
 
-    def of_tensors(self, tensors: Arrays) -> Evaluation:
+    def of_tensors(self, tensors: Arrays, examples: Examples | None = None) -> Evaluation:
         """Evaluate with these tensors in place of the starting ones."""
-        return self.of_buffers(
-            {name: Buffer.of(tensors[name], self._device) for name in self._weights if name in tensors}
-        )
+        return self._measure(self.observer(tensors), examples or self.examples)
 
     def of_buffers(self, buffers: Mapping[str, Buffer]) -> Evaluation:
         """Evaluate with tensors that are on the device already, as an engine's are."""
-        setup = self._setup
-        weights = {name: buffers.get(name) or Buffer.of(setup.tensors[name], self._device) for name in self._weights}
-        feeds = {name: buffer.value for name, buffer in weights.items()}
-        meter = setup.objective.meter()
-        for batch, rows in self.examples.filled_batches(setup.config.rows_a_pass):
+        return self._measure(self._observer(buffers), self.examples)
+
+    def observer(self, tensors: Arrays) -> Observer:
+        given = [name for name in self._weights if name in tensors]
+        return self._observer({name: Buffer.of(tensors[name], self._device) for name in given})
+
+    def _observer(self, buffers: Mapping[str, Buffer]) -> Observer:
+        starts = self._setup.tensors
+        weights = {name: buffers.get(name) or Buffer.of(starts[name], self._device) for name in self._weights}
+
+        def observe(batch: Arrays) -> Arrays:
             self._on_batch()
-            meter.add(run_session(self._session, batch | feeds), batch, rows)
+            return run_session(self._session, batch | {name: buffer.value for name, buffer in weights.items()})
+
+        return observe
+
+    def _measure(self, observe: Observer, examples: Examples) -> Evaluation:
+        meter = self._setup.objective.meter()
+        for batch, rows in examples.filled_batches(self._setup.config.rows_a_pass):
+            meter.add(observe(batch), batch, rows)
         return meter.result()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from onnxfit.core.arrays import Arrays
-from onnxfit.core.errors import Problem, Remedy
+from onnxfit.core.errors import Problem
 from onnxfit.core.progress import Cancelled, Listener, Progress
 from onnxfit.engines.engine import Engine
 from onnxfit.engines.state import State
@@ -14,8 +14,9 @@ from onnxfit.objectives.metrics import Evaluation
 from onnxfit.training.batches import passes
 from onnxfit.training.evaluation import Evaluator
 from onnxfit.training.resume import Checkpoints, History
-from onnxfit.training.schedule import learning_rate
+from onnxfit.training.schedule import learning_rate, slower_rate
 from onnxfit.training.setup import Setup
+from onnxfit.training.unmoved import FIRST_STEPS, is_watched, still_without_gradient, unmoved_notices
 
 _LOGGED_FIGURES = 3
 """The two losses and the leading metric."""
@@ -86,11 +87,21 @@ class Loop:
         loss = self._engine.step(rate)
         if not math.isfinite(loss):
             raise self._diverged(f"The loss became {loss}")
+        self._watch_gradients()
 
         history.loss_sum += loss
         history.last_point = {"step": self._step, "epoch": len(history.epochs) + 1, "loss": loss, "lr": rate}
         if steps_in_epoch := self._step % setup.steps_per_epoch:  # the last is reported with the validation
             self._report({}, history.loss_sum / steps_in_epoch)
+
+    def _watch_gradients(self) -> None:
+        history = self._history
+        if history.without_gradient is None:
+            history.without_gradient = still_without_gradient(self._setup.trained, self._engine)
+        elif is_watched(self._step):
+            history.without_gradient = still_without_gradient(history.without_gradient, self._engine)
+        if self._step == FIRST_STEPS and not self._first_step:  # a resumed job may hold a result, with its own notices
+            self._listener.judged(unmoved_notices(self._setup, history.without_gradient))
 
     def _finish_epoch(self) -> None:
         history = self._history
@@ -158,6 +169,4 @@ class Loop:
             f"{cause} at step {self._step}. The checkpoint holds step {self._checkpoints.last_good_step}. "
             "Lower `optimizer.lr`, set `clip_grad_norm`, or check the scale of the inputs."
         )
-        lower = self._setup.config.optimizer.lr / 10
-        remedies = [Remedy.setting(f"Use a learning rate of {lower:g}", "optimizer.lr", float(f"{lower:g}"))]
-        return Diverged("diverged", detail, remedies=remedies, setting="optimizer.lr")
+        return Diverged("diverged", detail, remedies=[slower_rate(self._setup.config)], setting="optimizer.lr")

@@ -40,6 +40,18 @@ class History:
     best_epoch: int | None = None
     patient_since: int = 0
     """The epoch from which early stopping counts."""
+    without_gradient: list[str] | None = None
+    """The trained tensors whose gradient has been zero whenever it was looked at."""
+
+    @property
+    def returned_epoch(self) -> int | None:
+        """Early stopping's choice, where 0 is the starting model.
+
+        That is no rival for the patience: a model that first gets worse may train on for as long as it recovers.
+        """
+        if self.best_epoch and self.baseline and self.baseline["loss"] <= self.epochs[self.best_epoch - 1]["val_loss"]:
+            return 0
+        return self.best_epoch
 
     @classmethod
     def read(cls, path: Path) -> "History":

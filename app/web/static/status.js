@@ -32,3 +32,6 @@ export function timeTaken(job) {
 export function stepReached({ progress: { epochs, step, steps } }) {
   return `${epochs ? "step" : "batch"} ${count(step)} of ${count(steps)}`;
 }
+
+/** All that a job offers, in the order by which a link names one. */
+export const remediesOf = ({ error, warnings }) => [error, ...warnings].flatMap((message) => message?.remedies ?? []);

@@ -4,7 +4,7 @@ import { get, jobPath } from "../api.js";
 import { fill, html, refill } from "../dom.js";
 import { capitalised, plural } from "../format.js";
 import { poll } from "../poll.js";
-import { badge, filesOf, isActive, shareDone, titleOf } from "../status.js";
+import { badge, filesOf, isActive, remediesOf, shareDone, titleOf } from "../status.js";
 import { taskOf } from "../tasks.js";
 import { emptyState, folded, notice } from "../widgets.js";
 import { actions } from "./actions.js";
@@ -34,17 +34,19 @@ function tabTitle(job) {
   return `${state} · ${titleOf(job)} · onnxfit`;
 }
 
-function failure(jobId, { detail, remedies }) {
-  const link = ({ label }, index) => html("a.button.plain", { href: `#/?from=${jobId}&remedy=${index}` }, label);
-  return notice("error", detail, remedies.map(link));
-}
-
-function notices({ id, error, warnings }) {
-  const all = warnings.map((warning) => notice("warning", warning.detail));
-  const rest = all.slice(MOST_OPEN_WARNINGS);
+/** Warnings about the result come first, and are never folded away. */
+function notices(job) {
+  const offered = remediesOf(job);
+  const link = (remedy) =>
+    html("a.button.plain", { href: `#/?from=${job.id}&remedy=${offered.indexOf(remedy)}` }, remedy.label);
+  const show = (level, { detail, remedies }) => notice(level, detail, remedies.map(link));
+  const about = (subject) => job.warnings.filter((w) => w.about === subject).map((w) => show("warning", w));
+  const others = about("job");
+  const rest = others.slice(MOST_OPEN_WARNINGS);
   return [
-    error && failure(id, error),
-    all.slice(0, MOST_OPEN_WARNINGS),
+    job.error && show("error", job.error),
+    about("result"),
+    others.slice(0, MOST_OPEN_WARNINGS),
     rest.length > 0 && folded(plural(rest.length, "more warning"), rest),
   ];
 }

@@ -5,6 +5,7 @@ import { changedSettings, defaultSettings } from "../config.js";
 import { fill, html } from "../dom.js";
 import { poll } from "../poll.js";
 import { Problem } from "../problem.js";
+import { remediesOf } from "../status.js";
 import { button, card, notice } from "../widgets.js";
 import { labelled } from "./controls.js";
 import { placeOf } from "./remedies.js";
@@ -64,7 +65,7 @@ class Draft {
     );
   }
 
-  /** With a `jobId` the form copies that job, and with a `remedyIndex` also takes that remedy of its error. */
+  /** With a `jobId` the form copies that job, and with a `remedyIndex` also takes that one of its remedies. */
   async load(jobId, remedyIndex) {
     const defaults = await defaultSettings();
     this.#settings.showDefaults(defaults);
@@ -80,7 +81,7 @@ class Draft {
   async #copy(job, defaults, remedyIndex) {
     this.#name.value = job.name ?? "";
     this.#settings.replace(changedSettings(job.requested_config, defaults));
-    const remedy = job.error?.remedies[remedyIndex];
+    const remedy = remediesOf(job)[remedyIndex];
     if (remedy) this.#settings.applyRemedy(remedy);
     const take = async (slot, path, id) => {
       try {

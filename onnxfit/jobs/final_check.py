@@ -1,0 +1,145 @@
+"""Runs the very model.onnx that a job returns, through its real outputs, and holds it to the reported figures.
+
+Those figures come from the compiled graph. Merging, writing, and the nodes behind the loss could all still go wrong.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfit.compiler.probe import fixed_rows
+from onnxfit.core.arrays import Array, Arrays
+from onnxfit.core.errors import Fault, Notice, Refusal
+from onnxfit.core.uploads import ModelFiles
+from onnxfit.jobs.deployed import Results, open_rows_first, with_row_axis
+from onnxfit.model.edit import name_of, values_by_name
+from onnxfit.model.flow import inputs_needed_for
+from onnxfit.model.load import load
+from onnxfit.model.reference import TOLERANCE, has_16_bit, relative_error
+from onnxfit.objectives.metrics import LOSS, Evaluation
+from onnxfit.runtime.sessions import CPU
+from onnxfit.training.evaluation import Evaluator, measured_examples
+from onnxfit.training.setup import Setup
+
+_ROWS = 128
+_FIGURE_TOLERANCE = 0.02
+"""By how much a share, such as the accuracy, may differ. Another figure may differ by this share of itself."""
+_REPORT_IT = "This is a fault in onnxfit; please report it. The checkpoint holds the training."
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    rows: int
+    error: float
+    """The largest relative error among the outputs that the figures rest on."""
+    differences: list[str]
+    """The figures that differ, in words."""
+
+
+@dataclass(frozen=True)
+class FinalCheck:
+    setup: Setup
+    evaluator: Evaluator | None
+    """None if the job has no figures. The model then only has to run."""
+    folder: Path
+
+    def confirm(self, path: Path, tensors: Arrays) -> list[Notice]:
+        """Raise a `Fault` if the file is not the model that was measured with these tensors."""
+        model = load(ModelFiles(path, scratch=self.folder)).model()
+        try:
+            found = self._compare(model, tensors)
+        except Refusal as failure:
+            if self._upload_runs():
+                raise Fault("result_mismatch", f"The trained model does not run. {failure} {_REPORT_IT}") from failure
+            detail = f"model.onnx could not be tried, as this ONNX Runtime does not run the upload either. {failure}"
+            return [Notice("unchecked", detail, about="result")]
+
+        is_inexact = has_16_bit(model)
+        # Where float32 outputs agree, only ties can move a figure. Outputs in fewer bits never quite agree.
+        if not (found.differences if is_inexact else found.error > TOLERANCE):
+            return []
+        findings = found.differences or [f"outputs that are {found.error:.2g} off those that were measured"]
+        detail = f"On {found.rows} rows, ONNX Runtime gives model.onnx {', '.join(findings)}."
+        if is_inexact:
+            detail += " The job's figures are those of float32, and the model computes in fewer bits."
+        elif found.differences and self._agreed_at_the_start():
+            raise Fault("result_mismatch", f"{detail} {_REPORT_IT}")
+        return [Notice("result_differs", detail, about="result")]
+
+    def _agreed_at_the_start(self) -> bool:
+        """An old runtime computes a few operators wrongly. That is no fault of the file."""
+        return self._compare(self.setup.adapted.deployed_model, {}).error <= TOLERANCE
+
+    def _upload_runs(self) -> bool:
+        try:
+            self._opened(self.setup.network.upload, [])(self.setup.training.first(1))
+        except Refusal:
+            return False
+        return True
+
+    def _compare(self, model: ir.Model, tensors: Arrays) -> _Comparison:
+        setup = self.setup
+        size = setup.config.rows_a_pass
+        sample = measured_examples(setup).sample(_ROWS, seed=0)
+        if self.evaluator is None:
+            self._opened(model, [])(sample.first(size))
+            return _Comparison(size, 0, [])
+
+        run = self._opened(model, setup.outputs)
+        observe = self.evaluator.observer(tensors)
+        as_measured = self.evaluator.examples.sample(_ROWS, seed=0)  # the same rows, which may be cached features
+        reported, actual = setup.objective.meter(), setup.objective.meter()
+        error = 0.0
+        for (batch, rows), (twin, _) in zip(sample.filled_batches(size), as_measured.filled_batches(size), strict=True):
+            observed = observe(twin)
+            results = run(batch)
+            outputs = {name: _like(observed[name], results[name]) for name in setup.outputs if name in observed}
+            error = max([error, *(relative_error(outputs[name], observed[name]) for name in outputs)])
+            reported.add(observed, twin, rows)
+            actual.add(observed | outputs, twin, rows)
+        return _Comparison(len(sample), error, self._differences(reported.result(), actual.result()))
+
+    def _opened(self, model: ir.Model, inner_values: Sequence[str]) -> Callable[[Arrays], Results]:
+        """Return a function from a batch of any size to these values, which also runs all of the model's outputs."""
+        batching = self.setup.batching
+        run = open_rows_first(model, [*self._real_outputs(model), *inner_values], batching, CPU, self.folder)
+
+        def run_in_groups(batch: Arrays) -> Results:
+            rows = len(next(iter(batch.values())))
+            size = batching.own_rows or fixed_rows(model, batch) or rows
+            groups = np.resize(np.arange(rows), (math.ceil(rows / size), size))
+            parts = [run({name: column[group] for name, column in batch.items()}) for group in groups]
+            if len(parts) == 1 and size == rows:
+                return parts[0]
+            return {name: np.concatenate([with_row_axis(x[name], size) for x in parts])[:rows] for name in inner_values}
+
+        return run_in_groups
+
+    def _real_outputs(self, model: ir.Model) -> list[str]:
+        """Leave out an output that needs an input which the job had no use for, and so no data."""
+        deployed = self.setup.adapted.deployed_model
+        values = values_by_name(deployed)
+        wanted = [values[name] for name in self.setup.outputs if name in values]
+        fed = {value.name for value in inputs_needed_for(deployed.graph, wanted)}
+        needs = {name_of(y): {x.name for x in inputs_needed_for(model.graph, [y])} for y in model.graph.outputs}
+        return [name for name, inputs in needs.items() if inputs <= fed]
+
+    def _differences(self, reported: Evaluation, actual: Evaluation) -> list[str]:
+        metrics = self.setup.objective.metrics()
+        expected, found = reported.headline(metrics), actual.headline(metrics)
+        leading = [metric for metric in metrics if metric != LOSS and metric.name in expected][:1]
+        differences = []
+        for metric in leading:
+            want, got = expected[metric.name], found.get(metric.name, math.nan)
+            allowed = _FIGURE_TOLERANCE * (1 if metric.format == "percent" else abs(want))
+            if not abs(got - want) <= allowed:
+                differences.append(f"{metric.label.lower()} {metric.show(got)} instead of {metric.show(want)}")
+        return differences
+
+
+def _like(measured: Array, result: Array) -> Array:
+    return np.asarray(result, measured.dtype).reshape(measured.shape)

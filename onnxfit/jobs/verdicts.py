@@ -1,0 +1,105 @@
+"""Judges a job's result: whether it is worse than the model that came in, and whether its statistics are to blame."""
+
+import math
+from dataclasses import replace
+
+from onnxfit.core.arrays import Arrays
+from onnxfit.core.errors import Notice, Remedy
+from onnxfit.objectives.metrics import LOSS, Evaluation, Metric
+from onnxfit.training.evaluation import Evaluator
+from onnxfit.training.recalibration import Recalibration
+from onnxfit.training.resume import History
+from onnxfit.training.schedule import slower_rate
+from onnxfit.training.setup import Setup
+
+_ROUNDING = 1e-3
+"""A figure that moves by less than this share of itself has not changed."""
+_PROBE_ROWS = 256
+_SUSPICIOUS_GAP = 0.25
+"""The share by which the model's loss must exceed the training loss before its statistics are probed."""
+_STALE_SHARE = 0.2
+"""The share of the loss that fresh statistics must take away."""
+_NEGLIGIBLE_LOSS = 0.02
+
+
+def judge_training(
+    recalibration: Recalibration, evaluator: Evaluator, tensors: Arrays, history: History, result: Evaluation
+) -> list[Notice]:
+    setup = recalibration.setup
+    worse = worse_than_baseline(setup, Evaluation(**history.baseline or {}), result)
+    if history.returned_epoch == 0:
+        return [*worse, _not_improved(setup)]
+    training_loss = history.epochs[(history.returned_epoch or len(history.epochs)) - 1]["loss"]
+    stale = _stale_statistics(recalibration, evaluator, tensors, training_loss, result)
+    if stale:  # the rate is then not to blame
+        worse = [replace(notice, remedies=()) for notice in worse]
+    return [*worse, *stale]
+
+
+def worse_than_baseline(setup: Setup, before: Evaluation, after: Evaluation) -> list[Notice]:
+    """The leading metric decides. Where it has not changed, or there is none, the loss does."""
+    metrics = setup.objective.metrics()
+    old, new = before.headline(metrics), after.headline(metrics)
+    leading = [metric for metric in metrics if metric != LOSS and metric.name in old and metric.name in new][:1]
+    judges = [*leading, LOSS]
+    gains = [_gain(metric, old[metric.name], new[metric.name]) for metric in judges]
+    if next(filter(None, gains), 0) >= 0:
+        return []
+
+    changes = [f"{m.label.lower()} went from {m.show(old[m.name])} to {m.show(new[m.name])}" for m in judges]
+    rows = f"{after.rows:,} {'validation' if setup.validation else 'training'} rows"
+    detail = f"The result is worse than the model that the job started from. On {rows}, {', and '.join(changes)}."
+    return [Notice("worse_than_baseline", detail, _gentler(setup), about="result")]
+
+
+def _not_improved(setup: Setup) -> Notice:
+    detail = "No epoch had a lower validation loss than the starting model, so model.onnx has the starting weights."
+    return Notice("not_improved", detail, _gentler(setup), about="result")
+
+
+def _stale_statistics(
+    recalibration: Recalibration, evaluator: Evaluator, tensors: Arrays, training_loss: float, result: Evaluation
+) -> list[Notice]:
+    """Overfitting opens the same gap to the training loss, so fresh statistics are tried on a sample."""
+    setup = recalibration.setup
+    has_gap = result.loss - training_loss > _SUSPICIOUS_GAP * abs(training_loss)
+    if not (has_gap and setup.updating) or setup.config.batchnorm.recalibrate_after:
+        return []
+
+    seed = setup.config.seed
+    fresh = recalibration.measure(tensors, setup.updating, setup.training.sample(_PROBE_ROWS, seed), from_batch=True)
+    sample = evaluator.examples.sample(_PROBE_ROWS, seed)
+    stale_loss = evaluator.of_tensors(tensors, sample).loss if len(sample) < result.rows else result.loss
+    fresh_loss = evaluator.of_tensors(tensors | fresh, sample).loss
+    has_classes = any(metric.format == "percent" for metric in setup.objective.metrics())
+    floor = _NEGLIGIBLE_LOSS if has_classes else 0  # other losses have the data's own unit
+    if not stale_loss - fresh_loss > max(_STALE_SHARE * abs(stale_loss), floor):
+        return []
+
+    detail = (
+        f"The model's loss is {result.loss:.3g}, against {training_loss:.3g} in training, because its "
+        f"BatchNormalization statistics lag behind its weights. Fresh ones take it from {stale_loss:.3g} to "
+        f"{fresh_loss:.3g} on {len(sample):,} rows. Run `task: recalibrate` on model.onnx, or train again with "
+        "`batchnorm.recalibrate_after`."
+    )
+    remedy = Remedy.setting("Recalibrate after training", "batchnorm.recalibrate_after", True)
+    return [Notice("statistics_stale", detail, (remedy,), about="result")]
+
+
+def _gain(metric: Metric, old: float, new: float) -> float:
+    """Return by how much the figure got better, or 0 if it did not change."""
+    if math.isnan(old) or math.isclose(old, new, rel_tol=_ROUNDING):
+        return 0
+    if math.isnan(new):
+        return -math.inf
+    return new - old if metric.better == "higher" else old - new
+
+
+def _gentler(setup: Setup) -> tuple[Remedy, ...]:
+    config = setup.config
+    if config.task != "train":
+        return ()
+    remedies = [slower_rate(config)]
+    if setup.validation and not config.early_stopping:
+        remedies.append(Remedy.setting("Keep the best epoch", "early_stopping.patience", 3))
+    return tuple(remedies)

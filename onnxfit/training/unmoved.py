@@ -1,0 +1,43 @@
+"""Finds the weights that training does not move. Their values cannot tell: weight decay shrinks them all the same."""
+
+from collections.abc import Sequence
+
+from onnxfit.core.errors import Notice, listing
+from onnxfit.engines.engine import Engine
+from onnxfit.engines.program import gradient_name
+from onnxfit.training.setup import Setup
+
+CODE = "weights_not_trained"
+FIRST_STEPS = 10
+"""A layer behind one that starts at zero gets its first gradient only in a later step."""
+_STEPS_BETWEEN_LOOKS = 20
+_NAMED_WEIGHTS = 100
+
+
+def is_watched(step: int) -> bool:
+    return step <= FIRST_STEPS or step % _STEPS_BETWEEN_LOOKS == 0
+
+
+def still_without_gradient(names: Sequence[str], engine: Engine) -> list[str]:
+    """Return those whose gradient was zero in the last step too."""
+    buffers = {name: engine.buffers.get(gradient_name(name)) for name in names}
+    return [name for name, buffer in buffers.items() if buffer is None or not buffer.read().any()]
+
+
+def unmoved_notices(setup: Setup, without_gradient: Sequence[str], unchanged: Sequence[str] = ()) -> list[Notice]:
+    """`unchanged` are the trained tensors that the returned model holds exactly as they were."""
+    temporary = {name for scaffold in setup.adapted.scaffolds for name in scaffold.own_tensors}
+    idle = [name for name in without_gradient if name not in temporary]
+    too_slow = [name for name in unchanged if name not in without_gradient]
+    sentences = []
+    if idle:
+        sentences.append(
+            f"Training does not move {listing(idle, _NAMED_WEIGHTS)}: the gradient is zero. The loss does not depend "
+            "on them, or only through a rounding, a comparison or a unit that is never active."
+        )
+    if too_slow:
+        sentences.append(
+            f"model.onnx has {listing(too_slow, _NAMED_WEIGHTS)} as they were: the steps were too small for their "
+            "number type. Raise `optimizer.lr`."
+        )
+    return [Notice(CODE, " ".join(sentences), about="result")] if sentences else []
