@@ -38,6 +38,8 @@ class Adaptation:
     """The new tensors. They are trained whatever `freeze` says."""
     scaffold: Scaffold | None = None
     """None if the change stays in the result."""
+    neutral: Arrays = field(default_factory=dict)
+    """Values for its constants with which the model computes what it did before. The baseline is taken with them."""
 
 
 class Adapter(Decided):
@@ -56,11 +58,18 @@ class Adapted:
     adapters: tuple[Adapter, ...] = ()
     added: tuple[str, ...] = ()
     scaffolds: tuple[Scaffold, ...] = ()
+    neutral: Arrays = field(default_factory=dict)
 
     def then(self, adapter: Adapter) -> "Adapted":
         adaptation = adapter.apply(self.network)
         scaffolds = (*self.scaffolds, adaptation.scaffold) if adaptation.scaffold else self.scaffolds
-        return Adapted(adaptation.network, (*self.adapters, adapter), (*self.added, *adaptation.added), scaffolds)
+        return Adapted(
+            network=adaptation.network,
+            adapters=(*self.adapters, adapter),
+            added=(*self.added, *adaptation.added),
+            scaffolds=scaffolds,
+            neutral=self.neutral | adaptation.neutral,
+        )
 
     @property
     def deployed_model(self) -> ir.Model:

@@ -9,8 +9,15 @@ from onnxfit.adapters.class_table import NewClassTable
 from onnxfit.adapters.head import NewHead
 from onnxfit.adapters.restored_batchnorm import RestoredBatchNorm
 from onnxfit.adapters.scores import ExposedScores
+from onnxfit.adapters.standardization import Standardization
 from onnxfit.core.decided import by_kind
 
-ADAPTERS: list[type[Adapter]] = [ExposedScores, NewClassTable, NewHead, RestoredBatchNorm]
+ADAPTERS: list[type[Adapter]] = [
+    ExposedScores,
+    NewClassTable,
+    NewHead,
+    RestoredBatchNorm,
+    Standardization,
+]
 
 AnyAdapter = Annotated[SerializeAsAny[Adapter], by_kind(ADAPTERS)]

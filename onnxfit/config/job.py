@@ -72,6 +72,8 @@ class Config(Settings):
     """False turns off every random node."""
     replace_head: bool = False
     """Start a new last layer, sized to the dataset's classes."""
+    standardize_features: bool = False
+    """Build the features' mean and standard deviation into the model, in front of its first layer."""
     early_stopping: EarlyStoppingConfig | None = None
     """Stop when the validation loss no longer falls, and return the best epoch."""
     checkpoint_seconds: float = Field(default=60, ge=0)

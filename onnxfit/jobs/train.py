@@ -19,6 +19,7 @@ from onnxfit.engines.bundle import write_bundle
 from onnxfit.engines.factory import ENGINES, backend_of
 from onnxfit.engines.program import Program
 from onnxfit.engines.state import State
+from onnxfit.jobs.feature_scales import scale_notices, standardizations
 from onnxfit.jobs.plan import Plan
 from onnxfit.jobs.planning import plan_of, resolved_config, tensor_fields, with_recalibration
 from onnxfit.jobs.results import Results, write_results
@@ -40,6 +41,7 @@ from onnxfit.training.recalibration import Recalibration
 from onnxfit.training.resume import CHECKPOINT, HISTORY, LAST, Checkpoints, History, read_state
 from onnxfit.training.scaffolds import start_scaffolds
 from onnxfit.training.setup import Setup
+from onnxfit.training.unmoved import doubtful_notices
 
 
 def plan(spec: JobSpec, network: Network) -> Plan:
@@ -51,7 +53,9 @@ def plan(spec: JobSpec, network: Network) -> Plan:
         raise Refusal("invalid_config", detail, setting="validation_split")
 
     trained = select_trained(decision.adapted.network, config, always=decision.adapted.added)
-    notices = []
+    notices = [*scale_notices(config, decision), *doubtful_notices(decision.adapted.network, config)]
+    for standardization in standardizations(config, decision):
+        decision = replace(decision, adapted=decision.adapted.then(standardization))
     if folded := _folded_convolutions(config, decision, trained):
         decision = replace(decision, adapted=decision.adapted.then(RestoredBatchNorm(convolutions=folded)))
         trained = list(dict.fromkeys([*trained, *decision.adapted.added]))
@@ -93,7 +97,7 @@ def run(run: Run) -> None:
     is_last = history.returned_epoch in (None, len(history.epochs))
     if not is_last:
         del state
-        state = checkpoints.read_best() if history.returned_epoch else _initial_state(stepped, program)
+        state = checkpoints.read_best() if history.returned_epoch else _baseline_state(stepped, program)
     recalibration = Recalibration(setup, run.device, backend, run.listener)
     if setup.config.batchnorm.recalibrate_after:
         statistics = recalibration.run(state.tensors, run.plan.recalibration_passes)
@@ -172,7 +176,7 @@ def _history(run: Run) -> History:
 
 def _with_cached_features(run: Run, setup: Setup, history: History) -> Setup:
     """Return what the engine runs: the job itself, or its part behind a frozen backbone."""
-    if run.saved and not history.caches_front:
+    if setup.adapted.neutral or (run.saved and not history.caches_front):  # the baseline has other features
         return setup
     room = math.inf if run.saved else shutil.disk_usage(run.folder).free / 2
     backbone = find_backbone(setup, backend_of(run.engine, run.device), run.device, room)
@@ -184,6 +188,11 @@ def _with_cached_features(run: Run, setup: Setup, history: History) -> Setup:
 
 def _initial_state(setup: Setup, program: Program) -> State:
     return program.initial_state(setup.tensors, setup.config.seed, setup.config.optimizer.lr)
+
+
+def _baseline_state(setup: Setup, program: Program) -> State:
+    state = _initial_state(setup, program)
+    return replace(state, untrained=state.untrained | setup.adapted.neutral)
 
 
 def _save_untouched(run: Run, setup: Setup) -> None:

@@ -45,13 +45,15 @@ class Evaluator:
         """Evaluate with these tensors in place of the starting ones."""
         return self._measure(self.observer(tensors), examples or self.examples)
 
-    def of_buffers(self, buffers: Mapping[str, Buffer]) -> Evaluation:
+    def of_buffers(self, buffers: Mapping[str, Buffer], instead: Arrays | None = None) -> Evaluation:
         """Evaluate with tensors that are on the device already, as an engine's are."""
-        return self._measure(self._observer(buffers), self.examples)
+        return self._measure(self._observer({**buffers, **self._on_device(instead or {})}), self.examples)
 
     def observer(self, tensors: Arrays) -> Observer:
-        given = [name for name in self._weights if name in tensors]
-        return self._observer({name: Buffer.of(tensors[name], self._device) for name in given})
+        return self._observer(self._on_device(tensors))
+
+    def _on_device(self, tensors: Arrays) -> dict[str, Buffer]:
+        return {name: Buffer.of(tensors[name], self._device) for name in self._weights if name in tensors}
 
     def _observer(self, buffers: Mapping[str, Buffer]) -> Observer:
         starts = self._setup.tensors

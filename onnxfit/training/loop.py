@@ -62,7 +62,9 @@ class Loop:
 
     def _measure_baseline(self) -> None:
         if self._history.baseline is None:
-            self._history.baseline = asdict(self._evaluator.of_buffers(self._engine.buffers))
+            self._history.baseline = asdict(
+                self._evaluator.of_buffers(self._engine.buffers, self._setup.adapted.neutral)
+            )
         self._listener.measured(self._setup.headline(Evaluation(**self._history.baseline)), None)
 
     def _train(self, batches: Iterator[Arrays]) -> None:

@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 
-from onnxfit.core.errors import Notice, listing
+from onnxfit.config.job import Config
+from onnxfit.core.errors import Notice, Remedy, listing
 from onnxfit.engines.engine import Engine
 from onnxfit.engines.program import gradient_name
+from onnxfit.model.doubtful import doubtful_constants
+from onnxfit.model.names import matches
+from onnxfit.model.network import Network
 from onnxfit.training.setup import Setup
 
 CODE = "weights_not_trained"
@@ -41,3 +45,15 @@ def unmoved_notices(setup: Setup, without_gradient: Sequence[str], unchanged: Se
             "number type. Raise `optimizer.lr`."
         )
     return [Notice(CODE, " ".join(sentences), about="result")] if sentences else []
+
+
+def doubtful_notices(network: Network, config: Config) -> list[Notice]:
+    """Name what may be weights and is not trained, unless the user chose what is."""
+    doubtful = [
+        name for name in doubtful_constants(network) if not any(matches(glob, [name]) for glob in config.freeze)
+    ]
+    if config.train_only is not None or not doubtful:
+        return []
+    detail = f"{listing(doubtful, _NAMED_WEIGHTS)} are taken for constants and stay as they are, but may be weights."
+    everything = ["*"] if network.parameters else []
+    return [Notice(CODE, detail, (Remedy.setting("Train them too", "train_only", [*everything, *doubtful]),))]
