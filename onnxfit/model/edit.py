@@ -103,7 +103,7 @@ def store_tensor(value: ir.Value, tensor: ir.TensorProtocol) -> None:
     else:
         value.const_value = tensor
     value.shape = ir.Shape(tensor.shape.numpy())
-    value.dtype = tensor.dtype
+    value.type = ir.TensorType(tensor.dtype)  # a new one, since clones share theirs
 
 
 def root(value: ir.Value) -> ir.Value:

@@ -11,6 +11,7 @@ from onnxfit.core.arrays import Array, Arrays, as_training_array
 from onnxfit.core.errors import Notice, listing
 from onnxfit.model.edit import blocks, store_tensor, stored, values_by_name
 from onnxfit.model.outline import to_outline
+from onnxfit.model.quantisation import is_integer
 from onnxfit.model.single_file import write_single_file
 
 
@@ -28,7 +29,7 @@ def read_tensors(model: ir.Model, names: Iterable[str]) -> Arrays:
 def frozen_tensors(model: ir.Model, names: Iterable[str]) -> Arrays:
     """Return stored tensors as a compiled graph takes them when they do not change: float16 stays as it is."""
     tensors = stored_tensors(model, names)
-    return {name: x if x.dtype == np.float16 else as_training_array(x) for name, x in tensors.items()}
+    return {name: x if x.dtype == np.float16 else as_float32(x) for name, x in tensors.items()}
 
 
 def write_model(model: ir.Model, tensors: Mapping[str, Array], path: Path) -> list[Notice]:
@@ -67,6 +68,11 @@ def lost_in_rounding(model: ir.Model, tensors: Mapping[str, Array]) -> list[str]
             if all(np.array_equal(before, after.astype(old.dtype)) for before, after in pairs):
                 lost.append(name)
     return lost
+
+
+def as_float32(array: Array) -> Array:
+    """A quantised weight keeps its codes, which the graph scales."""
+    return array.astype(np.float32) if is_integer(array.dtype) else as_training_array(array)
 
 
 def _is_unchanged(old: Array, new: Array) -> bool:

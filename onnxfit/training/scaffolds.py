@@ -1,13 +1,21 @@
 """Starts and merges the adapters that are there only for training. Neither may change what the model computes."""
 
+from collections.abc import Sequence
+
 from onnxfit.compiler.probe import Compiled
 from onnxfit.core.arrays import Arrays
 from onnxfit.core.errors import Refusal
+from onnxfit.model.edit import name_of, values_by_name
+from onnxfit.model.export import as_float32, frozen_tensors
+from onnxfit.model.inference import part_for
+from onnxfit.model.last_layers import last_layers
+from onnxfit.model.randomness import without_randomness
 from onnxfit.model.reference import TOLERANCE, relative_error
 from onnxfit.training.recalibration import Recalibration
 from onnxfit.training.setup import Setup
 
 MEASURED_ROWS = 256
+_ROUNDING = 1e-5
 
 
 def start_scaffolds(recalibration: Recalibration) -> Arrays:
@@ -20,25 +28,43 @@ def start_scaffolds(recalibration: Recalibration) -> Arrays:
             started |= scaffold.start(recalibration.measure(started, layers, sample, from_batch=False))
             message = f"Restored {len(layers)} BatchNormalization layers, measured on {len(sample)} rows."
             recalibration.listener.log(message)
-    _confirm_equivalent(setup, setup.tensors | started, setup.tensors)
+    _confirm_equivalent(setup, setup.tensors | started, _deployed_tensors(setup))
     return started
 
 
 def merge_scaffolds(setup: Setup, tensors: Arrays) -> Arrays:
     """Return the tensors that changed, as the deployed model holds them."""
     merged = tensors | setup.adapted.merge(setup.tensors | tensors)
-    _confirm_equivalent(setup, setup.tensors | tensors, setup.tensors | merged)
+    floats = {name: as_float32(array) for name, array in merged.items()}
+    _confirm_equivalent(setup, setup.tensors | tensors, setup.tensors | floats)
     return merged
+
+
+def _deployed_tensors(setup: Setup) -> Arrays:
+    if not setup.adapted.scaffolds:
+        return {}
+    model = setup.adapted.deployed_model
+    return frozen_tensors(model, setup.tensors.keys() & values_by_name(model).keys())
 
 
 def _confirm_equivalent(setup: Setup, adapted: Arrays, deployed: Arrays) -> None:
     if not setup.adapted.scaffolds:
         return
     feeds = setup.training.first(setup.batching.own_rows or 2, setup.input_names)
-    actual = Compiled(setup.network.inference_model, setup.outputs, adapted, setup.batching).predict(feeds)
-    expected = Compiled(setup.adapted.deployed_model, setup.outputs, deployed, setup.batching).predict(feeds)
-    error = max(relative_error(actual[name], expected[name]) for name in actual)
-    if error > TOLERANCE:
-        remedies = [scaffold.remedy for scaffold in setup.adapted.scaffolds]
-        detail = f"The layers that were added for training change the outputs by {error:.2g} on a probe batch."
-        raise Refusal("probe_mismatch", f"{detail} {remedies[0].label}.", remedies=remedies)
+    merged_model = without_randomness(setup.adapted.deployed_model)
+
+    def error_in(outputs: Sequence[str]) -> float:
+        actual = Compiled(setup.network.inference_model, outputs, adapted, setup.batching).predict(feeds)
+        expected = Compiled(merged_model, outputs, deployed, setup.batching).predict(feeds)
+        return max(relative_error(actual[name], expected[name]) for name in actual)
+
+    error = error_in(setup.outputs)
+    if error <= TOLERANCE:
+        return
+    # What follows the last layers can magnify mere rounding, as a Softmax of huge tied logits does.
+    logits = [name_of(layer.outputs[0]) for layer in last_layers(part_for(merged_model, setup.outputs))]
+    if logits and error_in(logits) <= _ROUNDING:
+        return
+    remedies = [scaffold.remedy for scaffold in setup.adapted.scaffolds]
+    detail = f"The layers that were added for training change the outputs by {error:.2g} on a probe batch."
+    raise Refusal("probe_mismatch", f"{detail} {remedies[0].label}.", remedies=remedies)
