@@ -28,7 +28,6 @@ _FUSED_SLOTS: dict[tuple[str, str], tuple[Sequence[int], Sequence[int]]] = {
     (CONTRIB, "Attention"): ((1, 2), (5,)),
     (CONTRIB, "BiasAdd"): ((1,), (0, 2)),
     (CONTRIB, "BiasGelu"): ((1,), ()),
-    (CONTRIB, "BiasSoftmax"): ((), (1,)),
     (CONTRIB, "BiasSplitGelu"): ((1,), ()),
     (CONTRIB, "EmbedLayerNormalization"): ((2, 3, 4, 5, 6), ()),
     (CONTRIB, "FastGelu"): ((1,), ()),

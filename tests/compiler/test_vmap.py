@@ -81,7 +81,7 @@ def test_a_model_that_drops_its_batch_axis_is_rebatched():
 
 def single_row(last):
     text = f"""m (float[1, 4] x) => (float[1, 3] y) {{
-        row = Reshape(x, shape) odd = com.microsoft.Gelu(row) z = MatMul(odd, w) y = {last}
+        row = Reshape(x, shape) odd = com.microsoft.SampleOp(row) z = MatMul(odd, w) y = {last}
     }}"""
     return make_model(text, {"w": (4, 3), "shape": [1, 4]} | norm_tensors("bn", 3), imports=', "com.microsoft": 1')
 

@@ -12,7 +12,7 @@ LOOP = """b (int64 i, bool go, float[n, 4] v) => (bool more, float[n, 4] half) {
     half = Mul(v, scale) top = ReduceMax<keepdims = 0>(half) more = Greater(top, scale) }"""
 BLOCKERS = {
     "quantised": ("[odd] q = QuantizeLinear(h, scale) [odd2] b = DequantizeLinear(q, scale)", "quantised"),
-    "custom": ("[odd] b = com.microsoft.Gelu(h)", "com.microsoft"),
+    "custom": ("[odd] b = com.microsoft.SampleOp(h)", "com.microsoft"),
     "loop": (f'[odd] b = Loop<body = {LOOP}>("", yes, h)', "iterations"),
     "branch": (
         "top = ReduceMax<keepdims = 0>(h) c = Greater(top, scale) [odd] b = If<then_branch = t () => (float[n, 4] p) "

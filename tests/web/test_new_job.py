@@ -81,7 +81,7 @@ def photos_case():
 
 
 def blocked_case():
-    text = "m (float[n, 2] x) => (float[n, 2] y) { h = Gemm(x, w) g = com.microsoft.Gelu(h) y = Gemm(g, k) }"
+    text = "m (float[n, 2] x) => (float[n, 2] y) { h = Gemm(x, w) g = com.microsoft.SampleOp(h) y = Gemm(g, k) }"
     model = make_model(text, {"w": (2, 2), "k": (2, 2)}, imports=', "com.microsoft": 1')
     return model, table_case("a,b,label", lambda i: f"{i},{i % 3},{i % 2}")[1]
 

@@ -8,6 +8,7 @@ from onnxfit.compiler.lowerings import (  # noqa: F401  (importing registers the
     arithmetic,
     conv,
     fourier,
+    fused,
     indexing,
     normalization,
     pooling,

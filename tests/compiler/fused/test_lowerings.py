@@ -1,0 +1,24 @@
+import onnxruntime
+import pytest
+
+from onnxfit.compiler.lowerings import CUSTOM_LOWERINGS
+from onnxfit.model.slots import CONTRIB
+from tests.compiler.fused.cases import CASES
+from tests.compiler.gradients import finite_differences
+from tests.compiler.gradients.finite_differences import Case, check_gradient, trace
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_outputs_match_the_runtime_and_gradients_match_finite_differences(case, monkeypatch):
+    if case.needs_current_runtime and onnxruntime.__version__.startswith("1.19."):
+        pytest.skip("this ONNX Runtime is no oracle for this form")
+    if case.same_as:
+        traced = trace(case)
+        monkeypatch.setattr(finite_differences, "trace", lambda _: traced)
+        case = Case(case.op, case.inputs, {}, case.opset, case.outputs, case.oracle, case.same_as)
+    check_gradient(case)
+
+
+def test_every_fused_operator_has_a_case():
+    fused = {(domain, op) for domain, op in CUSTOM_LOWERINGS if domain in ("", CONTRIB)}
+    assert fused == {(case.domain, case.op) for case in CASES}
