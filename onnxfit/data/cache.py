@@ -19,7 +19,7 @@ from onnxfit.core.arrays import Array, Shape
 from onnxfit.core.errors import TooLarge
 from onnxfit.core.uploads import DatasetFile
 
-_VERSION = 4
+_VERSION = 5
 """Raise it when a reader's results change, so that what an earlier release converted is not used."""
 _FACTS = "facts.json"
 

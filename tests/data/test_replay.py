@@ -37,7 +37,7 @@ GUESSERS = [
     "images.folders._MASK_ENDING",
     "tables.delimited.detect_encoding",
     "tables.delimited.detect_dialect",
-    "tables.delimited._is_footer",
+    "tables.delimited.looks_like_footer",
     "tables.parquet._detect_layout",
     "tables.reader.assign_roles",
     "matching.find_array",

@@ -1,6 +1,5 @@
 """Reads CSV and its kin."""
 
-import re
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
@@ -19,17 +18,13 @@ from onnxfit.data.reader import Glimpse
 from onnxfit.data.tables.cells import are_numbers, parse_numbers, trimmed
 from onnxfit.data.tables.dialect import Dialect, detect_dialect, is_blank
 from onnxfit.data.tables.encoding import detect_encoding, is_text
-from onnxfit.data.tables.names import folded
+from onnxfit.data.tables.footer import looks_like_footer, without_rows_of_data
 from onnxfit.data.tables.reader import TableReader
 from onnxfit.data.tables.rows import Row, is_comment, read_lines, split_rows
 from onnxfit.data.tables.sheet import Block, Contents, Field, Sheet, load_sheet, write_sheet
 
 _BLOCK_CELLS = 1 << 18
 _FOOTER_ROWS = 20
-_TOTAL = re.compile(
-    r"((grand |sub)?totals?( result| général| general)?|totale|totaal|sum|summe|suma|somme|gesamt(ergebnis|summe)?"
-    r"|итого|合计|合計|average|avg|mean|mittelwert|moyenne|median|std|stdev|min|max|count)( ?\(.*\))?:?"
-)
 
 
 class DelimitedReader(TableReader[Dialect]):
@@ -91,28 +86,29 @@ def _detect_footer(file: DatasetFile, dialect: Dialect) -> list[int]:
     """
 
     def convert(_: Path) -> list[int]:
-        footer: list[int] = []
+        footer: list[Row] = []
         rows = _without_footer(_body(file, dialect), dialect, footer)
         with draft_folder(file) as draft:
             facts = write_sheet(file, _contents(rows, dialect, ()), draft)
-            keep(file, _key(dialect.model_copy(update={"footer_rows": footer}), ()), draft, facts)
-        return footer
+            above = dialect.model_copy(update={"footer_rows": [number for number, _ in footer]})
+            keep(file, _key(above, ()), draft, facts)
+        sheet = DelimitedReader(file).sheet(above, ())
+        return [number for number, _ in without_rows_of_data(footer, sheet, dialect)]
 
     found: list[int] = converted(file, ["footer", dialect.model_dump()], convert)[1]
     return found
 
 
-def _without_footer(rows: Iterator[Row], dialect: Dialect, footer: list[int]) -> Iterator[Row]:
-    """Hold the last rows back until the end shows which are a footer, and put their numbers into `footer`."""
+def _without_footer(rows: Iterator[Row], dialect: Dialect, footer: list[Row]) -> Iterator[Row]:
+    """Hold the last rows back until the end shows which look like a footer, and put those into `footer`."""
     held: deque[Row] = deque()
     for row in rows:
         held.append(row)
         if len(held) > _FOOTER_ROWS:
             yield held.popleft()
     last = list(held)
-    while len(last) > 1 and _is_footer(last, dialect):
-        number, _ = last.pop()
-        footer.insert(0, number)
+    while len(last) > 1 and looks_like_footer(last, dialect):
+        footer.insert(0, last.pop())
     yield from last
 
 
@@ -130,20 +126,6 @@ def _body(file: DatasetFile, dialect: Dialect) -> Iterator[Row]:
         if has_words and heading[-1] in cells[-2:] and heading == [name for name in map(trimmed, cells) if name]:
             continue  # This is the header of a file that was appended.
         yield number, cells
-
-
-def _is_footer(rows: list[Row], dialect: Dialect) -> bool:
-    """Tell whether the last row is a note below the table, or its totals."""
-    number, raw_cells = rows[-1]
-    previous_number, _ = rows[-2]
-    cells = [trimmed(cell) for cell in raw_cells]
-    filled = [position for position, cell in enumerate(cells) if cell]
-    caption = cells[filled[0]]
-    if _TOTAL.fullmatch(folded(caption)):
-        return not any(caption in others for _, others in rows[:-1])
-    follows_a_gap = number > previous_number + 1
-    is_sparse = len(filled) == 1 or (follows_a_gap and len(filled) <= len(dialect.kept) / 2)
-    return is_sparse and len(dialect.kept) > 1 and filled[0] <= dialect.kept[0] and not are_numbers([caption])[0]
 
 
 def _block(rows: list[Row], dialect: Dialect, fields: list[Field]) -> Block:
