@@ -11,12 +11,13 @@ from onnx import helper, numpy_helper
 from onnxfit.compiler.backend import PLAIN, Backend, ForwardKernel, GradientKernel, Rewrite
 from onnxfit.compiler.schemas import OPSET, default_attributes, evaluate, infer_types
 from onnxfit.compiler.tape import Call, Origin, Rule, TapeEntry
-from onnxfit.compiler.tensor import FLOAT, Tensor, as_list
+from onnxfit.compiler.tensor import FLOAT, INT64, Tensor, as_list
 from onnxfit.core.arrays import Array
 from onnxfit.runtime.sessions import IR_VERSION
 
 _SMALL = 64  # elements
 _NEVER_FOLDED = ("Random", "Multinomial", "Bernoulli", "Sequence", "SplitToSequence", "Optional")
+_HARMLESS_OPERAND = {"Gather": 0, "GatherElements": 0, "ScatterElements": 0, "ReverseSequence": 1, "Div": 1, "Mod": 1}
 
 Input = Tensor | Array | list[int] | None
 _T = TypeVar("_T")
@@ -40,6 +41,7 @@ class Builder:
         self._notes: dict[type, Any] = {}
         self._taping = True
         self._using_kernels = True
+        self._taken: Tensor | None = None
         self._count = 0
 
     def input(self, name: str, dtype: int, shape: Iterable[int]) -> Tensor:
@@ -75,6 +77,8 @@ class Builder:
         tensors = [self._as_tensor(item) for item in inputs]
         while tensors and tensors[-1] is None:
             tensors.pop()
+        if self._taken is not None:
+            tensors = _harmless_unless(self._taken, op, tensors)
         given = [tensor for tensor in tensors if tensor is not None]
         node = helper.make_node(op, [t.name if t else "" for t in tensors], [str(i) for i in range(outputs)], **attrs)
         if all(tensor.value is not None for tensor in given) and not op.startswith(_NEVER_FOLDED):
@@ -182,6 +186,16 @@ class Builder:
         finally:
             self._taping = was_taping
 
+    @contextmanager
+    def only_if(self, taken: Tensor) -> Iterator[None]:
+        """What is built here is read only where this scalar holds, and must not fail elsewhere."""
+        outer = self._taken
+        self._taken = taken if outer is None else outer & taken
+        try:
+            yield
+        finally:
+            self._taken = outer
+
     def fresh_name(self) -> str:
         self._count += 1
         return f"~{self._count}"
@@ -216,6 +230,15 @@ class Builder:
         if item is None or isinstance(item, Tensor):
             return item
         return self.constant(np.array(item, np.int64) if isinstance(item, list) else item)
+
+
+def _harmless_unless(taken: Tensor, op: str, inputs: list[Tensor | None]) -> list[Tensor | None]:
+    """An index out of range or an integer divisor of 0 stops a whole run, so they are replaced where nobody asks."""
+    operand = inputs[1] if op in _HARMLESS_OPERAND and len(inputs) > 1 else None
+    if operand is None or operand.value is not None or operand.dtype == FLOAT:
+        return inputs
+    wide = operand.cast(INT64)
+    return [inputs[0], taken.where(wide, wide.like(_HARMLESS_OPERAND[op])).cast(operand.dtype), *inputs[2:]]
 
 
 def _name_outputs(graph: onnx.GraphProto, outputs: Mapping[str, Tensor]) -> None:

@@ -1,12 +1,14 @@
-"""If, Loop and Scan whose course is known while tracing: the branch is inlined, the loop unrolled."""
+"""If, Loop and Scan: a branch is inlined, and a loop unrolled. Where that cannot be, the node is carried over whole."""
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx_ir as ir
 
+from onnxfit.compiler import branches, opaque
 from onnxfit.compiler.builder import Unsupported
 from onnxfit.compiler.sequences import Traced
 from onnxfit.compiler.tensor import DependsOnData, Mismatch, Tensor, index_into, stack
@@ -18,16 +20,19 @@ MAX_ITERATIONS = 10_000
 
 
 def unroll(tracer: Tracer, node: ir.Node, inputs: list[Any], attrs: dict[str, Any]) -> list[Traced]:
-    """Trace the node's subgraphs in its place. Raise `DependsOnData` if its course is not known."""
+    """Trace the node's subgraphs in its place."""
     origin = tracer.g.origin
     try:
         if node.op_type == "If":
             return _if(tracer, attrs, inputs)
         if node.op_type == "Loop":
             return _loop(tracer, _required(attrs, "body"), inputs)
-        if node.op_type == "Scan" and tracer.opsets[""] >= 9:
-            return _scan(tracer, attrs, inputs)
-        raise DependsOnData(node.op_type)
+        if node.op_type == "Scan":
+            return _scan(tracer, attrs, inputs) if tracer.opsets[""] >= 9 else _scan_each_row(tracer, attrs, inputs)
+        raise DependsOnData("onnxfit has no gradient for this operator")
+    except DependsOnData as error:
+        tracer.g.origin = origin
+        return list(opaque.control_flow(tracer, node, reason=str(error)))
     finally:
         tracer.g.origin = origin
 
@@ -55,8 +60,19 @@ def _call(tracer: Tracer, body: ir.Graph, arguments: list[Any], least_outputs: i
 
 
 def _if(tracer: Tracer, attrs: dict[str, Any], inputs: list[Any]) -> list[Traced]:
-    branch = "then_branch" if _tensor(inputs, 0).known.all() else "else_branch"
-    return _call(tracer, _required(attrs, branch), [])
+    def branch(name: str) -> branches.Branch:
+        return lambda: _call(tracer, _required(attrs, name), [])
+
+    condition = _tensor(inputs, 0)
+    if condition.value is None:
+        return branches.select(condition, branch("then_branch"), branch("else_branch"))
+    return branch("then_branch" if condition.value.all() else "else_branch")()
+
+
+def _known_to_the_loop(x: Tensor) -> Tensor:
+    if x.value is None:
+        raise DependsOnData("its number of iterations depends on the data")
+    return x
 
 
 def _loop(tracer: Tracer, body: ir.Graph, inputs: list[Any]) -> list[Traced]:
@@ -67,7 +83,8 @@ def _loop(tracer: Tracer, body: ir.Graph, inputs: list[Any]) -> list[Traced]:
     carried = len(state)
     go_on = condition or g.constant(np.bool_(True))
     rows: list[list[Any]] = []
-    while (limit is None or len(rows) < limit.first_int()) and (condition is None or go_on.known.all()):
+    trips = math.inf if limit is None else _known_to_the_loop(limit).first_int()
+    while len(rows) < trips and (condition is None or _known_to_the_loop(go_on).known.all()):
         if len(rows) == MAX_ITERATIONS:
             raise Unsupported(f"it repeats more than {MAX_ITERATIONS:,} times")
         iteration = g.constant(np.int64(len(rows)))
@@ -106,3 +123,13 @@ def _scan(tracer: Tracer, attrs: dict[str, Any], inputs: list[Any]) -> list[Trac
         ordered = column[::-1] if setting("scan_output_directions", i) else column
         stacked.append(stack(ordered, setting("scan_output_axes", i)))
     return [*state, *stacked]
+
+
+def _scan_each_row(tracer: Tracer, attrs: dict[str, Any], inputs: list[Any]) -> list[Traced]:
+    """Opset 8's Scan has a batch axis in front of every tensor, and takes the rows' lengths first."""
+    if inputs[0] is not None:
+        raise Unsupported("opset 8's `sequence_lens` has no later form")
+    attrs = attrs | {"scan_input_directions": attrs.get("directions")}
+    rows = zip(*(_tensor(inputs, i).unstack(0) for i in range(1, len(inputs))), strict=True)
+    results: list[list[Any]] = [_scan(tracer, attrs, list(row)) for row in rows]
+    return [stack(column, 0) for column in zip(*results, strict=True)]

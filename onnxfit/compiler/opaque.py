@@ -13,9 +13,10 @@ import onnx_ir as ir
 from onnx import helper, numpy_helper, version_converter
 
 from onnxfit.compiler.builder import Unsupported
+from onnxfit.compiler.lowerings import why_not_lowered
 from onnxfit.compiler.schemas import OPSET
 from onnxfit.compiler.sequences import as_tensor
-from onnxfit.compiler.tape import Origin
+from onnxfit.compiler.tape import Origin, TapeEntry
 from onnxfit.compiler.tensor import Tensor
 from onnxfit.core.errors import one_line
 from onnxfit.model.flow import captured_by
@@ -25,18 +26,26 @@ if TYPE_CHECKING:
     from onnxfit.compiler.tracer import Tracer
 
 
+REASON = "onnxfit.reason"
+"""The attribute of an opaque node's tape entry that says why it passes no gradient."""
+
+
+def is_opaque(entry: TapeEntry) -> bool:
+    return REASON in entry.attrs
+
+
 def custom_operator(tracer: Tracer, node: ir.Node) -> list[Tensor]:
     tracer.g.domains[node.domain] = tracer.opsets.get(node.domain, 1)
-    return _carry_over(tracer, node, opset=OPSET)
+    return _carry_over(tracer, node, OPSET, why_not_lowered(node) or "this form of it has no gradient")
 
 
-def control_flow(tracer: Tracer, node: ir.Node) -> list[Tensor]:
+def control_flow(tracer: Tracer, node: ir.Node, reason: str = "its course depends on the data") -> list[Tensor]:
     inner_domains = {inner.domain for inner in ir.traversal.RecursiveGraphIterator([node])} - {""}  # type: ignore[arg-type]
     tracer.g.domains.update({domain: tracer.opsets.get(domain, 1) for domain in inner_domains})
-    return _carry_over(tracer, node, opset=tracer.opsets[""])
+    return _carry_over(tracer, node, tracer.opsets[""], reason)
 
 
-def _carry_over(tracer: Tracer, node: ir.Node, opset: int) -> list[Tensor]:
+def _carry_over(tracer: Tracer, node: ir.Node, opset: int, reason: str) -> list[Tensor]:
     g = tracer.g
     captured = {value.name or "": as_tensor(g, tracer.require(value)) for value in captured_by(node)}
     inputs = [as_tensor(g, tracer.require(value)) if value else None for value in node.inputs]
@@ -50,7 +59,7 @@ def _carry_over(tracer: Tracer, node: ir.Node, opset: int) -> list[Tensor]:
     if opset != OPSET:
         model = _converted(model)
     outputs = g.append(model.graph.node[-1], inputs, _output_types(model, read), list(captured.values()))
-    g.record(Origin.of(node).op, read, outputs)
+    g.record(Origin.of(node).op, read, outputs, {REASON: reason})
     return outputs
 
 

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 
 from onnxfit.compiler.builder import Unsupported
 from onnxfit.compiler.noise import Noise
-from onnxfit.compiler.schemas import OPSET, default_attributes, schema_of
+from onnxfit.compiler.schemas import OPSET, default_attributes, infer_types, schema_of
 from onnxfit.compiler.tape import Call
-from onnxfit.compiler.tensor import FLOAT, Tensor
+from onnxfit.compiler.tensor import FLOAT, Mismatch, Tensor
 
 _T = onnx.TensorProto
 FLOAT_TYPES = frozenset({_T.FLOAT, _T.FLOAT16, _T.BFLOAT16, _T.DOUBLE})
@@ -54,7 +55,23 @@ class ModelNode(Call):
             elif value != default_attributes(self.op, self.opset).get(name):
                 raise Unsupported(f"{name}={value!r} has no form in opset {OPSET}")
         attrs = {name: value for name, value in attrs.items() if value != []}
-        return self.g.ops(self.op, inputs or self.inputs, attrs, self.outputs)
+        try:
+            return self.g.ops(self.op, inputs or self.inputs, attrs, self.outputs)
+        except Mismatch as error:
+            if self.opset > OPSET and self._is_valid():
+                raise Unsupported(f"it has no form in opset {OPSET} ({error})") from error
+            raise
+
+    def _is_valid(self) -> bool:
+        """Say whether the node fits its inputs in its own opset, which may allow more types."""
+        names = [x.name if x else "" for x in self.inputs]
+        attrs = {name: value for name, value in self.attrs.items() if value != []}
+        proto = onnx.helper.make_node(self.op, names, [f"output{i}" for i in range(self.outputs)], **attrs)
+        try:
+            infer_types(proto, self.given, self.opset)
+        except Mismatch:
+            return False
+        return True
 
 
 def training_type(dtype: int) -> int:
@@ -63,6 +80,7 @@ def training_type(dtype: int) -> int:
 
 def modernise(node: ModelNode) -> None:
     """Change the node in place to the form that the lowerings expect."""
+    _refuse_newer_types(node)
     _move_attributes_to_inputs(node)
     if node.op in ("Resize", "Upsample") and node.opset < 11:
         _spell_out_old_resize(node)
@@ -72,10 +90,21 @@ def modernise(node: ModelNode) -> None:
         axis = node.optional(2)
         node.attrs["axis"] = axis.first_int() if axis else -2
         node.inputs = node.inputs[:2]
+    if node.op == "Optional" and "type" in node.attrs:
+        node.attrs["type"] = ir.serde.serialize_type(node.attrs["type"].type)
     node.op = RENAMED.get(node.op, node.op)
     for name in ("to", "dtype"):
         if name in node.attrs:
             node.attrs[name] = training_type(node.attrs[name])
+
+
+def _refuse_newer_types(node: ModelNode) -> None:
+    """A valid Cast to or from a type that opset 18 lacks is our limit, and no fault of the model's."""
+    if node.op not in ("Cast", "CastLike") or node.opset <= OPSET:
+        return
+    for dtype in (*(x.dtype for x in node.given), node.attrs.get("to", FLOAT)):
+        if dtype > _T.BFLOAT16 and dtype in _T.DataType.values():
+            raise Unsupported(f"the type {_T.DataType.Name(dtype).lower()} has no form in opset {OPSET}")
 
 
 def _move_attributes_to_inputs(node: ModelNode) -> None:

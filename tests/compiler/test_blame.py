@@ -56,7 +56,7 @@ def test_a_damaged_node_is_traced_or_refused_by_name(item):
     assert refusals
     for change, refusal in refusals.items():
         assert refusal.code in ("shape_mismatch", "unsupported_operator"), change
-        assert refusal.detail.startswith(("Node 'suspect' (", "No node computes 'y")), change
+        assert refusal.detail.startswith(("Node 'suspect' (", "No node computes '")), change
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ _SLOPES: dict[str, Callable[[TapeEntry], Tensor | float]] = {
     "Abs": lambda s: s.x.apply("Sign"),
     "Exp": lambda s: s.y,
     "Log": lambda s: 1 / s.x,
-    "Sqrt": lambda s: 0.5 / s.y,
+    "Sqrt": lambda s: s.y.equals(0).where(0, 0.5 / s.y),  # a norm's or a deviation's subgradient at 0, as in PyTorch
     "Reciprocal": lambda s: -s.y * s.y,
     "Erf": lambda s: (-s.x * s.x).apply("Exp") * (2 / math.sqrt(math.pi)),
     "Sin": lambda s: s.x.apply("Cos"),
@@ -62,6 +62,8 @@ _SLOPES: dict[str, Callable[[TapeEntry], Tensor | float]] = {
     "HardSigmoid": lambda s: _between(s.y, 0, 1) * s.attrs["alpha"],
     "Shrink": lambda s: (s.x.apply("Abs") > s.attrs["lambd"]).cast(),
 }
+CURVED = frozenset(_SLOPES) - {"Cast", "Neg"}
+"""The functions of one tensor whose slope depends on it."""
 
 
 @rule(*_SLOPES)
@@ -96,7 +98,10 @@ def div(s: TapeEntry, dy: Tensor) -> Gradients:
 def power(s: TapeEntry, dy: Tensor) -> Gradients:
     base, exponent = s.given
     lowered = exponent.equals(0).where(1, exponent - 1)  # 0·x⁻¹ would be NaN at x = 0
-    d_base = dy * (exponent * base**lowered)
+    slope = exponent * base**lowered
+    if exponent.value is not None and ((exponent.value > 0) & (exponent.value < 1)).all():  # a root, as for Sqrt
+        slope = base.equals(0).where(0, slope)
+    d_base = dy * slope
     d_exponent = dy * s.y * (base > 0).where(base, 1).apply("Log")
     return d_base, d_exponent
 

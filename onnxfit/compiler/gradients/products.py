@@ -11,6 +11,8 @@ from onnxfit.compiler.tensor import Tensor
 def matmul(s: TapeEntry, dy: Tensor) -> Gradients:
     a = s[0].unsqueeze(0) if s[0].rank == 1 else s[0]
     b = s[1].unsqueeze(1) if s[1].rank == 1 else s[1]
+    if not a.size:  # a sum of no terms
+        return []
     if b.rank == 2:  # a dense layer: one product over all rows, instead of one for each and a sum
         a = a.reshape([-1, b.shape[0]])
         dy = dy.reshape([-1, b.shape[1]])

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from onnxfit.compiler.builder import Unsupported
 from onnxfit.compiler.gradients import RULES, ZERO_GRADIENT
+from onnxfit.compiler.gradients.blame import DATA_SHAPED, Blame, is_data_shaped, why_no_rule
+from onnxfit.compiler.gradients.masking import Guards
 from onnxfit.compiler.tape import Origin, TapeEntry
 from onnxfit.compiler.tensor import FLOAT, DependsOnData, Tensor, add_all
-
-NO_RULE = "it has no gradient"
 
 
 class Blocked(Exception):
@@ -25,7 +25,8 @@ def gradients(loss: Tensor, variables: Sequence[Tensor]) -> dict[Tensor, Tensor]
     g = loss.g
     tape, active = _active_entries(g.tape, variables)
     pending: defaultdict[Tensor, list[Tensor]] = defaultdict(list, {loss: [loss.like(1).reshape(loss.shape)]})
-    reasons: dict[Origin, str] = {}
+    guards = Guards(g.tape, loss)
+    failures: list[tuple[TapeEntry, str]] = []
     cut_off: set[Tensor] = set()
     with g.off_tape():
         for entry in reversed(tape):
@@ -35,14 +36,16 @@ def gradients(loss: Tensor, variables: Sequence[Tensor]) -> dict[Tensor, Tensor]
             if not any(output in pending for output in entry.outputs):
                 continue
             try:
-                for x, dx in _apply_rule(entry, pending):
+                for x, dx in _apply_rule(entry, pending, guards):
                     if x in active:
                         pending[x].append(unbroadcast(dx, x))
             except (Unsupported, DependsOnData) as error:
-                reasons.setdefault(entry.origin, str(error))
+                failures.append((entry, str(error)))
                 cut_off.update(entry.given)
-        if reasons:
-            raise Blocked(dict(reversed(reasons.items())), [x for x in variables if x in cut_off])
+        if failures:
+            blame = Blame(g.tape)
+            reasons = dict(blame(entry, reason) for entry, reason in reversed(failures))
+            raise Blocked(reasons, [x for x in variables if x in cut_off])
         return {x: add_all(pending[x]) for x in variables if x in pending}
 
 
@@ -70,15 +73,20 @@ def _active_entries(tape: Iterable[TapeEntry], variables: Iterable[Tensor]) -> t
     return entries, active
 
 
-def _apply_rule(entry: TapeEntry, pending: dict[Tensor, list[Tensor]]) -> list[tuple[Tensor, Tensor]]:
+def _apply_rule(entry: TapeEntry, pending: dict[Tensor, list[Tensor]], guards: Guards) -> list[tuple[Tensor, Tensor]]:
     """Take the gradients of the entry's outputs out of `pending`, and return each input with its own."""
-    rule = entry.rule or entry.g.gradient_kernel(entry) or RULES.get(entry.op)
+    seen = guards.operands(entry)
+    rule = entry.rule or entry.g.gradient_kernel(seen) or RULES.get(entry.op)
     if rule is None:
-        raise Unsupported(NO_RULE)
+        raise Unsupported(why_no_rule(entry))
+    if any(map(is_data_shaped, [*entry.given, *entry.outputs])):
+        raise DependsOnData(DATA_SHAPED)
     floats = [y for y in entry.outputs if y.dtype == FLOAT]
     if not floats or (entry.op == "Cast" and entry.x.dtype != FLOAT):
         raise Unsupported("it works on integers that were computed from trained weights")
     dys = [add_all(pending.pop(y)) if y in pending else entry.g.zeros(y.shape) for y in floats]
-    result = rule(entry, *dys)
+    if not any(dy.size for dy in dys):
+        return []
+    result = rule(seen, *dys)
     pairs = zip(entry.inputs, [result] if isinstance(result, Tensor) else result, strict=False)
-    return [(x, dx) for x, dx in pairs if x is not None and dx is not None]
+    return [(x, guards.gradient(entry, dys[0], dx)) for x, dx in pairs if x is not None and dx is not None]

@@ -1,13 +1,14 @@
-"""Element-wise functions, reductions and Einsum in their canonical forms."""
+"""Element-wise functions, reductions, Gemm and Einsum in their canonical forms."""
 
 import math
 import string
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
 from onnxfit.compiler.lowerings.registry import lowers
-from onnxfit.compiler.tensor import FLOAT, Mismatch, Tensor, add_all, stack
+from onnxfit.compiler.tensor import BOOL, FLOAT, Mismatch, Tensor, add_all, as_list, stack
 from onnxfit.compiler.versions import REDUCTIONS, ModelNode
 
 
@@ -28,7 +29,8 @@ def power(n: ModelNode) -> Tensor | list[Tensor]:
 @lowers("Mod")
 def mod(n: ModelNode) -> Tensor | list[Tensor]:
     if n.x.dtype == FLOAT and not n.attrs["fmod"]:
-        return n.x - (n.x / n[1]).apply("Floor") * n[1]
+        remainder = n.g.op("Mod", n.x, n[1], fmod=1)
+        return (remainder * n[1].apply("Sign") < 0).where(remainder + n[1], remainder)
     return n.emit()
 
 
@@ -42,7 +44,8 @@ def expm1(n: ModelNode) -> Tensor:
 def log1p(n: ModelNode) -> Tensor:
     """log(1 + x), corrected by what the sum rounded away."""
     rounded = n.x + 1
-    return rounded.apply("Log") + (n.x - (rounded - 1)) / rounded
+    correction = (n.x - (rounded - 1)) / rounded
+    return rounded.apply("Log") + correction.apply("IsNaN").where(0, correction)  # it is NaN at -1 and at infinity
 
 
 @lowers("HardSwish")
@@ -61,6 +64,8 @@ def softmax(n: ModelNode) -> Tensor | list[Tensor]:
 
 @lowers(*REDUCTIONS)
 def reduction(n: ModelNode) -> Tensor | list[Tensor]:
+    if n.x.dtype == BOOL and n.op in ("ReduceMax", "ReduceMin"):  # "any" and "all", from opset 20
+        return as_list(reduction(replace(n, inputs=[n.x.cast(), *n.inputs[1:]])))[0] > 0
     if n.x.dtype != FLOAT:
         return n.emit()
     axes = n.x.axes(n[1].ints()) if n.optional(1) else []
@@ -85,6 +90,9 @@ def reduce(kind: str, x: Tensor, axes: list[int]) -> Tensor:
             return x.apply("Abs").sum(axes)
         case "L2" if not axes:
             return x.apply("Abs")
+        case "Max" | "Min" if not x.count(axes):  # the older runtime fails on these
+            shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+            return x.like(np.full(shape, -math.inf if kind == "Max" else math.inf))
     return x.g.op(f"Reduce{kind}", x, axes) if axes else x
 
 
@@ -99,6 +107,16 @@ def cumulative_product(n: ModelNode) -> Tensor:
         products.append(products[-1] * item)
     kept = products[:-1] if n.attrs["exclusive"] else products[1:]
     return stack(kept[::direction], axis)
+
+
+@lowers("Gemm")
+def gemm(n: ModelNode) -> Tensor | list[Tensor]:
+    """From opset 29, the first factor may have any number of leading axes."""
+    if n.opset < 29 or n.x.static_shape is None or n.x.rank == 2:
+        return n.emit()
+    x = n.x.swap(-1, -2) if n.attrs["transA"] and n.x.rank > 1 else n.x
+    y = x @ (n[1].swap(0, 1) if n.attrs["transB"] else n[1]) * float(n.attrs["alpha"])
+    return y + n[2] * float(n.attrs["beta"]) if n.optional(2) and n.attrs["beta"] else y
 
 
 @lowers("Einsum")

@@ -4,7 +4,7 @@ import numpy as np
 
 from onnxfit.compiler.lowerings.registry import KeepAsIs, lowers
 from onnxfit.compiler.tensor import Mismatch, Tensor
-from onnxfit.compiler.versions import ModelNode
+from onnxfit.compiler.versions import ModelNode, training_type
 
 MAX_LENGTH = 4096  # the matrix grows with its square
 
@@ -52,3 +52,12 @@ def stft(n: ModelNode) -> Tensor:
     if window:
         frames *= window.along(2, 4)
     return _transform(frames, length, inverse=False, onesided=bool(n.attrs["onesided"]))
+
+
+@lowers("HammingWindow")
+def hamming_window(n: ModelNode) -> Tensor:
+    """Opset 29 changed the coefficients, and ONNX's evaluator, which folds constants, knows only the new ones."""
+    size = n.x.first_int()
+    angles = 2 * np.pi * np.arange(size) / max(1, size if n.attrs["periodic"] else size - 1)
+    window = n.attrs.get("alpha", 25 / 46) - n.attrs.get("beta", 21 / 46) * np.cos(angles)
+    return n.g.constant(window.astype(np.float32)).cast(training_type(n.attrs["output_datatype"]))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from onnxfit.compiler.lowerings.registry import lowers
-from onnxfit.compiler.tensor import INT64, Tensor, index_into
+from onnxfit.compiler.tensor import FLOAT, INT64, Tensor, index_into
 from onnxfit.compiler.versions import ModelNode
 
 
@@ -51,10 +51,30 @@ def scatter_elements(n: ModelNode) -> Tensor:
     return _scatter(n.x, n[1], n[2], n.attrs["axis"], n.attrs.get("reduction", "none"))
 
 
+@lowers("TensorScatter")
+def tensor_scatter(n: ModelNode) -> Tensor:
+    """Write each row's update into its cache, from that row's position on."""
+    update = n[1]
+    axis = n.x.axis(n.attrs["axis"])
+    positions = n.g.constant(np.arange(update.shape[axis])).along(axis, update.rank)
+    if starts := n.optional(2):
+        positions += starts.along(0, update.rank)
+    if n.attrs["mode"] == "circular":
+        positions %= n.x.shape[axis]
+    return _scatter(n.x, positions.broadcast_to(update.shape), update, axis, "none")
+
+
+@lowers("ReverseSequence")
+def reverse_sequence(n: ModelNode) -> list[Tensor]:
+    """A length of 0 reverses nothing, as one of 1 does. The older runtime would clear such a row."""
+    return n.emit(n.x, n.g.op("Max", n[1], n[1].like(1)))
+
+
 def _scatter(x: Tensor, indices: Tensor, updates: Tensor, axis: int, reduction: str) -> Tensor:
     if reduction == "mean":
         counts = _scatter(x.like(np.ones(x.shape)), indices, x.like(np.ones(updates.shape)), axis, "add")
-        return _scatter(x, indices, updates, axis, "add") / counts
+        total = _scatter(x, indices, updates, axis, "add")
+        return total / counts if x.dtype == FLOAT else (total - total % counts) / counts  # integers round down
     return x.g.op("ScatterElements", x, indices, updates, axis=axis, reduction=reduction)
 
 

@@ -83,6 +83,7 @@ def products():
         right = x(5, 4) if b else x(4, 5)
         yield case("Gemm", left, right, x(*bias), transA=a, transB=b, alpha=0.5, beta=2.0)
     yield case("Gemm", x(3, 4), x(4, 5))
+    yield case("Gemm", x(2, 4, 3), x(5, 4), x(2, 1, 5), opset=29, transA=1, transB=1, alpha=0.5, beta=2.0)
     equations = {
         "bhqd,bhkd->bhqk": [(2, 2, 3, 4), (2, 2, 5, 4)],
         "...ij, ...jk -> ...ik": [(2, 3, 3, 4), (1, 3, 4, 2)],
@@ -144,6 +145,7 @@ def shapes():
         yield case("DepthToSpace", x(2, 8, 2, 3), blocksize=2, mode=mode)
         yield case("SpaceToDepth", x(2, 3, 4, 6), blocksize=2, mode=mode, opset=28)
     yield from (case("Trilu", x(2, 3, 4), np.array(1), upper=upper) for upper in (0, 1))
+    yield case("TensorScatter", x(2, 2, 4, 3), x(2, 2, 2, 3), ints(1, 3), opset=24, mode="circular")
     yield on_runtime("ReverseSequence", x(2, 4, 3), ints(2, 4), batch_axis=0, time_axis=1)
     yield case("CenterCropPad", x(6, 3, 2), ints(3, 6), axes=[0, 1])
 
@@ -342,6 +344,10 @@ def control_flow():
         yield case(
             "If", x(3), x(3) if size == 3 else np.ones(3), np.array(size), body=f"{condition} y0 = If<{branches}>(c)"
         )
+    on_the_data = "total = ReduceSum(x0) c = Greater(total, x2)"
+    for limit in (-9.0, 9.0):
+        body = f"{on_the_data} y0 = If<{branches.replace('Sin(x0)', 'Sub(x0, x1)')}>(c)"
+        yield case("If", x(3), x(3), np.array(limit), body=body)
     loop = """b (int64 i, bool go, float[1, 3] h) => (bool more, float[1, 3] next, float[1, 3] seen) {
         more = Less(i, x3) m = Mul(h, x1) next = Tanh(m) seen = Neg(next) }"""
     yield on_runtime(
