@@ -54,4 +54,4 @@ def inspect_all(spec: JobSpec) -> dict[str, Any]:
 def write_repaired(files: ModelFiles, path: Path) -> None:
     network = Network.load(files)
     confirm_repairs_without_data(network)
-    write_model(network.inference_model, {}, path)
+    write_model(network.returned_model, {}, path)

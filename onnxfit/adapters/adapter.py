@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnxfit.core.arrays import Arrays
 from onnxfit.core.decided import Decided
-from onnxfit.core.errors import Remedy
+from onnxfit.core.errors import Notice, Remedy
 from onnxfit.model.batchnorm.layer import Layer
 from onnxfit.model.network import Network
 
@@ -29,6 +29,8 @@ class Scaffold:
     """The layers whose statistics are measured on the data before the first step."""
     start: Callable[[Arrays], Arrays] = dict
     """From those statistics, gives the values with which the change does not alter the outputs."""
+    remarks: Callable[[Arrays], list[Notice]] = lambda tensors: []
+    """From all tensors, says what merging them loses."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,10 @@ class Adapted:
     @property
     def deployed_model(self) -> ir.Model:
         """Return the model that the results are written into."""
-        return self.scaffolds[0].merged_model if self.scaffolds else self.network.inference_model
+        return self.scaffolds[0].merged_model if self.scaffolds else self.network.returned_model
+
+    def remarks(self, tensors: Arrays) -> list[Notice]:
+        return [notice for scaffold in self.scaffolds for notice in scaffold.remarks(tensors)]
 
     def merge(self, tensors: Arrays) -> Arrays:
         """Return the tensors of `deployed_model` that take in a scaffold."""

@@ -6,6 +6,8 @@ from pydantic import SerializeAsAny
 
 from onnxfit.adapters.adapter import Adapter
 from onnxfit.adapters.class_table import NewClassTable
+from onnxfit.adapters.float_head import FloatHead
+from onnxfit.adapters.float_weights import FloatWeights
 from onnxfit.adapters.head import NewHead
 from onnxfit.adapters.restored_batchnorm import RestoredBatchNorm
 from onnxfit.adapters.scores import ExposedScores
@@ -14,6 +16,8 @@ from onnxfit.core.decided import by_kind
 
 ADAPTERS: list[type[Adapter]] = [
     ExposedScores,
+    FloatHead,
+    FloatWeights,
     NewClassTable,
     NewHead,
     RestoredBatchNorm,

@@ -43,7 +43,7 @@ class RestoredBatchNorm(Adapter):
         layers = [item.layer for item in restored]
         added = [name for item in restored for name in item.added]
         scaffold = Scaffold(
-            merged_model=network.with_model(with_biases).inference_model,
+            merged_model=network.with_model(with_biases).returned_model,
             merge=partial(_fold, restored),
             own_tensors=added,
             remedy=Remedy.setting("Set `batchnorm.restore_folded` to false", "batchnorm.restore_folded", False),

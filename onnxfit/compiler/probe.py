@@ -11,11 +11,13 @@ from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.errors import Notice, Refusal
 from onnxfit.core.ports import Port
 from onnxfit.model.flow import data_inputs
+from onnxfit.model.quantisation import is_quantised
 from onnxfit.model.reference import confirm, relative_error
 from onnxfit.runtime.errors import runtime_errors_refused
 
 _PROBE_ROWS = 3
 _ROW_BY_ROW_TOLERANCE = 1e-4  # both sides run the same kernels
+_QUANTISED_TOLERANCE = 5e-2  # rounding moves a value here and there by a whole step
 _SUBJECT = "The compiled graph"
 
 
@@ -74,23 +76,24 @@ def fit_batch(plain: Compiled, sample: Callable[[int], Arrays], rows: int, draws
             raise refusal from None
     if rows > 1 and any(result.size > 1 and len(result) == 1 for result in results.values()):
         return _lift(plain, sample, rows, 1, draws)
-    return Fit(FREE_BATCH, results, confirm(plain.model, feeds, results, _SUBJECT))
+    return Fit(FREE_BATCH, results, _confirm(plain, feeds, results))
 
 
 def _lift(plain: Compiled, sample: Callable[[int], Arrays], rows: int, own_rows: int, draws: bool) -> Fit:
     """Take the first way to run more than `own_rows` that gives what the model gives group by group."""
-    notices = confirm(plain.model, sample(own_rows), plain.predict(sample(own_rows)), _SUBJECT)
+    notices = _confirm(plain, sample(own_rows), plain.predict(sample(own_rows)))
     more_rows = own_rows * _PROBE_ROWS
     feeds = sample(more_rows)
     expected = plain.predict(feeds, own_rows)
 
+    tolerance = _QUANTISED_TOLERANCE if is_quantised(plain.model) else _ROW_BY_ROW_TOLERANCE
     rebatched = Batching(baked_rows=own_rows)
     for batching in (rebatched, FREE_BATCH) if draws else (FREE_BATCH, rebatched):
         try:
             results = replace(plain, batching=batching).predict(feeds)
         except Refusal:
             continue
-        if all(_same_rows(results[name], expected[name], more_rows) for name in plain.outputs):
+        if all(_same_rows(results[name], expected[name], more_rows, tolerance) for name in plain.outputs):
             return Fit(batching, expected, notices)
 
     if own_rows != rows:
@@ -99,9 +102,13 @@ def _lift(plain: Compiled, sample: Callable[[int], Arrays], rows: int, own_rows:
     return Fit(Batching(only_rows=own_rows), expected, notices)
 
 
+def _confirm(plain: Compiled, feeds: Arrays, results: Arrays) -> list[Notice]:
+    return confirm(plain.model, feeds, results, _SUBJECT, lambda names: replace(plain, outputs=names).predict(feeds))
+
+
 def _joined(parts: list[Array]) -> Array:
     return parts[0] if len(parts) == 1 else np.concatenate([np.atleast_1d(part) for part in parts])
 
 
-def _same_rows(actual: Array, expected: Array, rows: int) -> bool:
-    return actual.shape[:1] == (rows,) and relative_error(actual.ravel(), expected.ravel()) <= _ROW_BY_ROW_TOLERANCE
+def _same_rows(actual: Array, expected: Array, rows: int, tolerance: float) -> bool:
+    return actual.shape[:1] == (rows,) and relative_error(actual.ravel(), expected.ravel()) <= tolerance

@@ -13,10 +13,10 @@ from onnxfit.compiler.versions import RENAMED
 from onnxfit.model.edit import input_of, is_standard, name_of, subgraphs_of
 from onnxfit.model.flow import content_inputs, data_inputs, downstream
 from onnxfit.model.parameters import Parameter
+from onnxfit.model.quantisation import is_qdq, untrainable_form, why_untrainable
 
 CONTROL_FLOW = ("If", "Loop", "Scan")
 TRAINABLE = frozenset({*RULES, *LOWERINGS, *EXPANDED, *RENAMED, *SEQUENCE_OPS, *CONTROL_FLOW}) - ZERO_GRADIENT
-_QUANTISED = ("Quantize", "Dequantize", "DynamicQuantize", "QLinear", "ConvInteger", "MatMulInteger")
 _DATA_SHAPED = ("NonZero", "NonMaxSuppression", "Unique")
 
 
@@ -43,10 +43,10 @@ def find_blockers(model: ir.Model, parameters: dict[str, Parameter]) -> list[Blo
 
 def _why_not(node: ir.Node, varying: set[ir.Value]) -> str | None:
     op = node.op_type
+    if is_qdq(node) or untrainable_form(node):
+        return why_untrainable(node)
     if not is_standard(node):
         return f"it is a custom operator, of the domain {node.domain!r}" if node.domain else "ONNX has no such operator"
-    if op.startswith(_QUANTISED):
-        return "it is quantised; train the float model, and quantise the result"
     if op in _DATA_SHAPED or (op in ("Compress", "TopK") and input_of(node, 1) in varying):
         return "the shape of its output depends on the data"
     if op == "If" and node.inputs[0] in varying:

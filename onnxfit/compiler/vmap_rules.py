@@ -12,6 +12,7 @@ import onnx
 
 from onnxfit.compiler.builder import Unsupported
 from onnxfit.compiler.lowerings.normalization import standardize
+from onnxfit.compiler.lowerings.quantisation import FAKE_QUANTIZE, fake_quantize
 from onnxfit.compiler.tape import Call, TapeEntry
 from onnxfit.compiler.tensor import Tensor, as_list, stack
 from onnxfit.compiler.versions import REDUCTIONS
@@ -48,6 +49,9 @@ class GroupedCall(Call):
         if self.op == "Standardize" and inputs[0]:
             y, _ = standardize(inputs[0], attrs["axes"], attrs["epsilon"], *inputs[1:])
             return y
+        if self.op == FAKE_QUANTIZE:
+            x, scale, low, high = filter(None, inputs)
+            return fake_quantize(x, scale, low, high, **attrs)
         if not onnx.defs.has(self.op) or self.op in ("If", "Loop", "Scan"):
             raise Unsupported("it cannot be repeated for more rows")
         return self.g.ops(self.op, inputs, attrs, len(self.old.outputs))
@@ -107,7 +111,7 @@ def _broadcasts(s: GroupedCall) -> bool:
         return s.grouped[0]  # only the slope is broadcast
     if s.op == "MatMul":
         return all(x.rank > 1 for x in s.old.given)
-    return s.op in _ELEMENTWISE
+    return s.op in _ELEMENTWISE or s.op == FAKE_QUANTIZE
 
 
 def _einsum(s: GroupedCall) -> Result:

@@ -19,7 +19,10 @@ from onnxfit.jobs.deployed import Results, open_rows_first, with_row_axis
 from onnxfit.model.edit import name_of, values_by_name
 from onnxfit.model.flow import inputs_needed_for
 from onnxfit.model.load import load
+from onnxfit.model.quantisation import is_quantised
+from onnxfit.model.randomness import without_randomness
 from onnxfit.model.reference import TOLERANCE, has_16_bit, relative_error
+from onnxfit.model.sampling import random_outputs
 from onnxfit.objectives.metrics import LOSS, Evaluation
 from onnxfit.runtime.sessions import CPU
 from onnxfit.training.evaluation import Evaluator, measured_examples
@@ -58,7 +61,7 @@ class FinalCheck:
             detail = f"model.onnx could not be tried, as this ONNX Runtime does not run the upload either. {failure}"
             return [Notice("unchecked", detail, about="result")]
 
-        is_inexact = has_16_bit(model)
+        is_inexact = has_16_bit(model) or is_quantised(model)  # the runtime fuses Q/DQ into integer kernels
         # Where float32 outputs agree, only ties can move a figure. Outputs in fewer bits never quite agree.
         if not (found.differences if is_inexact else found.error > TOLERANCE):
             return []
@@ -83,6 +86,8 @@ class FinalCheck:
 
     def _compare(self, model: ir.Model, tensors: Arrays) -> _Comparison:
         setup = self.setup
+        if random_outputs(model):  # the figures rest on each draw's mean
+            model = without_randomness(model)
         size = setup.config.rows_a_pass
         sample = measured_examples(setup).sample(_ROWS, seed=0)
         if self.evaluator is None:

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnxfit.compiler.support import find_blockers
 from onnxfit.core.errors import Notice
 from onnxfit.core.ports import Port
+from onnxfit.jobs.quantised import untrainable_notices
 from onnxfit.model.edit import stored, values_by_name
 from onnxfit.model.flow import data_inputs
 from onnxfit.model.network import Network
@@ -28,7 +29,9 @@ def _describe(network: Network) -> dict[str, Any]:
     parameters = network.parameters
     blockers = find_blockers(network.model, parameters)
     notices = [*network.notices, *confirm_repairs_without_data(network), *_checker_notices(network)]
-    if not parameters:
+    if quantised := untrainable_notices(network.model):
+        notices += quantised
+    elif not parameters:
         notices.append(Notice("no_parameters", "The model has no float weights, so there is nothing to train."))
     return {
         "inputs": [_port(value) for value in data_inputs(graph)],

@@ -51,6 +51,7 @@ def write_results(run: Run, setup: Setup, evaluator: Evaluator | None, results: 
         *results.verdicts,
         *FinalCheck(setup, evaluator, run.folder).confirm(path, state.tensors),
         *clipped,
+        *setup.adapted.remarks(setup.tensors | state.tensors),
         *unmoved_notices(setup, results.without_gradient, lost if state.step else []),
     ]
     run.listener.judged(notices)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxfit.adapters.adapter import Adapted
 from onnxfit.adapters.restored_batchnorm import RestoredBatchNorm, find_folded
 from onnxfit.config.job import Config
 from onnxfit.config.spec import JobSpec
@@ -22,10 +21,12 @@ from onnxfit.engines.state import State
 from onnxfit.jobs.feature_scales import scale_notices, standardizations
 from onnxfit.jobs.plan import Plan
 from onnxfit.jobs.planning import plan_of, resolved_config, tensor_fields, with_recalibration
+from onnxfit.jobs.quantised import before_deciding, quantisation_notices, with_float_weights
 from onnxfit.jobs.results import Results, write_results
 from onnxfit.jobs.run import Run
 from onnxfit.jobs.verdicts import judge_training
 from onnxfit.model.network import Network
+from onnxfit.model.quantisation import is_quantised
 from onnxfit.model.selection import select_trained
 from onnxfit.model.weights import release_pages
 from onnxfit.objectives.metrics import Evaluation
@@ -45,7 +46,7 @@ from onnxfit.training.unmoved import doubtful_notices
 
 
 def plan(spec: JobSpec, network: Network) -> Plan:
-    request = Request(spec, Adapted(network), trains=True)
+    request = Request(spec, before_deciding(network, spec.config), trains=True)
     decision = decide(request)
     config = resolved_config(spec.config, decision)
     if config.early_stopping and decision.split.validation is None:
@@ -56,6 +57,8 @@ def plan(spec: JobSpec, network: Network) -> Plan:
     notices = [*scale_notices(config, decision), *doubtful_notices(decision.adapted.network, config)]
     for standardization in standardizations(config, decision):
         decision = replace(decision, adapted=decision.adapted.then(standardization))
+    decision = replace(decision, adapted=with_float_weights(decision.adapted, trained))
+    notices += quantisation_notices(decision.adapted)
     if folded := _folded_convolutions(config, decision, trained):
         decision = replace(decision, adapted=decision.adapted.then(RestoredBatchNorm(convolutions=folded)))
         trained = list(dict.fromkeys([*trained, *decision.adapted.added]))
@@ -120,6 +123,8 @@ def run(run: Run) -> None:
 def _folded_convolutions(config: Config, decision: Decision, trained: list[str]) -> list[str]:
     settings = config.batchnorm
     if not settings.restore_folded or (settings.restore_folded == "auto" and settings.mode == "frozen"):
+        return []
+    if is_quantised(decision.adapted.network.model):  # batch statistics would leave the calibrated ranges
         return []
     probe = decision.probe
     shapes = {name: (shape[0] * config.rows_a_pass // probe.rows, *shape[1:]) for name, shape in probe.shapes.items()}

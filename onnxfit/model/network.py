@@ -13,12 +13,13 @@ from onnxfit.core.uploads import ModelFiles
 from onnxfit.model import randomness
 from onnxfit.model.batchnorm.layer import Layer, Role
 from onnxfit.model.batchnorm.repair import repair_batchnorm
+from onnxfit.model.dequantised import parameters_behind_quantisation
 from onnxfit.model.edit import name_of
 from onnxfit.model.flow import downstream
 from onnxfit.model.load import load
 from onnxfit.model.normalise import normalise
 from onnxfit.model.outline import from_outline
-from onnxfit.model.parameters import Parameter, find_parameters
+from onnxfit.model.parameters import Parameter
 from onnxfit.model.validity import refused_if_invalid
 
 
@@ -83,11 +84,17 @@ class Network:
 
     @cached_property
     def inference_model(self) -> ir.Model:
+        """The deterministic model that is probed and measured."""
         return randomness.without_randomness(self.model)
 
     @cached_property
+    def returned_model(self) -> ir.Model:
+        """The model that the user gets. It has no regularisers, but still samples where that is part of an output."""
+        return randomness.without_regularisers(self.model)
+
+    @cached_property
     def parameters(self) -> dict[str, Parameter]:
-        return find_parameters(self.model)
+        return parameters_behind_quantisation(self.model)
 
     @property
     def running_layers(self) -> list[Layer]:

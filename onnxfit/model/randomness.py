@@ -1,16 +1,19 @@
-"""Dropout, stochastic depth and other random nodes: active in training, and replaced by their mean elsewhere."""
+"""Dropout, stochastic depth and other random nodes: active in training, and replaced by their mean for measuring.
+
+The returned model loses the regularisers among them, and keeps its sampling.
+"""
+
+from collections.abc import Iterable
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxfit.core.arrays import Array
-from onnxfit.core.errors import Notice
+from onnxfit.core.errors import Notice, listing
 from onnxfit.model.edit import Editor, attribute, input_of, is_used, name_of, nodes_of, remove_unused, root, stored
 from onnxfit.model.flow import data_inputs, downstream
 from onnxfit.model.normalise import TRAINING_FLAG
-
-DRAWS = ("RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike", "Bernoulli")
-_COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+from onnxfit.model.sampling import COMPARISONS, DRAWS, random_outputs, regularisers
 
 
 def random_at_inference(model: ir.Model) -> list[ir.Node]:
@@ -25,7 +28,7 @@ def random_at_inference(model: ir.Model) -> list[ir.Node]:
             return not root(mode).is_graph_input()
         return bool(value.any())
 
-    return [*filter(is_on, nodes_of(model, "Dropout")), *nodes_of(model, *DRAWS, "Multinomial")]
+    return [*filter(is_on, nodes_of(model, "Dropout")), *nodes_of(model, *DRAWS)]
 
 
 def detach_switches(model: ir.Model) -> list[Notice]:
@@ -45,12 +48,22 @@ def detach_switches(model: ir.Model) -> list[Notice]:
 
 
 def without_randomness(model: ir.Model) -> ir.Model:
-    """Return a clone without Dropout, in which every random draw is replaced by its mean."""
+    """Return a clone without Dropout, in which every random draw is replaced by its mean or its likeliest class."""
     model = model.clone()
+    return _made_certain(model, nodes_of(model, *DRAWS))
+
+
+def without_regularisers(model: ir.Model) -> ir.Model:
+    """Return a clone in which only the sampling is still random."""
+    model = model.clone()
+    return _made_certain(model, regularisers(model))
+
+
+def _made_certain(model: ir.Model, draws: Iterable[ir.Node]) -> ir.Model:
     editor = Editor(model)
     for node in nodes_of(model, "Dropout"):
         _remove_dropout(editor, node)
-    for node in nodes_of(model, *DRAWS):
+    for node in draws:
         _replace_draw(editor, node)
     return model
 
@@ -77,6 +90,9 @@ def _replace_draw(editor: Editor, node: ir.Node) -> None:
     dtype = _drawn_type(node)
     if node.op_type == "Bernoulli" and like is not None:
         _replace_bernoulli(editor, node, like, dtype)
+        return
+    if node.op_type == "Multinomial" and like is not None:
+        _replace_multinomial(editor, node, like)
         return
 
     is_uniform = "Uniform" in node.op_type
@@ -109,6 +125,14 @@ def _replace_bernoulli(editor: Editor, node: ir.Node, chance: ir.Value, dtype: i
         editor.replace(draw, editor.before(node, "Cast", [likelier], to=int(dtype)))
 
 
+def _replace_multinomial(editor: Editor, node: ir.Node, logits: ir.Value) -> None:
+    likeliest = editor.before(node, "ArgMax", [logits], axis=1, keepdims=1)
+    if (samples := attribute(node, "sample_size", 1)) > 1:
+        likeliest = editor.before(node, "Tile", [likeliest, np.array([1, samples], np.int64)])
+    dtype = attribute(node, "dtype", int(ir.DataType.INT32))
+    editor.replace(node.outputs[0], editor.before(node, "Cast", [likeliest], to=dtype))
+
+
 def _replace_uniform_masks(
     editor: Editor, draw: ir.Value, mean: ir.Value, low: float, high: float, dtype: ir.DataType
 ) -> None:
@@ -125,7 +149,7 @@ def _replace_uniform_masks(
         other = reader.inputs[1 - index] if len(reader.inputs) == 2 else None
         if other is None:
             continue
-        if reader.op_type in _COMPARISONS:
+        if reader.op_type in COMPARISONS:
             threshold = in_shape_of_draw(reader, other)
             is_true_below = reader.op_type.startswith("Less") == (index == 0)
             if is_true_below:
@@ -158,11 +182,19 @@ def _replace_mask(editor: Editor, mask: ir.Value, chance: ir.Value) -> None:
 
 
 def describe(model: ir.Model) -> list[Notice]:
-    draws = nodes_of(model, *DRAWS)
-    if not draws:
-        return []
-    detail = (
-        f"The model draws random numbers ({len(draws)} nodes, first {name_of(draws[0])!r}), as for stochastic depth. "
-        "They are active in training; the returned model uses their mean, and is deterministic."
-    )
-    return [Notice("random_nodes", detail)]
+    notices = []
+    stripped = regularisers(model)
+    if stripped:
+        detail = (
+            f"The model draws random numbers ({len(stripped)} nodes, first {name_of(stripped[0])!r}), as for "
+            "stochastic depth. They are active in training; the returned model uses their mean."
+        )
+        notices.append(Notice("random_nodes", detail))
+    if kept := [name_of(node) for node in nodes_of(model, *DRAWS) if node not in stripped]:
+        outputs = random_outputs(without_regularisers(model))
+        detail = (
+            f"The model samples ({listing(kept, 3)}), and the returned model still does, so each run gives "
+            f"other values for {listing(outputs)}. Figures and predictions use a draw's mean or likeliest class."
+        )
+        notices += [Notice("sampling_kept", detail)] if outputs else []
+    return notices

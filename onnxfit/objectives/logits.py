@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from onnxfit.compiler.lowerings.quantisation import FAKE_QUANTIZE
 from onnxfit.compiler.tape import TapeEntry
 from onnxfit.compiler.tensor import Tensor
 
@@ -24,8 +25,9 @@ class Ending:
         producers = {y: step for step in output.g.tape for y in step.outputs}
         rearranging: list[TapeEntry] = []
         step = producers.get(output)
-        while step and step.op in _REARRANGING:
-            rearranging.insert(0, step)
+        while step and step.op in (*_REARRANGING, FAKE_QUANTIZE):
+            if step.op != FAKE_QUANTIZE:  # quantised probabilities are still probabilities
+                rearranging.insert(0, step)
             step = producers.get(step.x)
         if step and step.op == "Clip" and (clipped := producers.get(step.x)) and clipped.op == "Sigmoid":
             step = clipped  # the clip only keeps a later logarithm finite

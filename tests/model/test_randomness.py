@@ -41,8 +41,9 @@ def test_a_training_mode_input_is_not_asked_of_the_dataset(engine):
     np.testing.assert_array_equal(predict(outcome.model, x=X, training=np.array(True)), X)
 
 
-def test_noise_is_replaced_by_its_mean():
-    outcome = fit(network(13, "e = RandomNormalLike<scale = 2.0>(h) y = Add(h, e)"), {"x": X, "y": X}, **STILL)
+def test_noise_between_layers_is_replaced_by_its_mean():
+    model = network(13, "e = RandomNormalLike<scale = 2.0>(h) s = Add(h, e) y = MatMul(s, w)")
+    outcome = fit(model, {"x": X, "y": X}, **STILL)
     assert outcome.metrics["loss"] == pytest.approx(4, rel=0.05)
     assert "random_nodes" in outcome.warnings
     np.testing.assert_array_equal(predict(outcome.model, x=X), X)

@@ -11,7 +11,7 @@ from tests.support import changed, fit, labels, make_model, norm_tensors, normal
 LOOP = """b (int64 i, bool go, float[n, 4] v) => (bool more, float[n, 4] half) {
     half = Mul(v, scale) top = ReduceMax<keepdims = 0>(half) more = Greater(top, scale) }"""
 BLOCKERS = {
-    "quantised": ("[odd] q = QuantizeLinear(h, scale) [odd2] b = DequantizeLinear(q, scale)", "quantised"),
+    "quantised": ("[odd] q, step, zero = DynamicQuantizeLinear(h) b = DequantizeLinear(q, step, zero)", "quantised"),
     "custom": ("[odd] b = com.microsoft.SampleOp(h)", "com.microsoft"),
     "loop": (f'[odd] b = Loop<body = {LOOP}>("", yes, h)', "iterations"),
     "branch": (

@@ -12,6 +12,7 @@ from onnxfit.compiler.lowerings import (  # noqa: F401  (importing registers the
     indexing,
     normalization,
     pooling,
+    quantisation,
     random,
     recurrent,
     resize,

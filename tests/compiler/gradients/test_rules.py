@@ -14,7 +14,8 @@ def test_gradient_matches_finite_differences(case):
 
 def test_every_operator_that_trains_has_a_case():
     covered = {node.op_type for case in CASES for node in case.model(np.float32).graph.node}
-    assert TRAINABLE - covered == {"Dropout"}  # random; see tests/compiler/test_noise.py
+    # Finite differences fit neither; see tests/compiler/test_noise.py and tests/jobs/test_quantised.py.
+    assert TRAINABLE - covered == {"Dropout", "QuantizeLinear", "DequantizeLinear"}
 
 
 def test_every_rule_is_reached_by_a_case():

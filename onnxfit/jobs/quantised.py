@@ -1,0 +1,95 @@
+"""What planning a job adds for a quantised model."""
+
+from collections import Counter
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfit.adapters.adapter import Adapted
+from onnxfit.adapters.float_head import FloatHead, quantised_head
+from onnxfit.adapters.float_weights import FloatWeights
+from onnxfit.config.job import Config
+from onnxfit.core.errors import Notice, Refusal, listing
+from onnxfit.model.edit import input_of, name_of, root, stored_input
+from onnxfit.model.flow import nodes_needed_for
+from onnxfit.model.network import Network
+from onnxfit.model.quantisation import (
+    DEQUANTISE,
+    grid_of,
+    is_integer,
+    is_qdq,
+    quantised_tensors,
+    type_range,
+    untrainable_form,
+)
+
+_WAY_OUT = (
+    "Train the float model and quantise the result, or quantise it in the QDQ form with integers "
+    "(`quantize_static` with `QuantFormat.QDQ`), which can be trained."
+)
+
+
+def before_deciding(network: Network, config: Config) -> Adapted:
+    """Refuse a model whose quantisation leaves nothing to train, and clear the way for a new head."""
+    if (forms := _untrainable_forms(network.model)) and not _has_parameter_behind_them(network):
+        detail = f"No parameter can be trained: the model is quantised {forms}. {_WAY_OUT}"
+        raise Refusal("no_gradient" if network.parameters else "nothing_to_train", detail, upload="model")
+    head = quantised_head(network.model) if config.replace_head else None
+    return Adapted(network).then(head) if head else Adapted(network)
+
+
+def with_float_weights(adapted: Adapted, trained: list[str]) -> Adapted:
+    quantised = quantised_tensors(adapted.network.model)
+    weights = [name for name in trained if name in quantised]
+    return adapted.then(FloatWeights(weights=weights)) if weights else adapted
+
+
+def untrainable_notices(model: ir.Model) -> list[Notice]:
+    forms = _untrainable_forms(model)
+    detail = f"The model is quantised {forms}. The weights of those nodes cannot be trained. {_WAY_OUT}"
+    return [Notice("quantised_form", detail)] if forms else []
+
+
+def quantisation_notices(adapted: Adapted) -> list[Notice]:
+    model = adapted.deployed_model
+    notices = untrainable_notices(model)
+    if any(is_qdq(node) and not untrainable_form(node) for node in model.graph.all_nodes()):
+        detail = (
+            "The model is quantised. It is trained through its quantisation, and returned in the same form with the "
+            "same scales, so no weight or activation can leave the range that it was calibrated for."
+        )
+        limits = filter(None, map(_describe_limits, model.graph.outputs))
+        notices.append(Notice("quantised", " ".join([detail, *limits])))
+    if any(isinstance(adapter, FloatHead) for adapter in adapted.adapters):
+        detail = "The new head and its scores are not quantised, since the old head's ranges do not hold for them."
+        notices.append(Notice("float_head", detail))
+    return notices
+
+
+def _untrainable_forms(model: ir.Model) -> str:
+    """Return, for example, "to float8e4m3fn ('DequantizeLinear', first 'fc1')". It is empty if there are none."""
+    nodes = [node for node in model.graph.all_nodes() if untrainable_form(node)]
+    if not nodes:
+        return ""
+    forms = " and ".join(dict.fromkeys(filter(None, map(untrainable_form, nodes))))
+    ops = [op for op, _ in Counter(node.op_type for node in nodes).most_common()]
+    return f"{forms} ({listing(ops, 3)}, first in node {name_of(nodes[0])!r})"
+
+
+def _has_parameter_behind_them(network: Network) -> bool:
+    graph = network.model.graph
+    untrainable = [value for node in graph if untrainable_form(node) for value in node.outputs]
+    in_front = {name_of(node) for node in nodes_needed_for(graph, untrainable)}
+    return any(parameter.node not in in_front for parameter in network.parameters.values())
+
+
+def _describe_limits(output: ir.Value) -> str | None:
+    node = root(output).producer()
+    if node is None or not is_qdq(node, DEQUANTISE) or input_of(node, 2) is None:
+        return None
+    zero = stored_input(node, 2)
+    grid = grid_of(node, ()) if zero is not None and zero.size == 1 and is_integer(zero.dtype) else None
+    if zero is None or grid is None:
+        return None
+    low, high = grid.values(np.array(type_range(zero.dtype)))
+    return f"The output {output.name!r} stays between {low:.3g} and {high:.3g}."
