@@ -9,6 +9,7 @@ from onnxfit.adapters.class_table import NewClassTable
 from onnxfit.adapters.float_head import FloatHead
 from onnxfit.adapters.float_weights import FloatWeights
 from onnxfit.adapters.head import NewHead
+from onnxfit.adapters.linear import SpelledOutLinear
 from onnxfit.adapters.restored_batchnorm import RestoredBatchNorm
 from onnxfit.adapters.scores import ExposedScores
 from onnxfit.adapters.standardization import Standardization
@@ -21,6 +22,7 @@ ADAPTERS: list[type[Adapter]] = [
     NewClassTable,
     NewHead,
     RestoredBatchNorm,
+    SpelledOutLinear,
     Standardization,
 ]
 

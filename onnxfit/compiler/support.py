@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnxfit.compiler.gradients import RULES, ZERO_GRADIENT
-from onnxfit.compiler.lowerings import LOWERINGS
+from onnxfit.compiler.lowerings import LOWERINGS, why_not_lowered
 from onnxfit.compiler.sequences import SEQUENCE_OPS
 from onnxfit.compiler.tape import Origin
 from onnxfit.compiler.tracer import EXPANDED
 from onnxfit.compiler.versions import RENAMED
 from onnxfit.model.edit import input_of, is_standard, name_of, subgraphs_of
 from onnxfit.model.flow import content_inputs, data_inputs, downstream
+from onnxfit.model.ml.obstacles import why_no_gradient
 from onnxfit.model.parameters import Parameter
 from onnxfit.model.quantisation import is_qdq, untrainable_form, why_untrainable
 
@@ -46,7 +47,7 @@ def _why_not(node: ir.Node, varying: set[ir.Value]) -> str | None:
     if is_qdq(node) or untrainable_form(node):
         return why_untrainable(node)
     if not is_standard(node):
-        return f"it is a custom operator, of the domain {node.domain!r}" if node.domain else "ONNX has no such operator"
+        return why_no_gradient(node) or why_not_lowered(node)
     if op in _DATA_SHAPED or (op in ("Compress", "TopK") and input_of(node, 1) in varying):
         return "the shape of its output depends on the data"
     if op == "If" and node.inputs[0] in varying:

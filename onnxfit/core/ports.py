@@ -6,6 +6,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxfit.core.errors import Refusal, Remedy
+from onnxfit.core.intake import Intake
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Port:
     def describe(self) -> str:
         return "[" + ", ".join("?" if dim is None else str(dim) for dim in self.shape or ()) + "]"
 
+    @property
+    def takes_text(self) -> bool:
+        return self.dtype == ir.DataType.STRING
+
 
 @dataclass(frozen=True)
 class InputSpec:
@@ -45,6 +50,7 @@ class InputSpec:
     """How this input was prepared when onnxfit last trained the model."""
     earlier_targets: tuple[str, ...] = ()
     """The table columns that the model was trained to predict then."""
+    intake: Intake = field(default_factory=Intake)
 
     @property
     def image_axes(self) -> tuple[int, int] | None:

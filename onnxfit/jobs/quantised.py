@@ -29,13 +29,14 @@ _WAY_OUT = (
 )
 
 
-def before_deciding(network: Network, config: Config) -> Adapted:
+def before_deciding(adapted: Adapted, config: Config) -> Adapted:
     """Refuse a model whose quantisation leaves nothing to train, and clear the way for a new head."""
+    network = adapted.network
     if (forms := _untrainable_forms(network.model)) and not _has_parameter_behind_them(network):
         detail = f"No parameter can be trained: the model is quantised {forms}. {_WAY_OUT}"
         raise Refusal("no_gradient" if network.parameters else "nothing_to_train", detail, upload="model")
     head = quantised_head(network.model) if config.replace_head else None
-    return Adapted(network).then(head) if head else Adapted(network)
+    return adapted.then(head) if head else adapted
 
 
 def with_float_weights(adapted: Adapted, trained: list[str]) -> Adapted:

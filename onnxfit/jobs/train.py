@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from onnxfit.adapters.linear import with_linear_weights
 from onnxfit.adapters.restored_batchnorm import RestoredBatchNorm, find_folded
 from onnxfit.config.job import Config
 from onnxfit.config.spec import JobSpec
@@ -25,6 +26,7 @@ from onnxfit.jobs.quantised import before_deciding, quantisation_notices, with_f
 from onnxfit.jobs.results import Results, write_results
 from onnxfit.jobs.run import Run
 from onnxfit.jobs.verdicts import judge_training
+from onnxfit.model.ml.obstacles import find_obstacle
 from onnxfit.model.network import Network
 from onnxfit.model.quantisation import is_quantised
 from onnxfit.model.selection import select_trained
@@ -46,7 +48,10 @@ from onnxfit.training.unmoved import doubtful_notices
 
 
 def plan(spec: JobSpec, network: Network) -> Plan:
-    request = Request(spec, before_deciding(network, spec.config), trains=True)
+    adapted = with_linear_weights(network, for_new_head=bool(spec.config.replace_head))
+    if obstacle := find_obstacle(adapted.network):
+        raise obstacle
+    request = Request(spec, before_deciding(adapted, spec.config), trains=True)
     decision = decide(request)
     config = resolved_config(spec.config, decision)
     if config.early_stopping and decision.split.validation is None:

@@ -93,7 +93,10 @@ def tensor_of(value: ir.Value) -> ir.TensorProtocol | None:
 
 def store(value: ir.Value, array: Array) -> None:
     """Replace what `stored` returns, in the same place in the file."""
-    store_tensor(value, ir.tensor(array, name=value.name))
+    if array.dtype == object:  # `ir.tensor` makes a tensor of these texts that cannot be saved.
+        store_tensor(value, ir.StringTensor(array.ravel().tolist(), shape=ir.Shape(array.shape), name=value.name))
+    else:
+        store_tensor(value, ir.tensor(array, name=value.name))
 
 
 def store_tensor(value: ir.Value, tensor: ir.TensorProtocol) -> None:

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnxfit.core.arrays import Array, Arrays, as_training_array
 from onnxfit.core.errors import Notice, listing
 from onnxfit.model.edit import blocks, store_tensor, stored, values_by_name
+from onnxfit.model.ml.linear import put_together
 from onnxfit.model.outline import to_outline
 from onnxfit.model.quantisation import is_integer
 from onnxfit.model.single_file import write_single_file
@@ -48,6 +49,7 @@ def write_model(model: ir.Model, tensors: Mapping[str, Array], path: Path) -> li
         if limit is not None:
             clipped.append(name)
         store_tensor(values[name], _converted(new, old.dtype, limit, name))
+    put_together(model)
     write_single_file(to_outline(model), path)
     if not clipped:
         return []

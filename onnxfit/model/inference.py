@@ -13,6 +13,7 @@ from onnxfit.core.arrays import Arrays
 from onnxfit.core.ports import Port
 from onnxfit.model.edit import remove_unused, subgraphs_of, values_by_name
 from onnxfit.model.flow import data_inputs, inputs_needed_for, nodes_needed_for
+from onnxfit.model.ml.text import text_restorer
 from onnxfit.model.outline import Outline, to_outline
 from onnxfit.model.weights import release_pages
 from onnxfit.runtime.errors import runtime_errors_refused
@@ -32,6 +33,7 @@ def open_model(
     names = list(dict.fromkeys(outputs))
     part = part_for(model, names)
     ports = [Port.of(value) for value in data_inputs(part.graph)]
+    with_texts = text_restorer(part)
     outline = to_outline(part, _WEIGHTS_FILE)
     label_for_runtime(outline.proto)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
@@ -41,7 +43,7 @@ def open_model(
             session = open_session(path, device, options=deployment_options(device.threads))
 
     def run(feeds: Arrays) -> dict[str, Any]:
-        typed = in_declared_types(feeds, ports)
+        typed = in_declared_types(with_texts(feeds), ports)
         with runtime_errors_refused():
             results = session.run(names, typed)
         return dict(zip(names, results, strict=True))

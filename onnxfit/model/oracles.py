@@ -13,6 +13,7 @@ from onnxfit.model.batchnorm.classify import in_training_mode
 from onnxfit.model.edit import Editor, all_values, name_of, nodes_of, remove_unused, tensor_of
 from onnxfit.model.flow import data_inputs
 from onnxfit.model.inference import in_declared_types, label_for_runtime, part_for
+from onnxfit.model.ml.text import text_restorer
 from onnxfit.model.outline import is_large, to_proto
 from onnxfit.runtime.errors import RUNTIME_ERRORS
 from onnxfit.runtime.sessions import open_session, run_session, session_options
@@ -32,7 +33,7 @@ def opinions(model: ir.Model, feeds: Arrays, outputs: Sequence[str]) -> Iterator
     _protect_statistics(part)
     ports = [Port.of(value) for value in data_inputs(part.graph)]
     unfed = {port.name: np.zeros_like(made_up_input(port, 1)) for port in ports if port.name not in feeds}
-    feeds = in_declared_types(feeds | unfed, ports) | _weights_as_inputs(part)
+    feeds = in_declared_types(text_restorer(part)(feeds) | unfed, ports) | _weights_as_inputs(part)
     proto = to_proto(part)
     for oracle, run in (("runtime", _run_in_runtime), ("reference", _run_in_reference)):
         results = run(proto, feeds)

@@ -16,6 +16,7 @@ from onnxfit.model.classes import are_positions, class_table, model_class_names
 from onnxfit.model.edit import values_by_name
 from onnxfit.model.flow import inputs_needed_for
 from onnxfit.model.inputs import read_input
+from onnxfit.model.intake import with_intakes
 from onnxfit.model.network import Network
 from onnxfit.model.reference import confirm_repairs
 from onnxfit.objectives.lookups import check_lookups
@@ -49,7 +50,9 @@ class Request:
         model = self.network.inference_model
         losses = self._losses()
         return Needs(
-            inputs=[read_input(model, value) for value in inputs_needed_for(model.graph, list(model.graph.outputs))],
+            inputs=with_intakes(
+                model, [read_input(model, value) for value in inputs_needed_for(model.graph, list(model.graph.outputs))]
+            ),
             outputs=[Port.of(value) for value in model.graph.outputs],
             config=config.data,
             targets=[loss.target for loss in losses if loss.target and not self.every_row],

@@ -9,16 +9,6 @@ import pytest
 from scripts.local_service import local_service
 from tests.exports.files import FOLDER, NAMES, export_files, source_of
 
-# These tests must fail until the gap is closed. Then remove its entry.
-KNOWN_GAPS = {
-    "sklearn_logistic": "LinearClassifier keeps its weights in attributes",
-    "sklearn_logistic_zipmap": "LinearClassifier keeps its weights in attributes",
-}
-EXPORTS = [
-    pytest.param(name, marks=pytest.mark.xfail(name in KNOWN_GAPS, reason=KNOWN_GAPS.get(name, ""), strict=True))
-    for name in NAMES
-]
-
 
 @pytest.fixture(scope="module")
 def client():
@@ -36,7 +26,7 @@ def sizes(tensors):
     return {tensor["name"]: math.prod(tensor["shape"]) for tensor in tensors}
 
 
-@pytest.mark.parametrize("name", EXPORTS)
+@pytest.mark.parametrize("name", NAMES)
 def test_its_parameters_constants_and_layers_are_those_of_the_source(name, client):
     report = report_of(client, name)
     source = source_of(name)

@@ -10,6 +10,7 @@ from onnxfit.compiler.lowerings import (  # noqa: F401  (importing registers the
     fourier,
     fused,
     indexing,
+    ml,
     normalization,
     pooling,
     quantisation,

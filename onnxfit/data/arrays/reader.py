@@ -106,15 +106,14 @@ class ArrayReader(Reader):
         dataset = Dataset(reading, {}, target=part.target)
         if class_list:
             dataset.class_names = _texts(self._arrays[class_list])
-        for name in part.names:
-            array = self._arrays[name]
+        arrays = {name: self._arrays[name] for name in part.names}
+        arrays |= {name: joining.joined(self.file, self._arrays, pieces) for name, pieces in part.joined.items()}
+        for name, array in arrays.items():
             if array.dtype.kind in "US" and array.ndim:
                 texts, codes = np.unique(array, return_inverse=True)
                 dataset.categories[name] = _texts(texts)
                 array = codes.reshape(array.shape)
             dataset.arrays[name] = array
-        for name, pieces in part.joined.items():
-            dataset.arrays[name] = joining.joined(self.file, self._arrays, pieces)
         return dataset
 
     def _count_rows(self, names: list[str]) -> int:
