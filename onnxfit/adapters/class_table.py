@@ -18,6 +18,7 @@ from onnxfit.model.edit import (
     root,
     set_attribute,
     store,
+    store_tensor,
     stored,
     stored_input,
 )
@@ -87,10 +88,24 @@ def _put_tensor(editor: Editor, lookup: ir.Node, labels: Array) -> None:
     former = np.asarray(stored_input(lookup, 0))
     table = labels.reshape([-1 if size == former.size else 1 for size in former.shape])
     if root(old) is old and len(old.uses()) == 1:
-        store(old, table)
+        _store_labels(old, table)
     else:
-        lookup.replace_input_with(0, editor.tensor("classes", table))
+        lookup.replace_input_with(0, _new_tensor(editor, table))
         remove_unused(editor.model, [old])
+
+
+def _new_tensor(editor: Editor, labels: Array) -> ir.Value:
+    value = editor.tensor("classes", np.zeros(labels.shape, np.int64))
+    _store_labels(value, labels)
+    return value
+
+
+def _store_labels(value: ir.Value, labels: Array) -> None:
+    value.type = ir.TensorType(_type_of(labels))  # a clone shares the old type with the upload
+    if labels.dtype == object:
+        store_tensor(value, ir.StringTensor(labels.astype(bytes), name=value.name))
+    else:
+        store(value, labels)
 
 
 def _path_to(output: ir.Value) -> list[ir.Value]:
@@ -138,4 +153,4 @@ def _listed_by(output: ir.Value) -> list[str]:
 def _replace_list(editor: Editor, output: ir.Value, labels: Array) -> None:
     output.type = ir.TensorType(_type_of(labels))
     output.shape = ir.Shape(labels.shape)
-    editor.replace(output, editor.tensor("classes", labels))
+    editor.replace(output, _new_tensor(editor, labels))

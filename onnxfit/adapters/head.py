@@ -1,32 +1,38 @@
 """Gives a classifier a new last layer for another number of classes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxfit.adapters.adapter import Adaptation, Adapter
+from onnxfit.adapters.last_layer import ARITHMETIC, no_head, reshaped_tensor, tail_of, totalled
 from onnxfit.core.arrays import Array
-from onnxfit.core.errors import Refusal
 from onnxfit.model.classes import CLASS_NAMES_KEY
-from onnxfit.model.edit import Editor, attribute, input_of, name_of, remove_unused, root, store, stored, values_by_name
+from onnxfit.model.edit import (
+    Editor,
+    attribute,
+    input_of,
+    name_of,
+    remove_unused,
+    root,
+    store,
+    stored_input,
+    values_by_name,
+)
 from onnxfit.model.flow import downstream
 from onnxfit.model.network import Network
 
-_LAYERS = ("Gemm", "MatMul", "Conv")
-_KEEP_CLASSES = frozenset(
-    """Identity Cast Softmax LogSoftmax Sigmoid Relu Dropout Flatten Squeeze Unsqueeze Reshape Transpose Resize Upsample
-    GlobalAveragePool GlobalMaxPool AveragePool ReduceMean Add Mul Div""".split()
-)
-_ARITHMETIC = ("Add", "Mul", "Div")
-_SHAPE_SLOTS = {"Reshape": 1, "Resize": 3}
+_SHAPE_SLOTS = {"Reshape": 1, "Expand": 1, "Resize": 3}
+_CHOOSING = ("ArgMax", "ArgMin", "TopK")
 
 
 class NewHead(Adapter):
     kind: Literal["new_head"] = "new_head"
     output: str
+    """An output of the model, or the scores that one is made from."""
     units: int
     seed: int
 
@@ -35,29 +41,75 @@ class NewHead(Adapter):
         model = network.model.clone()
         model.metadata_props.pop(CLASS_NAMES_KEY, None)
         editor = Editor(model)
-        *tail, layer = _tail(values_by_name(model)[self.output])
+        output = values_by_name(model)[self.output]
+        paired = downstream(model.graph, _unpair(editor, tail_of(output, self.output)))
+        *tail, layer = tail_of(output, self.output)
         weight = _Weight.of(layer, self.output)
         is_transposed = any(node.op_type == "Transpose" for node in tail)
         change = _Change(weight.units, self.units, classes_last=(layer.op_type != "Conv") != is_transposed)
 
         added = [_put(editor, weight.reader, weight.index, weight.fresh(self.units, self.seed))]
-        vectors = [(layer, 2), *((node, index) for node in tail if node.op_type in _ARITHMETIC for index in (0, 1))]
+        vectors = [(layer, 2), *((node, index) for node in tail if node.op_type in ARITHMETIC for index in (0, 1))]
         for node, index in vectors:
             if name := _renew_vector(editor, node, index, change):
                 added.append(name)
-        for node in tail:
-            if node.op_type in _SHAPE_SLOTS:
-                _resize_shape(editor, node, _SHAPE_SLOTS[node.op_type], change)
-        for value in downstream(model.graph, [layer.outputs[0], *weight.reader.outputs]):
+        changed = downstream(model.graph, [layer.outputs[0], *weight.reader.outputs])
+        for value in _with_classes(model, changed):
+            _resize(editor, value, replace(change, old=2) if value in paired else change)
+        for value in changed:
             if not value.is_graph_output():
                 value.shape = None
-            elif value.shape is not None:
-                value.shape = ir.Shape(change.applied_to(list(value.shape)))
         return Adaptation(network.with_model(model), added)
 
 
-def head_units(model: ir.Model, output: str) -> int:
-    return _Weight.of(_tail(values_by_name(model)[output])[-1], output).units
+def head_units(model: ir.Model, scores: str, output: str) -> int:
+    """Return how many values the old head gives for each row, pixel or token. A refusal names the `output`."""
+    *tail, layer = tail_of(values_by_name(model)[scores], output)
+    units = _Weight.of(layer, output).units
+    return 2 * units if any(node.op_type == "Concat" for node in tail) else units
+
+
+def _unpair(editor: Editor, tail: list[ir.Node]) -> list[ir.Value]:
+    """Turn Concat(1 - p, p) into a Softmax, and Concat(-z, z) into z, so that any number of classes fits.
+
+    Return the value that held the pair, if there is one.
+    """
+    concat = next((node for node in tail if node.op_type == "Concat"), None)
+    if concat is None:
+        return []
+    former = list(concat.inputs)
+    squashing = tail[tail.index(concat) + 1]
+    concat.resize_inputs(1)
+    if squashing.op_type == "Sigmoid":
+        concat.op_type = "Softmax"
+        concat.replace_input_with(0, squashing.inputs[0])
+    else:
+        concat.op_type = "Identity"
+        concat.attributes.clear()
+        concat.replace_input_with(0, former[1])
+    remove_unused(editor.model, former)
+    return list(concat.outputs)
+
+
+def _with_classes(model: ir.Model, changed: set[ir.Value]) -> list[ir.Value]:
+    """Return those of the values that still have an axis of classes, in the graph's order."""
+    choosers = [node for node in model.graph if node.op_type in _CHOOSING and node.inputs[0] in changed]
+    chosen = downstream(model.graph, [value for node in choosers for value in node.outputs])
+    values = []
+    for node in model.graph:
+        for value in node.outputs:
+            is_total = node.op_type != "Expand" and totalled(value) in changed
+            if value in changed and value not in chosen and not is_total:
+                values.append(value)
+    return values
+
+
+def _resize(editor: Editor, value: ir.Value, change: "_Change") -> None:
+    node = value.producer()
+    if node and node.op_type in _SHAPE_SLOTS:
+        _resize_shape(editor, node, _SHAPE_SLOTS[node.op_type], change)
+    if value.is_graph_output() and value.shape is not None:
+        value.shape = ir.Shape(change.applied_to(list(value.shape)))
 
 
 @dataclass(frozen=True)
@@ -87,13 +139,13 @@ class _Weight:
     @classmethod
     def of(cls, layer: ir.Node, output: str) -> "_Weight":
         axis = 0 if layer.op_type == "Conv" or attribute(layer, "transB", 0) else 1
-        if (array := _tensor(layer, 1)) is not None:
+        if (array := stored_input(layer, 1)) is not None:
             return cls(array, axis, layer, 1)
         value = layer.inputs[1]
         flip = value.producer() if value else None
-        if flip and flip.op_type == "Transpose" and (array := _tensor(flip, 0)) is not None and array.ndim == 2:
+        if flip and flip.op_type == "Transpose" and (array := stored_input(flip, 0)) is not None and array.ndim == 2:
             return cls(array, 1 - axis, flip, 0)
-        raise _no_head(output, f"the weight of {layer.name!r} is computed")
+        raise no_head(output, f"the weight of {layer.name!r} is computed")
 
     @property
     def units(self) -> int:
@@ -109,11 +161,11 @@ class _Weight:
 def _renew_vector(editor: Editor, user: ir.Node, index: int, change: _Change) -> str | None:
     """Start a bias again at 0, or a scale at 1, if that input has one value for each class."""
     reader = user
-    if reshaping := _reshaped_tensor(input_of(user, index)):
+    if reshaping := reshaped_tensor(input_of(user, index)):
         reader, index = reshaping, 0
         if reshaping.op_type == "Reshape":
             _resize_shape(editor, reshaping, 1, change)
-    vector = _tensor(reader, index)
+    vector = stored_input(reader, index)
     if vector is None or vector.size != change.old or vector.ndim == 0:
         return None
     if reshaping:
@@ -130,38 +182,6 @@ def _class_axis(vector: Array) -> int:
     if vector.ndim > 3:  # [1, C, 1, 1]
         return 1
     return 0 if vector.ndim == 3 else -1  # [C, 1, 1], or a dense layer's
-
-
-def _tail(output: ir.Value) -> list[ir.Node]:
-    """Return the nodes from the output back to its layer."""
-    nodes = []
-    value = output
-    while (node := value.producer()) and node.domain == "" and node.op_type in (*_LAYERS, *_KEEP_CLASSES):
-        nodes.append(node)
-        if node.op_type in _LAYERS and attribute(node, "group", 1) == 1:
-            return nodes
-        operands = node.inputs if node.op_type in _ARITHMETIC else node.inputs[:1]
-        sources = [s for s in operands if s is not None and stored(root(s)) is None and not _reshaped_tensor(s)]
-        if len(sources) != 1 or node.op_type in _LAYERS:
-            break
-        value = sources[0]
-    raise _no_head(name_of(output), f"it comes from {node.op_type} {node.name!r}" if node else "it is not computed")
-
-
-def _reshaped_tensor(value: ir.Value | None) -> ir.Node | None:
-    """The node, if the value is a stored tensor in another shape. Paddle adds a bias this way."""
-    node = value.producer() if value else None
-    return node if node and node.op_type in ("Reshape", "Unsqueeze") and _tensor(node, 0) is not None else None
-
-
-def _no_head(output: str, cause: str) -> Refusal:
-    detail = f"`replace_head` needs output {output!r} to end in a Gemm, MatMul or Conv layer, but {cause}."
-    return Refusal("no_head", detail, setting="replace_head")
-
-
-def _tensor(node: ir.Node, index: int) -> Array | None:
-    value = input_of(node, index)
-    return stored(root(value)) if value else None
 
 
 def _put(editor: Editor, node: ir.Node, index: int, array: Array) -> str:
@@ -183,15 +203,15 @@ def _put(editor: Editor, node: ir.Node, index: int, array: Array) -> str:
 
 def _resize_shape(editor: Editor, node: ir.Node, index: int, change: _Change) -> None:
     """A target shape may spell out the number of classes, whole or as one piece of a Concat."""
-    if (shape := _tensor(node, index)) is not None:
+    if (shape := stored_input(node, index)) is not None:
         if change.old in shape[1:]:
             _put(editor, node, index, np.array(change.applied_to(shape.tolist()), shape.dtype))
         return
     value = input_of(node, index)
-    concat = value.producer() if value else None
+    concat = root(value).producer() if value else None
     if concat is None or concat.op_type != "Concat":
         return
-    pieces = {position: _tensor(concat, position) for position in range(1, len(concat.inputs))}
+    pieces = {position: stored_input(concat, position) for position in range(1, len(concat.inputs))}
     positions = [position for position, piece in pieces.items() if piece is not None and change.old in piece]
     if positions:
         position = positions[-1] if change.classes_last else positions[0]

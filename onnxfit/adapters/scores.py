@@ -5,6 +5,7 @@ from typing import Literal
 import onnx_ir as ir
 
 from onnxfit.adapters.adapter import Adaptation, Adapter
+from onnxfit.config.job import Config
 from onnxfit.core.ports import Port
 from onnxfit.model.class_outputs import class_outputs, source_of
 from onnxfit.model.edit import Editor, name_of, values_by_name
@@ -31,6 +32,14 @@ class ExposedScores(Adapter):
         if self.replaces:
             model.graph.outputs.remove(values[self.replaces])
         return Adaptation(network.with_model(model), added=[])
+
+    def renamed_in(self, config: Config, adapted: ir.Model) -> Config:
+        """Return the config with the new output wherever `loss` names the one that it replaces."""
+        if not isinstance(config.loss, dict):
+            return config
+        exposed = name_of(adapted.graph.outputs[-1])
+        loss = {exposed if output == self.replaces else output: item for output, item in config.loss.items()}
+        return config.model_copy(update={"loss": loss})
 
 
 def behind_zipmap(model: ir.Model) -> ExposedScores | None:

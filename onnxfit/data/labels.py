@@ -28,6 +28,14 @@ def has_spelled_numerals(names: Collection[str]) -> bool:
     return has_numerals([name for name in names if not re.fullmatch(r"0|-?[1-9]\d*", name)])
 
 
+def are_whole(array: Array) -> bool:
+    return first_offender(array, lambda chunk: chunk != np.floor(chunk)) is None
+
+
+def are_within_unit(array: Array) -> bool:
+    return first_offender(array, lambda chunk: (chunk < 0) | (chunk > 1)) is None
+
+
 def are_among(array: Array, names: Collection[str]) -> bool:
     """Tell whether each row is one number, and that number is the name of a class."""
     numerals = [float(name) for name in names if has_numerals([name])]
@@ -77,8 +85,7 @@ def as_indices(source: str, codes: Array, texts: Sequence[str], names: Sequence[
     if unknown := [text for text, index in zip(texts, found, strict=True) if index is None]:
         detail = (
             f"{source!r} has the labels {listing(unknown)}, which are not among the classes {listing(names)}. "
-            "Correct them, or list every class in `data.classes`. "
-            "For other classes than the model's, set `replace_head` to true."
+            "Correct them, or list the labels in `data.classes`, one for each of the model's outputs."
         )
         raise _other_classes(detail, "data.classes")
     return np.asarray(np.array(found, np.int32)[codes])
@@ -93,7 +100,7 @@ def renumbered(source: str, array: Array, own: Sequence[str] | None, names: Sequ
     if has_rows_of_scores and own and len(own) in array.shape[1:]:
         detail = (
             f"The rows of {source!r} are in the order {listing(own)}, but the classes are {listing(names)}. "
-            "Save the labels as indices, or set `replace_head` to true."
+            "Save the labels as indices."
         )
         raise _other_classes(detail, "replace_head")
     values, codes = np.unique(array, return_inverse=True)

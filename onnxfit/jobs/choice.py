@@ -5,11 +5,15 @@ import numpy as np
 from onnxfit.core.arrays import Array
 from onnxfit.core.decided import Decided
 from onnxfit.jobs.deployed import SAMPLE_ROWS, with_row_axis
-from onnxfit.model.classes import class_table
+from onnxfit.model.class_outputs import source_of
+from onnxfit.model.classes import class_table, positions
+from onnxfit.model.edit import name_of
 from onnxfit.model.inference import open_model
+from onnxfit.objectives.chances import scale_of
 from onnxfit.objectives.objective import Decision
 from onnxfit.objectives.own_label import label_outputs, label_texts
-from onnxfit.objectives.probing import OutputForm
+from onnxfit.objectives.supervised.objective import Supervised
+from onnxfit.objectives.supervised.sites import find_sites
 from onnxfit.runtime.sessions import CPU
 
 _LEAST_AGREEMENT = 0.9
@@ -23,6 +27,29 @@ class Choice(Decided):
     """The output whose highest value is that of the label, if there is one."""
     table: list[str]
     """The labels in the order of the scores, if they are known."""
+
+    def indices(self, labels: Array) -> Array:
+        """Return the class of each value of the label output, in the same shape."""
+        found, places = np.unique(labels, return_inverse=True)
+        texts = label_texts(found if found.dtype.kind != "f" else found.astype(np.int64))
+        return np.asarray(np.array([self.table.index(text) for text in texts])[places].reshape(labels.shape))
+
+
+def own_choice(decision: Decision) -> Choice | None:
+    """Return the output of the resulting model that names the highest of a trained output's scores, if it has one."""
+    if not isinstance(decision.objective, Supervised):
+        return None
+    sites = find_sites(decision.adapted.deployed_model).by_output
+    for term in decision.objective.terms:
+        label = sites[term.output].label if term.output in sites else None
+        if label is None or term.name != "cross_entropy":
+            continue
+        chooser = source_of(label.output).producer()
+        gives_several = chooser is None or chooser.op_type == "TopK"
+        is_along_classes = label.class_axis is None or label.class_axis % (len(term.shape) + 1) == term.class_axis
+        if is_along_classes and not gives_several:
+            return Choice(label=name_of(label.output), scores=term.output, table=label.table or positions(term.classes))
+    return None
 
 
 def find_choice(decision: Decision) -> Choice | None:
@@ -46,8 +73,9 @@ def find_choice(decision: Decision) -> Choice | None:
     texts = label_texts(results[label])
     for name, size in sizes.items():
         classes = max(2, size)
-        order = (table or [str(index) for index in range(classes)])[:classes]
-        if len(order) == classes and _agree(texts, order, results[name], probe.forms[name]):
+        order = (table or positions(classes))[:classes]
+        threshold = scale_of(network, name, probe, decision.split.training).threshold if size == 1 else 0
+        if len(order) == classes and _agree(texts, order, results[name], threshold):
             return Choice(label=label, scores=name, table=order)
 
     # Behind a vector of scores that it has nothing to do with, a whole number may as well be a count or a flag.
@@ -56,12 +84,12 @@ def find_choice(decision: Decision) -> Choice | None:
     return None
 
 
-def _agree(labels: list[str], order: list[str], scores: Array, form: OutputForm) -> bool:
+def _agree(labels: list[str], order: list[str], scores: Array, threshold: float) -> bool:
     """Tell whether each label has the highest score on nearly all of its rows. A lone score is the second class's."""
     if not set(labels) <= set(order):
         return False
     if scores.shape[1] == 1:
-        scores = np.hstack([np.full_like(scores, form.threshold), scores])
+        scores = np.hstack([np.full_like(scores, threshold), scores])
     indices = np.array([order.index(label) for label in labels])
     is_highest = scores[np.arange(len(scores)), indices] == scores.max(axis=1)
     return all(is_highest[indices == index].mean() >= _LEAST_AGREEMENT for index in set(indices))

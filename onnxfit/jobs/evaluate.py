@@ -32,6 +32,7 @@ from onnxfit.objectives.own_label import OwnLabel, label_texts
 from onnxfit.objectives.provenance import trained_losses
 from onnxfit.objectives.registry import decide
 from onnxfit.objectives.request import Request
+from onnxfit.objectives.supervised.advice import without_new_head
 from onnxfit.objectives.supervised.meter import label_column
 from onnxfit.runtime.sessions import open_session, run_session
 from onnxfit.training.setup import Setup
@@ -46,13 +47,15 @@ class Details(Decided):
 
 def plan(spec: JobSpec, network: Network) -> Plan:
     refuse_new_head(spec.config)
+    config = spec.config
+    losses = trained_losses(network.model)
+    if losses and config.loss == "auto":
+        config = config.model_copy(update={"loss": {output: LossConfig(name=name) for output, name in losses.items()}})
     adapted = Adapted(network)
     if scores := behind_zipmap(network.model) or behind_integers(network.model):
         adapted = adapted.then(scores)
-    losses = trained_losses(network.model)
-    if losses and spec.config.loss == "auto":
-        loss = {output: LossConfig(name=name) for output, name in losses.items()}
-        spec = replace(spec, config=spec.config.model_copy(update={"loss": loss}))
+        config = scores.renamed_in(config, adapted.network.model)
+    spec = replace(spec, config=config)
     request = Request(spec, adapted, probe_deployed, as_deployed=True)
     decision, choice = _decide(request)
 
@@ -63,7 +66,7 @@ def plan(spec: JobSpec, network: Network) -> Plan:
         rows = f"{len(split.validation):,} validation rows are measured, and the other {len(split.training):,} are not"
         notices.append(Notice("validation_evaluated", f"The {rows}."))
     config = spec.config.model_copy(update={"batch_size": probe.rows, "micro_batch_size": None, "loss": decision.loss})
-    shapes = {name: form.shape for name, form in probe.forms.items() if form.shape}
+    shapes = {name: form.shape for name, form in probe.forms.items() if form.shape is not None}
     details = Details(shapes=shapes, choice=choice)
     progress = progress_over(split.validation or split.training, probe.rows)
     return plan_of(request, decision, config, progress, notices, details=details.model_dump(mode="json"))
@@ -106,7 +109,7 @@ def _decide(request: Request) -> tuple[Decision, Choice | None]:
         by_label = OwnLabel.decide(request)
     except Refusal as refusal:
         if refusal.code == "label_out_of_range" and class_table(request.network.upload):
-            raise
+            raise without_new_head(refusal) from None
         return decide(request), None  # the targets are not classes, or no output is a label
 
     choice = find_choice(by_label)

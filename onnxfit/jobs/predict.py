@@ -3,6 +3,7 @@
 import math
 import re
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -22,6 +23,7 @@ from onnxfit.jobs.results import write_report
 from onnxfit.jobs.run import Run
 from onnxfit.model.inference import open_model
 from onnxfit.model.network import Network
+from onnxfit.objectives.chances import Scale, scale_of
 from onnxfit.objectives.objective import Decision
 from onnxfit.objectives.probing import OutputForm
 from onnxfit.objectives.provenance import trained_losses
@@ -41,6 +43,7 @@ def plan(spec: JobSpec, network: Network) -> Plan:
     adapted = Adapted(network)
     if scores := behind_zipmap(network.model):
         adapted = adapted.then(scores)
+        spec = replace(spec, config=scores.renamed_in(spec.config, adapted.network.model))
     request = Request(spec, adapted, probe_deployed, needs_labels=False, as_deployed=True, every_row=True)
     decision = decide(request)
 
@@ -123,7 +126,7 @@ def _prediction(request: Request, decision: Decision, vectors: list[str]) -> tup
     named = list(config.loss) if isinstance(config.loss, dict) else list(trained_losses(request.network.model))
 
     choice = find_choice(decision)
-    if choice and (not named or choice.scores in named):
+    if choice and (not named or choice.scores in named or choice.label in named):
         own = choice.table or [str(index) for index in range(len(names or ()))]
         renamed = dict(zip(own, names, strict=True)) if names and len(names) == len(own) else {}
         class_names = list(renamed.values()) or own
@@ -147,7 +150,9 @@ def _prediction(request: Request, decision: Decision, vectors: list[str]) -> tup
         names = None
 
     loss = _loss_of(output, config, request.network.model)
-    meaning = _meaning(loss, form, units, has_names=bool(names))
+    is_float = probe.results[output].dtype.kind == "f"
+    scale = scale_of(request.network, output, probe, decision.split.training) if is_float else Scale.LOGIT
+    meaning = _meaning(loss, form, scale, units, has_names=bool(names))
     notices = []
     if meaning == "class" and not (loss or names or "Softmax" in form.ending):
         detail = f"`prediction` is the index of the highest of {output!r}. If it holds amounts, set `loss` to `mse`."
@@ -160,19 +165,20 @@ def _prediction(request: Request, decision: Decision, vectors: list[str]) -> tup
         meaning=meaning,
         scores=None if meaning == "amounts" else output,
         class_names=names or [str(index) for index in range(classes)],
-        threshold=form.threshold,
+        threshold=scale.threshold,
     )
     return prediction, notices
 
 
-def _meaning(loss: str | None, form: OutputForm, units: int, has_names: bool) -> Meaning:
+def _meaning(loss: str | None, form: OutputForm, scale: Scale, units: int, has_names: bool) -> Meaning:
     if loss == "binary_cross_entropy" or (loss is None and form.ending == "Sigmoid"):
         return "binary" if units == 1 else "labels"
     if loss not in (None, "cross_entropy") or (loss is None and form.ending == "Regressor"):
         return "amounts"
     if units > 1:
         return "class"
-    return "binary" if has_names else "amounts"
+    is_a_chance = loss is None and scale is Scale.CHANCE and form.ending != "Clip"  # amounts are clipped too
+    return "binary" if has_names or is_a_chance else "amounts"
 
 
 def _loss_of(output: str, config: Config, model: ir.Model) -> str | None:

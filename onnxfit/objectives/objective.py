@@ -104,6 +104,10 @@ class Objective(Decided):
         """Return a step's batch with any columns that its passes need to know about the whole."""
         return batch
 
+    def takes_padding(self) -> bool:
+        """Tell whether its meter can leave out the rows that only fill a batch up."""
+        return True
+
     def has_fixed_inputs(self) -> bool:
         """Tell whether the model sees each row once a batch and alike in every epoch, so its features can be kept."""
         return False

@@ -168,7 +168,7 @@ def test_an_output_without_targets_is_left_alone_with_a_warning(engine):
         (linear(), VALUES, "cross_entropy", "invalid_value", "sum to 1"),
         (linear(), VALUES, "binary_cross_entropy", "invalid_value", "0 to 1"),
         (linear(4, 1, "Sigmoid"), Y % 2 * 255, "auto", "invalid_value", "between 0 and 1"),
-        (linear(4, 1), Y, "cross_entropy", "invalid_loss", "binary_cross_entropy"),
+        (linear(4, 1), Y % 2, "cross_entropy", "invalid_loss", "binary_cross_entropy"),
         (linear(), Y, {"class_weights": [1, 2]}, "invalid_loss", "3 classes"),
         (linear(), VALUES, {"label_smoothing": 0.1}, "invalid_loss", "smoothing"),
     ],

@@ -4,13 +4,13 @@ All of the supervised objective's guessing starts here.
 """
 
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 
 from onnxfit.adapters.adapter import Adapted
-from onnxfit.adapters.head import NewHead, head_units
+from onnxfit.adapters.head import NewHead
 from onnxfit.config.loss import AnyLoss, LossConfig
-from onnxfit.core.arrays import Arrays
 from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Notice, Refusal, Upload, listing
 from onnxfit.core.ports import InputSpec
@@ -19,14 +19,17 @@ from onnxfit.data.examples import Examples
 from onnxfit.data.formats import read_dataset
 from onnxfit.data.matching import Feed, count_rows, match_inputs
 from onnxfit.data.names import TARGET_NAMES, find_array
-from onnxfit.data.remedies import NEW_HEAD
+from onnxfit.objectives.chances import scale_of
 from onnxfit.objectives.lookups import check_lookups
 from onnxfit.objectives.parts import Part
 from onnxfit.objectives.probing import Probe
 from onnxfit.objectives.request import Request
+from onnxfit.objectives.supervised.advice import with_working_advice
 from onnxfit.objectives.supervised.classes import Classes, choose_classes
-from onnxfit.objectives.supervised.guessing import check_targets, choose_term, doubts, with_class_weights
+from onnxfit.objectives.supervised.guessing import FindScale, check_targets, choose_term, doubts, with_class_weights
+from onnxfit.objectives.supervised.new_head import cannot_grow, check_outputs, choose_head, choose_table
 from onnxfit.objectives.supervised.pairing import pair_targets
+from onnxfit.objectives.supervised.sites import Site, Sites, find_sites
 from onnxfit.objectives.supervised.targets import Labels, TargetBinding, channel_move
 from onnxfit.objectives.supervised.terms import Term
 
@@ -50,6 +53,7 @@ class Bound:
     feeds: dict[str, Feed]
     classes: Classes
     adapted: Adapted
+    sites: dict[str, Site]
     outputs: list[str]
     probe: Probe
     terms: list[Term]
@@ -59,29 +63,28 @@ class Bound:
 
 def bind(request: Request) -> Bound:
     dataset = read_dataset(request.spec.dataset, request.needs)
-    config = request.spec.config
+    sites = find_sites(request.network.inference_model)
+    settings: Settings = {}
     try:
-        return _bind(request, dataset, pair_targets(config, request.needs, dataset))
+        settings = pair_targets(request.spec.config, request.needs, dataset, sites)
+        return _bind(request, dataset, settings, sites)
     except Refusal as refusal:
-        if not request.trains or config.replace_head:
-            _withdraw_new_head(refusal)
+        advised = with_working_advice(refusal, request, list(settings), _try)
         # Labels that do not fit are often just the wrong column.
         guesses = [notice.detail for notice in dataset.notices if notice.code == "target_guessed"]
         if guesses and refusal.code in ("label_out_of_range", "invalid_value"):
-            raise refusal.reworded(f"{refusal.detail} {guesses[0]}") from refusal
-        raise
+            advised = advised.reworded(f"{advised.detail} {guesses[0]}")
+        raise advised from refusal
 
 
 def bind_validation(request: Request, bound: Bound) -> tuple[LabelledPart | None, list[Notice]]:
     """Bind the validation upload, or else the rows that the dataset sets aside, as the training rows were bound."""
-    if request.spec.validation is None and bound.dataset.held_out is None:
-        return None, []
     try:
         return _bind_validation(request, bound)
     except Refusal as refusal:
-        _withdraw_new_head(refusal)  # its size would follow the training data alone
+        advised = with_working_advice(refusal, request, list(bound.sites), lambda x: _bind_validation(x, _try(x)))
         upload: Upload = "validation" if request.spec.validation else "dataset"
-        raise refusal.reworded(f"In the validation data: {refusal.detail}", upload) from refusal
+        raise advised.reworded(f"In the validation data: {advised.detail}", upload) from refusal
 
 
 def resolved_loss(given: AnyLoss, terms: list[Term]) -> AnyLoss:
@@ -92,13 +95,21 @@ def resolved_loss(given: AnyLoss, terms: list[Term]) -> AnyLoss:
     return {term.output: term.settings for term in terms}
 
 
-def _bind(request: Request, dataset: Dataset, settings: Settings) -> Bound:
-    outputs = request.outputs_with(list(settings))
+def _try(request: Request) -> Bound:
+    """Bind without giving advice."""
+    dataset = read_dataset(request.spec.dataset, request.needs)
+    sites = find_sites(request.network.inference_model)
+    return _bind(request, dataset, pair_targets(request.spec.config, request.needs, dataset, sites), sites)
+
+
+def _bind(request: Request, dataset: Dataset, settings: Settings, all_sites: Sites) -> Bound:
+    sites = {output: all_sites.by_output[output] for output in settings}
+    outputs = request.outputs_with([site.value for site in sites.values()])
     inputs = request.inputs_for(outputs)
     sources = {output: item.target for output, item in settings.items() if item.target}
     feeds = _match(request, inputs, dataset, sources, like={})
     _check_reconstruction(feeds, sources)
-    classes = choose_classes(request, dataset, settings.values())
+    classes = choose_classes(request, dataset, settings, all_sites)
     notices = [*dataset.notices, *_data_notices(dataset, feeds, sources), *classes.notices]
 
     part = Part.of("dataset", dataset, feeds)
@@ -106,60 +117,101 @@ def _bind(request: Request, dataset: Dataset, settings: Settings) -> Bound:
     adapted = request.adapted
     probe = request.probe(adapted.network, outputs, examples)
     notices += request.confirm_repairs(examples, probe)
-    labels = {name: classes.labels_in(dataset, source, settings[name].ignore_index) for name, source in sources.items()}
-    if request.spec.config.replace_head:
-        head = _new_head(request, settings, classes, probe, {name: x.read(dataset) for name, x in labels.items()})
-        adapted = adapted.then(head)
+    labels = {
+        output: classes.labels_in(dataset, source, output, settings[output].ignore_index)
+        for output, source in sources.items()
+    }
+    head = _new_head(request, sites, settings, classes, probe, dataset, labels)
+    if request.trains:
+        named = [sites[output] for output, source in sources.items() if len(sites) == 1 or source in dataset.categories]
+        adapted, remarks = _with_new_classes(adapted, named, classes, head)
+        notices += remarks
+    if head:
         probe = _probe_new_head(request, adapted, outputs, examples)
-        notices.append(Notice("head_replaced", f"Output {head.output!r} has a new last layer of {head.units} units."))
+        (site,) = sites.values()
+        check_outputs(request.network, adapted.network, site, max(2, head.units), probe, examples)
     notices += probe.notices
 
     terms = []
     targets = {}
-    for output, item in settings.items():
-        term, remarks = _term(output, item, probe, classes, dataset, labels.get(output))
+    for output, site in sites.items():
+        scale = cache(partial(scale_of, adapted.network, site.value, probe, examples))
+        term, remarks = _term(site, settings[output], probe, scale, classes, dataset, labels.get(output))
         terms.append(term)
         notices += remarks
         if output in labels:
             targets[term.target_column] = TargetBinding.of(labels[output], dataset, term)
     training = LabelledPart(part=part, targets=targets)
-    return Bound(dataset, inputs, feeds, classes, adapted, outputs, probe, terms, training, notices)
+    return Bound(dataset, inputs, feeds, classes, adapted, sites, outputs, probe, terms, training, notices)
 
 
 def _term(
-    output: str, settings: LossConfig, probe: Probe, classes: Classes, dataset: Dataset, labels: Labels | None
+    site: Site,
+    settings: LossConfig,
+    probe: Probe,
+    scale: FindScale,
+    classes: Classes,
+    dataset: Dataset,
+    labels: Labels | None,
 ) -> tuple[Term, list[Notice]]:
     if labels is None:
-        return choose_term(output, settings, probe, None), []
-    form = probe.forms[output]
+        return choose_term(site, settings, probe, None, scale), []
+    form = probe.forms[site.value]
     target = labels.read(dataset)
     if move := channel_move(target, (form.shape or ())[1:]):
         target = np.moveaxis(target, *move)
-    term = choose_term(output, settings, probe, target)
+    term = choose_term(site, settings, probe, target, scale)
     classes.check_count(term, has_text=labels.source in dataset.categories)
     check_targets(term, target)
-    return with_class_weights(term, target), doubts(term, form, target) if settings.name == "auto" else []
+    return with_class_weights(term, target), doubts(term, form, target, scale, is_guessed=settings.name == "auto")
 
 
-def _new_head(request: Request, settings: Settings, classes: Classes, probe: Probe, targets: Arrays) -> NewHead:
-    if len(settings) > 1:
-        detail = f"`replace_head` needs one output with a loss, not {listing(settings)}."
+def _new_head(
+    request: Request,
+    sites: dict[str, Site],
+    settings: Settings,
+    classes: Classes,
+    probe: Probe,
+    dataset: Dataset,
+    labels: dict[str, Labels],
+) -> NewHead | None:
+    if not request.spec.config.replace_head:
+        return None
+    if len(sites) > 1:
+        detail = f"`replace_head` needs one output with a loss, not {listing(sites)}."
         raise Refusal("no_head", detail, setting="replace_head")
-    (output,) = settings
-    old_units = head_units(request.network.model, output)
-    units = classes.head_units(output, settings[output], targets.get(output), probe.forms[output], old_units)
-    return NewHead(output=output, units=units, seed=request.spec.config.seed)
+    ((output, site),) = sites.items()
+    target = labels[output].read(dataset) if output in labels else None
+    return choose_head(request, site, settings[output], classes.names, probe.forms[site.value], target)
+
+
+def _with_new_classes(
+    adapted: Adapted, sites: list[Site], classes: Classes, head: NewHead | None
+) -> tuple[Adapted, list[Notice]]:
+    """`sites` are those whose classes have the names."""
+    notices = []
+    for site in sites:
+        if head:
+            adapted = adapted.then(head)
+            detail = f"Output {site.output!r} has a new last layer of {head.units} units."
+            notices.append(Notice("head_replaced", detail))
+        if table := choose_table(site, classes.names, head):
+            adapted = adapted.then(table)
+            labels = f"{listing(table.labels)}, in place of {listing(site.table or ())}"
+            notices.append(Notice("labels_replaced", f"The labels of {listing(table.outputs)} are now {labels}."))
+    return adapted, notices
 
 
 def _probe_new_head(request: Request, adapted: Adapted, outputs: list[str], examples: Examples) -> Probe:
     try:
         return request.probe(adapted.network, outputs, examples)
     except Refusal as refusal:
-        detail = f"The nodes behind the last layer do not take another number of classes. {refusal.detail}"
-        raise Refusal("no_head", detail, setting="replace_head") from refusal
+        raise cannot_grow(refusal.detail) from refusal
 
 
-def _bind_validation(request: Request, bound: Bound) -> tuple[LabelledPart, list[Notice]]:
+def _bind_validation(request: Request, bound: Bound) -> tuple[LabelledPart | None, list[Notice]]:
+    if request.spec.validation is None and bound.dataset.held_out is None:
+        return None, []
     file = bound.dataset
     if request.spec.validation:
         needs = replace(request.needs, like=bound.dataset, class_names=bound.classes.names)
@@ -171,7 +223,7 @@ def _bind_validation(request: Request, bound: Bound) -> tuple[LabelledPart, list
     feeds = _match(request, bound.inputs, dataset, sources, like=bound.feeds)
     targets = {}
     for term in terms:
-        labels = bound.classes.labels_in(dataset, sources[term.output], term.settings.ignore_index)
+        labels = bound.classes.labels_in(dataset, sources[term.output], term.output, term.settings.ignore_index)
         targets[term.target_column] = TargetBinding.of(labels, dataset, term)
         check_targets(term, targets[term.target_column].column(dataset).array)
     for name, feed in feeds.items():
@@ -222,7 +274,3 @@ def _data_notices(dataset: Dataset, feeds: dict[str, Feed], sources: dict[str, s
     if unused := [name for name in dataset.arrays if name not in used]:
         notices.append(Notice("data_unused", f"The arrays {listing(unused)} are not used."))
     return notices
-
-
-def _withdraw_new_head(refusal: Refusal) -> None:
-    refusal.remedies = [remedy for remedy in refusal.remedies if remedy != NEW_HEAD]

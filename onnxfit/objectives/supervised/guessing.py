@@ -1,6 +1,7 @@
 """Chooses an output's loss from its form and its targets, and checks the targets against that loss."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,40 +9,61 @@ from onnxfit.config.loss import LossConfig, LossName
 from onnxfit.core.arrays import Array, Shape
 from onnxfit.core.errors import Notice, Refusal, Remedy
 from onnxfit.data.examples import chunks, first_offender
+from onnxfit.data.labels import are_whole
 from onnxfit.data.matching import check_numbers
 from onnxfit.data.remedies import NEW_HEAD
+from onnxfit.objectives.chances import Scale
 from onnxfit.objectives.probing import OutputForm, Probe
+from onnxfit.objectives.supervised.advice import loss_remedy
+from onnxfit.objectives.supervised.pairing import as_the_loss
+from onnxfit.objectives.supervised.sites import Site
 from onnxfit.objectives.supervised.terms import Term
 
 _NOT_LOGITS = ("Tanh", "Relu", "Softplus", "Exp", "Clip", "Abs", "Regressor")
 _SUM_TOLERANCE = 1e-2
+_USUAL_IGNORED = (250, 254, 255, 65535)
 
 
-def choose_term(output: str, settings: LossConfig, probe: Probe, target: Array | None) -> Term:
-    form = probe.forms[output]
+FindScale = Callable[[], Scale]
+"""It may have to run the model, so it is asked only where the answer matters."""
+
+
+def choose_term(site: Site, settings: LossConfig, probe: Probe, target: Array | None, scale: FindScale) -> Term:
+    output = site.output
+    form = probe.forms[site.value]
     if form.shape is None:
         detail = f"The shape of output {output!r} depends on the data, so it has no loss."
         raise Refusal("unsupported_operator", detail, upload="model")
-    term = Term(output=output, settings=settings, shape=form.shape[1:])
+    scores = None if site.value == output else site.value
+    term = Term(output=output, settings=settings, shape=form.shape[1:], scores=scores)
     if target is None:
-        return term
+        return term.model_copy(update={"spans_batch": form.shape[:1] != (probe.rows,)})
     if form.shape[:1] != (probe.rows,) and math.prod(form.shape) != probe.rows:
-        detail = f"Output {output!r} has shape {list(form.shape)} for {probe.rows} rows"
-        raise Refusal("shape_mismatch", f"{detail}; its first axis must be the batch.", upload="model")
+        detail = (
+            f"Output {output!r} has shape {list(form.shape)} for {probe.rows} rows; its first axis must be the batch."
+        )
+        remedies = [as_the_loss(output)] if math.prod(form.shape) == 1 else []
+        raise Refusal("shape_mismatch", detail, remedies=remedies, upload="model")
     check_numbers(f"Array {settings.target!r}", target)
 
-    term = _with_layout(term, form, target)
+    term = _with_layout(term, form, target, site.class_axis)
     if settings.name == "auto":
-        term = _with_settings(term, name=_guess(term, form, target))
+        term = _with_settings(term, name=_guess(term, form, target, scale))
     _check_loss(term, target)
-    if settings.name == "auto" and term.name == "mse" and form.ending in ("Sigmoid", "Softmax"):
-        _check_reachable(term, form, target)
-    return term.model_copy(update={"gives_probabilities": _gives_probabilities(term, form, probe.results[output])})
+    if settings.name == "auto" and term.name == "mse":
+        _check_reachable(term, form, target, scale)
+    return _with_scale(term, form, probe.results[site.value], scale) if term.has_classes else term
 
 
-def doubts(term: Term, form: OutputForm, target: Array) -> list[Notice]:
-    """Warn where `auto` fell back to mean squared error on targets that look like something else."""
-    if term.name != "mse" or form.ending in _NOT_LOGITS or not _is_binary(term, target):
+def doubts(term: Term, form: OutputForm, target: Array, scale: FindScale, is_guessed: bool) -> list[Notice]:
+    """Warn of a logit that cannot be one, and where `auto` fell back to mean squared error on labels."""
+    if term.name == "binary_cross_entropy" and scale() in (Scale.ONE_SIDED, Scale.SHARE):
+        detail = (
+            f"Output {term.output!r} is taken for a logit, as it can exceed 1. But it is never negative, so any value "
+            "above 0 counts as yes. Export the model without its last activation, or with a Sigmoid."
+        )
+        return [Notice("not_a_logit", detail)]
+    if not is_guessed or term.name != "mse" or form.ending in _NOT_LOGITS or not _is_binary(term, target):
         return []
     detail = (
         f"The targets of {term.output!r} are all 0 or 1, but not one class a row, so the loss is `mse`. "
@@ -63,17 +85,19 @@ def check_targets(term: Term, target: Array) -> None:
 
     if term.has_indices:
         if found := first_offender(target, lambda chunk: chunk != np.floor(chunk)):
-            raise refusal(
-                "invalid_value", found, f"output {term.output!r} has {term.classes} values, taken as classes."
-            )
+            rule = f"output {term.output!r} has {term.classes} values, taken as classes."
+            raise refusal("invalid_value", found, rule, NEW_HEAD)
         classes = np.int64(term.classes)
         if found := first_offender(target, lambda chunk: ((chunk < 0) | (chunk >= classes)) & (chunk != ignored)):
             rule = (
-                f"output {term.output!r} has the classes 0 to {term.classes - 1}. Set `replace_head` to true for a "
-                "last layer sized to the dataset, the loss's `ignore_index` if this label means unlabelled, or "
-                "`data.classes` to the labels in the order of the outputs."
+                f"output {term.output!r} has the classes 0 to {term.classes - 1}. If the labels are the classes' "
+                "names, list them in `data.classes`, one for each output."
             )
-            raise refusal("label_out_of_range", found, rule, *([NEW_HEAD] if found[1] > 0 else []))
+            label = int(found[1])
+            remedies = [NEW_HEAD]
+            if label < 0 or label in _USUAL_IGNORED:
+                remedies.append(loss_remedy(f"{label} means unlabelled", term.output, term.name, ignore_index=label))
+            raise refusal("label_out_of_range", found, rule, *remedies)
     elif term.name == "cross_entropy":
         if found := _not_probabilities(term, target):
             rule = f"cross-entropy needs values that sum to 1 along axis {term.class_axis}."
@@ -108,14 +132,14 @@ def _with_settings(term: Term, **changes: object) -> Term:
     return term.model_copy(update={"settings": term.settings.model_copy(update=changes)})
 
 
-def _with_layout(term: Term, form: OutputForm, target: Array) -> Term:
+def _with_layout(term: Term, form: OutputForm, target: Array, chosen_along: int | None) -> Term:
     """Return the term with its class axis, and with whether the target holds indices."""
     rank = len(term.shape) + 1
     given = term.settings.class_axis
     if given is not None and (given == 0 or abs(given) >= rank):
         detail = f"`class_axis` is {given}, but output {term.output!r} has {rank} axes."
         raise Refusal("invalid_loss", detail, setting="loss")
-    known = given % rank if given else form.softmax_axis
+    known = given % rank if given else form.softmax_axis or (chosen_along or 0) % rank
     axes = [known] if known else [1, max(1, rank - 1)]
     candidates = [term.model_copy(update={"class_axis": axis}) for axis in axes]
 
@@ -127,56 +151,72 @@ def _with_layout(term: Term, form: OutputForm, target: Array) -> Term:
     for candidate in candidates:
         if row_shape == _squeezed(candidate.index_shape):
             return candidate.model_copy(update={"has_indices": True})
-    rule = "the targets must be class indices or have the output's shape. For other classes, set `replace_head`"
-    raise _mismatch(term, target, rule)
+    raise _mismatch(term, target, "the targets must be class indices or have the output's shape", NEW_HEAD)
 
 
-def _guess(term: Term, form: OutputForm, target: Array) -> LossName:
+def _guess(term: Term, form: OutputForm, target: Array, scale: FindScale) -> LossName:
     if term.has_indices:
         return "cross_entropy"
-    has_one_unit = term.classes == 1 or term.shape[-1] == 1
-    could_be_binary = form.ending == "Sigmoid" or (has_one_unit and form.ending not in _NOT_LOGITS)
-    if could_be_binary and _is_binary(term, target):
-        return "binary_cross_entropy"
-    return "cross_entropy" if _holds_probabilities(term, target) else "mse"
+    has_one_class_a_row = _holds_probabilities(term, target)
+    if _is_binary(term, target):
+        has_one_unit = term.classes == 1 or term.shape[-1] == 1
+        if has_one_unit and form.ending not in _NOT_LOGITS:
+            return "binary_cross_entropy"
+        if scale() is Scale.SIGMOID or (scale() is Scale.CHANCE and not has_one_class_a_row):
+            return "binary_cross_entropy"
+    return "cross_entropy" if has_one_class_a_row else "mse"
 
 
 def _check_loss(term: Term, target: Array) -> None:
     if term.has_indices and term.name != "cross_entropy":
-        raise _mismatch(term, target, f"`{term.name}` needs one value for each of the output's")
+        rule = f"`{term.name}` needs one value for each of the output's"
+        classes = loss_remedy("They are classes", term.output, "cross_entropy")
+        raise _mismatch(term, target, rule, classes, NEW_HEAD)
     if term.name == "cross_entropy" and term.classes < 2:
-        detail = (
-            f"Output {term.output!r} has one value where classes should be. Use `binary_cross_entropy` or `mse`. "
-            "For more classes, set `replace_head`."
-        )
-        raise Refusal("invalid_loss", detail, remedies=[NEW_HEAD], setting="loss")
+        detail = f"Output {term.output!r} has one value where `cross_entropy` needs one for each class."
+        remedies = [
+            loss_remedy("The value is yes or no", term.output, "binary_cross_entropy"),
+            NEW_HEAD,
+            loss_remedy("The value is an amount", term.output, "mse"),
+        ]
+        raise Refusal("invalid_loss", detail, remedies=remedies, setting="loss")
     if not term.has_classes and (term.settings.class_weights or term.settings.label_smoothing):
         detail = f"Output {term.output!r} has the loss `{term.name}`, which takes no class weights or label smoothing."
         raise Refusal("invalid_loss", detail, setting="loss")
 
 
-def _check_reachable(term: Term, form: OutputForm, target: Array) -> None:
-    if found := first_offender(target, lambda chunk: (chunk < 0) | (chunk > 1)):
+def _check_reachable(term: Term, form: OutputForm, target: Array, scale: FindScale) -> None:
+    """Amounts may lie a little beyond a clipped output, but labels such as 1 and 2 are a mistake."""
+    found = first_offender(target, lambda chunk: (chunk < 0) | (chunk > 1))
+    if found is None:
+        return
+    are_labels = are_whole(target)
+    if form.ending in ("Sigmoid", "Softmax") or (are_labels and scale().is_chance):
         detail = (
             f"Array {term.settings.target!r} holds {found[1]:g} in row {found[0]} (counting from 0), but output "
-            f"{term.output!r} ends in {form.ending} and stays between 0 and 1. Save the targets as 0 and 1."
+            f"{term.output!r} stays between 0 and 1. Save the targets as 0 and 1."
         )
-        raise Refusal("invalid_value", detail, upload="dataset")
+        raise Refusal("invalid_value", detail, remedies=[NEW_HEAD] if are_labels else [], upload="dataset")
 
 
-def _gives_probabilities(term: Term, form: OutputForm, probed: Array) -> bool:
+def _with_scale(term: Term, form: OutputForm, probed: Array, scale: FindScale) -> Term:
+    """Return the term with what lies between the logits and the output."""
     if term.name == "binary_cross_entropy":
-        return form.is_a_chance
-    if term.name != "cross_entropy":
-        return False
+        squashing = "log_sigmoid" if scale() is Scale.LOG_CHANCE else None
+        return term.model_copy(update={"gives_probabilities": scale().is_chance, "squashing": squashing})
+    if scale() is Scale.SIGMOID:
+        return term.model_copy(update={"squashing": "sigmoid"})
     sums = probed.reshape(-1, *term.shape).sum(term.class_axis)
     are_shares = (probed >= 0).all() and any(np.allclose(sums, whole, rtol=1e-3) for whole in (1, 100))
-    return form.ending == "Softmax" or bool(are_shares)
+    is_probable = form.ending == "Softmax" or scale() in (Scale.CHANCE, Scale.SHARE) or bool(are_shares)
+    return term.model_copy(update={"gives_probabilities": is_probable})
 
 
-def _mismatch(term: Term, target: Array, rule: str) -> Refusal:
-    shapes = f"{list(target.shape)}, but output {term.output!r} has {[len(target), *term.shape]}"
-    return Refusal("shape_mismatch", f"Array {term.settings.target!r} has shape {shapes}: {rule}.", upload="dataset")
+def _mismatch(term: Term, target: Array, rule: str, *remedies: Remedy) -> Refusal:
+    where = f"the scores in front of output {term.output!r} have" if term.scores else f"output {term.output!r} has"
+    shapes = f"{list(target.shape)}, but {where} {[len(target), *term.shape]}"
+    detail = f"Array {term.settings.target!r} has shape {shapes}: {rule}."
+    return Refusal("shape_mismatch", detail, remedies=remedies, upload="dataset")
 
 
 def _squeezed(shape: Shape) -> Shape:

@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxfit.compiler.tensor import Tensor
 from onnxfit.core.arrays import Array
-from onnxfit.objectives.logits import Ending
+from onnxfit.objectives.logits import Ending, logits_of_logarithms
 from onnxfit.objectives.supervised.terms import Term
 
 Weighted = tuple[Tensor, Tensor | None]
@@ -35,7 +35,10 @@ def huber(term: Term, output: Tensor, target: Tensor) -> Weighted:
 def cross_entropy(term: Term, output: Tensor, target: Tensor) -> Weighted:
     axis = term.class_axis
     smoothing = term.settings.label_smoothing
-    surprise = -Ending.of(output).log_probabilities(axis, term.gives_probabilities)
+    if term.squashing:
+        surprise = -_logits(term, output).apply("LogSoftmax", axis=axis)
+    else:
+        surprise = -Ending.of(output).log_probabilities(axis, term.gives_probabilities)
     class_weights = surprise.like(np.array(term.settings.class_weights or [1.0] * term.classes))
     if term.settings.class_weights:
         surprise *= class_weights.along(axis, surprise.rank)
@@ -54,12 +57,18 @@ def cross_entropy(term: Term, output: Tensor, target: Tensor) -> Weighted:
 
 
 def binary_cross_entropy(term: Term, output: Tensor, target: Tensor) -> Weighted:
-    logits = Ending.of(output).logits(term.gives_probabilities).reshape(target.shape)
+    logits = _logits(term, output).reshape(target.shape)
     negative, positive = map(float, term.settings.class_weights or (1, 1))
     counted = (~target.equals(term.settings.ignore_index)).cast()
     chance = target * (1 - term.settings.label_smoothing) + term.settings.label_smoothing / 2
     values = chance * positive * (-logits).apply("Softplus") + (1 - chance) * negative * logits.apply("Softplus")
     return values * counted, counted
+
+
+def _logits(term: Term, output: Tensor) -> Tensor:
+    if term.squashing == "log_sigmoid":
+        return logits_of_logarithms(output)
+    return Ending.of(output).logits(term.gives_probabilities or term.squashing == "sigmoid")
 
 
 LOSSES: dict[str, Callable[[Term, Tensor, Tensor], Weighted]] = {

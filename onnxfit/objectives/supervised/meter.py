@@ -96,7 +96,7 @@ class _ClassMeter:
         term = self._term
         counted = target != term.settings.ignore_index
         true = target > 0.5
-        predicted = output > (0.5 if term.gives_probabilities else 0)
+        predicted = output > term.threshold
         if labels is not None:
             predicted = labels.reshape(true.shape) == 1
         self._counts.add(true[counted], predicted[counted])

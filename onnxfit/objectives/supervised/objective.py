@@ -13,6 +13,7 @@ from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.errors import Notice, listing
 from onnxfit.data.augment import Augmentation, plan_augmentation
 from onnxfit.data.examples import Examples, chunks
+from onnxfit.model.classes import ULTRALYTICS_KEY, as_ultralytics_names, positions, ultralytics_names
 from onnxfit.objectives.metrics import LOSS, Metric
 from onnxfit.objectives.objective import ROW_MASK, Decision, Loss, Meter, Objective, Split
 from onnxfit.objectives.provenance import LOSSES_KEY, describe_data, model_metadata
@@ -45,7 +46,7 @@ class Supervised(Objective):
         notices = list(bound.notices)
         augmentation = None
         if request.trains:
-            notices += _outputs_without_loss(request, bound.terms)
+            notices += _outputs_without_loss(request, bound)
             augmentation, remarks = _augmentation(request, bound)
             notices += remarks
         validation, remarks = bind_validation(request, bound)
@@ -64,7 +65,7 @@ class Supervised(Objective):
         sources = {term.output: term.settings.target for term in bound.terms if term.settings.target}
         data = describe_data(bound.dataset, bound.feeds, sources, bound.classes.names)
         metadata = model_metadata(bound.dataset, bound.feeds, data)
-        metadata |= _loss_metadata(request, bound.terms)
+        metadata |= _loss_metadata(request, bound.terms) | _names_metadata(request, bound)
         return Decision(
             objective=objective,
             adapted=bound.adapted,
@@ -93,10 +94,10 @@ class Supervised(Objective):
         rows = next(iter(batch.values())).shape[0]
         mask = batch.get(ROW_MASK)
 
-        observed = {term.output: outputs[term.output] for term in self.terms}
+        observed = {term.output: outputs[term.value] for term in self.terms}
         parts = []
         for term in self.terms:
-            values, weights = row_losses(term, outputs[term.output], batch.get(term.target_column), rows)
+            values, weights = row_losses(term, outputs[term.value], batch.get(term.target_column), rows)
             observed |= {f"loss_values/{term.output}": values, f"loss_weights/{term.output}": weights}
             if mask is None:
                 part = Loss(values.sum(), weights.sum()).mean
@@ -124,6 +125,9 @@ class Supervised(Objective):
     def augmented(self, batch: Arrays, rng: np.random.Generator) -> Arrays:
         return self.augmentation.apply(batch, rng) if self.augmentation else batch
 
+    def takes_padding(self) -> bool:
+        return not any(term.spans_batch for term in self.terms)
+
     def has_fixed_inputs(self) -> bool:
         return self.augmentation is None
 
@@ -144,9 +148,10 @@ def _scale_column(term: Term) -> str:
     return f"onnxfit/scale/{term.output}"
 
 
-def _outputs_without_loss(request: Request, terms: list[Term]) -> list[Notice]:
-    with_loss = {term.output for term in terms}
-    unused = [port.name for port in request.needs.outputs if port.name not in with_loss]
+def _outputs_without_loss(request: Request, bound: Bound) -> list[Notice]:
+    trained: set[str | None] = {term.output for term in bound.terms}
+    trained |= {found.output.name for term in bound.terms for found in bound.sites[term.output].followers}
+    unused = [port.name for port in request.needs.outputs if port.name not in trained]
     if not unused or isinstance(request.spec.config.loss, dict):
         return []
     return [Notice("outputs_without_loss", f"The dataset has no targets for {listing(unused)}.")]
@@ -158,6 +163,16 @@ def _loss_metadata(request: Request, terms: list[Term]) -> dict[str, str]:
     is_usual = len(request.needs.outputs) == 1 and set(losses.values()) == {"cross_entropy"}
     is_needed = not is_usual or LOSSES_KEY in request.network.model.metadata_props
     return {LOSSES_KEY: json.dumps(losses, ensure_ascii=False)} if request.trains and is_needed else {}
+
+
+def _names_metadata(request: Request, bound: Bound) -> dict[str, str]:
+    """Ultralytics reads its own list of classes, so that must follow too."""
+    old = ultralytics_names(request.network.model)
+    names = bound.classes.names
+    if not names and request.spec.config.replace_head:
+        (term,) = bound.terms
+        names = positions(term.classes)
+    return {ULTRALYTICS_KEY: as_ultralytics_names(names)} if old and names and names != old else {}
 
 
 def _augmentation(request: Request, bound: Bound) -> tuple[Augmentation | None, list[Notice]]:

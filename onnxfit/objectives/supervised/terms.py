@@ -1,6 +1,7 @@
 """One summand of a supervised loss."""
 
 import math
+from typing import Literal
 
 from onnxfit.config.loss import LossConfig, LossName
 from onnxfit.core.arrays import Shape
@@ -17,6 +18,24 @@ class Term(Decided):
     """The target holds class indices, not values of the output's shape."""
     gives_probabilities: bool = False
     """The output holds probabilities, not logits, however the model got there."""
+    squashing: Literal["sigmoid", "log_sigmoid"] | None = None
+    """Another function that the loss must undo to get the logits."""
+    scores: str | None = None
+    """The value in front of the output, if that is a chosen class or a ZipMap. `shape` is then this value's."""
+    spans_batch: bool = False
+    """The output is a loss of the whole batch, and not of each row."""
+
+    @property
+    def value(self) -> str:
+        """The name of what the loss reads."""
+        return self.scores or self.output
+
+    @property
+    def threshold(self) -> float:
+        """The value above which a binary term's output means yes."""
+        if self.squashing == "log_sigmoid":
+            return math.log(0.5)
+        return 0.5 if self.gives_probabilities else 0
 
     @property
     def name(self) -> LossName:

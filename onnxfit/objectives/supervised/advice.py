@@ -1,0 +1,95 @@
+"""Gives a refusal about targets only advice that works.
+
+Whoever refuses states the cause, and proposes remedies. Each one that changes the loss, the head or the classes is
+tried here, and those that get through are put into words.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from onnxfit.config.job import Config, parse_config
+from onnxfit.config.loss import AnyLoss, LossConfig, LossName
+from onnxfit.core.errors import Refusal, Remedy
+from onnxfit.data.remedies import NEW_HEAD
+from onnxfit.objectives.request import Request
+
+_MOST_TRIALS = 8
+_MOST_SENTENCES = 2
+_ABOUT_THE_INPUTS = ("data.divide_by", "data.layout", "data.size", "data.channel_order")
+
+
+def loss_remedy(label: str, output: str, name: LossName, **settings: Any) -> Remedy:
+    """Return the remedy that gives one output this loss."""
+    return Remedy(label, {"loss": {output: {"name": name, **settings} if settings else name}})
+
+
+def with_working_advice(
+    refusal: Refusal, request: Request, outputs: list[str], bind: Callable[[Request], object]
+) -> Refusal:
+    """`outputs` are those with a loss, if that is settled. `bind` refuses a request that does not work."""
+    proposed = [remedy for remedy in refusal.remedies if _is_about_targets(remedy)]
+    others = [remedy for remedy in refusal.remedies if remedy not in proposed]
+    if not request.needs_labels:  # the job goes on without them
+        proposed = []
+    fitted = [_fitted(remedy, request.spec.config.loss, outputs) for remedy in proposed[:_MOST_TRIALS]]
+    working = [remedy for remedy in fitted if _works(remedy, request, bind)]
+    advised = refusal.reworded(" ".join([refusal.detail, *map(_sentence, working[:_MOST_SENTENCES])]))
+    advised.remedies = [*working, *others]
+    return advised
+
+
+def without_new_head(refusal: Refusal) -> Refusal:
+    refusal.remedies = [remedy for remedy in refusal.remedies if remedy != NEW_HEAD]
+    return refusal
+
+
+def _is_about_targets(remedy: Remedy) -> bool:
+    return "loss" in remedy.config or remedy == NEW_HEAD or "classes" in remedy.config.get("data", ())
+
+
+def _fitted(remedy: Remedy, given: AnyLoss, outputs: list[str]) -> Remedy:
+    """Return a remedy for one output in the form that the config's `loss` has, so that the two can be merged."""
+    if "loss" not in remedy.config or isinstance(given, dict):
+        return remedy
+    (settings,) = remedy.config["loss"].values()
+    if isinstance(given, LossConfig):
+        loss = {"name": settings} if isinstance(settings, str) else settings
+    elif len(outputs) == 1:
+        loss = settings
+    else:
+        loss = dict.fromkeys(outputs, given) | remedy.config["loss"]
+    return Remedy(remedy.label, {"loss": loss})
+
+
+def _works(remedy: Remedy, request: Request, bind: Callable[[Request], object]) -> bool:
+    """A question about the inputs that comes next is another matter, with remedies of its own."""
+    if remedy == NEW_HEAD and not request.trains:
+        return False
+    try:
+        config = _applied(remedy, request.spec.config)
+        if config == request.spec.config:
+            return False
+        bind(replace(request, spec=replace(request.spec, config=config)))
+    except Refusal as refusal:
+        return refusal.setting in _ABOUT_THE_INPUTS
+    return True
+
+
+def _applied(remedy: Remedy, config: Config) -> Config:
+    return parse_config(_merged(config.model_dump(mode="json", exclude_unset=True), remedy.config))
+
+
+def _merged(old: Any, new: Any) -> Any:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    return old | {key: _merged(old.get(key), value) for key, value in new.items()}
+
+
+def _sentence(remedy: Remedy) -> str:
+    if remedy == NEW_HEAD:
+        return "Set `replace_head` to true for a last layer sized to the dataset."
+    if isinstance(name := remedy.config.get("loss"), str):
+        return f"{remedy.label}: set `loss` to `{name}`."
+    return f"{remedy.label}: add {json.dumps(remedy.config, ensure_ascii=False)} to the config."
