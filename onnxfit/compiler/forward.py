@@ -15,8 +15,9 @@ from onnxfit.compiler.sequences import as_tensor
 from onnxfit.compiler.tensor import FLOAT, DependsOnData, Tensor
 from onnxfit.compiler.tracer import Tracer
 from onnxfit.compiler.vmap import DEFERRED, Vmap, defer
-from onnxfit.core.arrays import Arrays
+from onnxfit.core.arrays import Arrays, as_training_array
 from onnxfit.core.errors import Refusal
+from onnxfit.core.rows import ROWS_FIRST, RowLayout, rows_of
 from onnxfit.model.edit import name_of, nodes_of, values_by_name
 from onnxfit.runtime.sessions import CPU, Device, open_session, run_session
 
@@ -31,10 +32,14 @@ class Batching:
     """The batch size in the model's constants, if it must be rebatched for another."""
     only_rows: int | None = None
     """The one batch size that the model takes, if it cannot be rebatched."""
+    declared_rows: int | None = None
+    """The batch size that the inputs declare, although the nodes take any. A runtime insists on it."""
+    layout: RowLayout = ROWS_FIRST
 
     @property
     def own_rows(self) -> int | None:
-        return self.only_rows or self.baked_rows
+        """The rows that the model itself takes at a time, unless it takes any number."""
+        return self.only_rows or self.baked_rows or self.declared_rows
 
 
 FREE_BATCH = Batching()
@@ -63,6 +68,7 @@ class Forward:
         self._outputs = outputs
         self._tensors = tensors
         self._baked_rows = batching.baked_rows
+        self._layout = batching.layout
         self._overrides = overrides or {}
         self._widened = _Widened(self.weights)
 
@@ -71,19 +77,27 @@ class Forward:
         return {name: self._input(name, array.dtype, [rows, *array.shape[1:]]) for name, array in batch.items()}
 
     def __call__(self, inputs: Tensors) -> Tensors:
-        """`inputs` may also hold values from inside the model. What computes those is then left out."""
+        """`inputs` may also hold values from inside the model. What computes those is then left out.
+
+        The inputs and the outputs have their rows first, wherever the model has them.
+        """
+        layout = self._layout
         values = values_by_name(self._model)
         inputs = {name: tensor for name, tensor in inputs.items() if name in values}
-        rows = next(iter(inputs.values())).shape[0]
+        rows = rows_of(inputs)
         if self._baked_rows and self._baked_rows != rows:
             return self._rebatched(inputs, Vmap(self.g, rows, self._baked_rows, self._overrides, self.noise))
 
         tracer = Tracer(self.g, self._model.opset_imports, self._widened, self._overrides, self.noise)
-        tracer.values.update({values[name]: tensor for name, tensor in inputs.items()})
+        tracer.values.update({values[name]: layout.as_in_model(name, tensor) for name, tensor in inputs.items()})
+        for name, constant in layout.constants.items():
+            if name in values:
+                tracer.values[values[name]] = self.g.constant(as_training_array(constant.for_rows(rows)))
         tracer.given = set(tracer.values)
         results = tracer.trace(self._model.graph, [values[name] for name in self._outputs])
         self.values = {value: tensor for value, tensor in tracer.values.items() if isinstance(tensor, Tensor)}
-        return {name: as_tensor(self.g, result) for name, result in zip(self._outputs, results, strict=True)}
+        outputs = {name: as_tensor(self.g, result) for name, result in zip(self._outputs, results, strict=True)}
+        return {name: layout.rows_first(name, tensor, rows) for name, tensor in outputs.items()}
 
     def graph(self, inputs: Tensors, outputs: Tensors) -> onnx.ModelProto:
         """Return the graph that takes the inputs, and then those of the weights that it reads."""
@@ -91,19 +105,22 @@ class Forward:
         return self.g.model([*inputs.values(), *(x for name, x in self.weights.items() if name in needed)], outputs)
 
     def runner(self, inputs: Tensors, outputs: Tensors, device: Device = CPU) -> Callable[[Arrays], Arrays]:
-        """Return a function from a batch to the outputs. The weights are fed, as the runtime copies a constant."""
+        """Return a function from a batch to the outputs.
+
+        The weights are fed, as the runtime copies a constant. So a batch may bring other values for some.
+        """
         graph = self.graph(inputs, outputs)
         weights = {item.name: self._tensors[item.name] for item in graph.graph.input[len(inputs) :]}
         session = open_session(graph, device)
-        names = list(inputs)
-        return lambda batch: run_session(session, {name: batch[name] for name in names} | weights)
+        names = [*inputs, *weights]
+        return lambda batch: run_session(session, weights | {name: batch[name] for name in names if name in batch})
 
     def _input(self, name: str, dtype: np.dtype, shape: Sequence[int]) -> Tensor:
         return self.g.input(name, onnx.helper.np_dtype_to_tensor_dtype(dtype), shape)
 
     def _rebatched(self, inputs: Tensors, vmap: Vmap) -> Tensors:
         deferred = {name_of(node): defer for node in nodes_of(self._model, *DEFERRED)}
-        baked = Forward(self._model, self._outputs, self._tensors, overrides=deferred)
+        baked = Forward(self._model, self._outputs, self._tensors, Batching(layout=self._layout), overrides=deferred)
         baked_inputs = {
             name: baked.g.input(name, x.dtype, [vmap.baked_rows, *x.shape[1:]]) for name, x in inputs.items()
         }

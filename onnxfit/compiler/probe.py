@@ -7,15 +7,16 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfit.compiler.forward import FREE_BATCH, Batching, Forward
+from onnxfit.compiler.independence import PROBE_ROWS, RowCheck, probe_batches
 from onnxfit.core.arrays import Array, Arrays
-from onnxfit.core.errors import Notice, Refusal
-from onnxfit.core.ports import Port
-from onnxfit.model.flow import data_inputs
+from onnxfit.core.errors import Notice, Problem, Refusal, listing
+from onnxfit.core.rows import FIRST, NOWHERE, RowLayout, rows_of
+from onnxfit.model.edit import is_fill
 from onnxfit.model.quantisation import is_quantised
 from onnxfit.model.reference import confirm, relative_error
 from onnxfit.runtime.errors import runtime_errors_refused
+from onnxfit.runtime.sessions import node_failures_explained
 
-_PROBE_ROWS = 3
 _ROW_BY_ROW_TOLERANCE = 1e-4  # both sides run the same kernels
 _QUANTISED_TOLERANCE = 5e-2  # rounding moves a value here and there by a whole step
 _SUBJECT = "The compiled graph"
@@ -30,17 +31,26 @@ class Compiled:
     tensors: Arrays
     batching: Batching = FREE_BATCH
 
-    def predict(self, feeds: Arrays, rows: int | None = None) -> Arrays:
-        """Return the outputs for the feeds, computed `rows` at a time."""
-        total = len(next(iter(feeds.values())))
-        rows = rows or total
+    def predict(self, feeds: Arrays) -> Arrays:
+        run, _ = self.open(feeds, rows_of(feeds))
+        return run(feeds)
+
+    def open(self, example: Arrays, rows: int) -> tuple[Callable[[Arrays], Arrays], list[str]]:
+        """Return a function of batches of this size, and the outputs whose shape depends on the data."""
         forward = Forward(self.model, self.outputs, self.tensors, self.batching)
-        inputs = forward.inputs_like(feeds, rows)
+        inputs = forward.inputs_like(example, rows)
         outputs = forward(inputs)
-        batches = [{name: x[start : start + rows] for name, x in feeds.items()} for start in range(0, total, rows)]
         with runtime_errors_refused():
-            parts = list(map(forward.runner(inputs, outputs), batches))
-        return {name: _joined([part[name] for part in parts]) for name in self.outputs}
+            runner = forward.runner(inputs, outputs)
+
+        def run(batch: Arrays) -> Arrays:
+            try:
+                with runtime_errors_refused(), node_failures_explained():
+                    return runner(batch)
+            except Problem as problem:  # at this point, the request can still be refused
+                raise Refusal(problem.code, problem.detail, upload="model") from problem
+
+        return run, [name for name, tensor in outputs.items() if tensor.static_shape is None]
 
 
 @dataclass(frozen=True)
@@ -51,44 +61,103 @@ class Fit:
     notices: list[Notice]
 
 
+@dataclass(frozen=True)
+class Rows:
+    """Each gives as many rows of the data as it is asked for."""
+
+    first: Callable[[int], Arrays]
+    varied: Callable[[int], Arrays]
+    """These differ from each other."""
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """The model at one batch size."""
+
+    rows: int
+    run: Callable[[Arrays], Arrays]
+    """Gives the outputs as the model has them."""
+    layout: RowLayout
+    mixed: list[str]
+    """The outputs in which a row depends on the others, although they need not."""
+
+    def predict(self, feeds: Arrays) -> Arrays:
+        """Return the outputs with their rows first, computed a batch at a time."""
+        starts = range(0, rows_of(feeds), self.rows)
+        parts = [self.run({name: x[start : start + self.rows] for name, x in feeds.items()}) for start in starts]
+        return {name: _joined([self.layout.rows_first(name, x[name], self.rows) for x in parts]) for name in parts[0]}
+
+    def confirm(self, plain: Compiled, feeds: Arrays) -> list[Notice]:
+        def inner(names: Sequence[str]) -> Arrays:
+            return replace(plain, outputs=names).predict(feeds)
+
+        return confirm(plain.model, self.layout.feeds(feeds), self.run(feeds), _SUBJECT, inner)
+
+
 def fixed_rows(model: ir.Model, feeds: Arrays) -> int | None:
-    """Return the batch size that the fed inputs declare, if they declare one."""
-    ports = [Port.of(value) for value in data_inputs(model.graph) if value.name in feeds]
-    return next((port.fixed_batch for port in ports if port.fixed_batch), None)
+    """Return the size that the fed inputs declare for their first axis, if they declare one."""
+    return RowCheck().own_rows(model, feeds)
 
 
-def fit_batch(plain: Compiled, sample: Callable[[int], Arrays], rows: int, draws: bool) -> Fit:
-    """`sample` gives the first rows of the data.
+def fit_batch(plain: Compiled, sample: Rows, rows: int, draws: bool, check: RowCheck) -> Fit:
+    """`draws` says that training has random nodes whose shape is a constant, which inference does not show."""
+    plain = replace(plain, batching=Batching(layout=check.layout))
 
-    `draws` says that training has random nodes whose shape is a constant, which inference does not show.
-    """
-    if fixed := fixed_rows(plain.model, sample(1)):
-        return _lift(plain, sample, rows, fixed, draws)
+    def trial_at(size: int) -> _Trial:
+        return _try(plain, sample, size, check)
+
+    if fixed := check.own_rows(plain.model, sample.first(1)):
+        trial = trial_at(fixed)
+        if trial.mixed:
+            raise _mixed_in_fixed_batch(trial)
+        return _lift(plain, trial, sample, rows, draws)
 
     # A batch that is declared free is often baked in as 1 all the same.
-    feeds = sample(min(rows, _PROBE_ROWS))
     try:
-        results = plain.predict(feeds)
+        trial = trial_at(PROBE_ROWS)
     except Refusal as refusal:
         try:
-            return _lift(plain, sample, rows, 1, draws)
+            return _lift(plain, trial_at(1), sample, rows, draws)
         except Refusal:
             raise refusal from None
-    if rows > 1 and any(result.size > 1 and len(result) == 1 for result in results.values()):
-        return _lift(plain, sample, rows, 1, draws)
-    return Fit(FREE_BATCH, results, _confirm(plain, feeds, results))
+    if trial.mixed:
+        return _row_by_row(plain, trial, trial_at, sample, rows)
+    feeds = sample.first(PROBE_ROWS)
+    places = {name: trial.layout.place(name) for name in plain.outputs}
+    is_one_row = any(places[name].merged_behind and len(x) == 1 for name, x in trial.run(feeds).items())
+    if is_one_row or (rows == 1 and set(places.values()) != {FIRST}):  # a lone row's axis may be squeezed away
+        return _lift(plain, trial_at(1), sample, rows, draws)
+    return Fit(Batching(layout=trial.layout), trial.predict(feeds), trial.confirm(plain, feeds))
 
 
-def _lift(plain: Compiled, sample: Callable[[int], Arrays], rows: int, own_rows: int, draws: bool) -> Fit:
-    """Take the first way to run more than `own_rows` that gives what the model gives group by group."""
-    notices = _confirm(plain, sample(own_rows), plain.predict(sample(own_rows)))
-    more_rows = own_rows * _PROBE_ROWS
-    feeds = sample(more_rows)
-    expected = plain.predict(feeds, own_rows)
+def _try(plain: Compiled, sample: Rows, rows: int, check: RowCheck) -> _Trial:
+    run, ragged = plain.open(sample.first(1), rows)
+    awake = _in_place_of_zeros(plain.tensors) if rows > 1 else {}
+    results = [run(batch | awake) for batch in probe_batches(sample.varied, rows)]
+    layout, mixed = check.place_outputs([{k: x for k, x in y.items() if k not in ragged} for y in results], rows)
+    return _Trial(rows, run, layout, mixed)
+
+
+def _in_place_of_zeros(tensors: Arrays) -> Arrays:
+    """A layer that starts at zero hides what lies before it, but only until it is trained."""
+    rng = np.random.default_rng(0)
+    zeros = {name: x for name, x in tensors.items() if x.size and x.flat[0] == 0 and is_fill(x)}
+    return {name: np.asarray(rng.random(x.shape, np.float32) / 10, x.dtype) for name, x in zeros.items()}
+
+
+def _lift(plain: Compiled, trial: _Trial, sample: Rows, rows: int, draws: bool, may_be_free: bool = True) -> Fit:
+    """Take the first way to run more rows than the trial's that gives what the model gives group by group."""
+    own_rows = trial.rows
+    notices = trial.confirm(plain, sample.first(own_rows))
+    more_rows = own_rows * PROBE_ROWS
+    feeds = sample.varied(more_rows)
+    expected = trial.predict(feeds)
 
     tolerance = _QUANTISED_TOLERANCE if is_quantised(plain.model) else _ROW_BY_ROW_TOLERANCE
-    rebatched = Batching(baked_rows=own_rows)
-    for batching in (rebatched, FREE_BATCH) if draws else (FREE_BATCH, rebatched):
+    ways = [Batching(baked_rows=own_rows, layout=trial.layout)]
+    if may_be_free and NOWHERE not in trial.layout.places.values():
+        ways.insert(1 if draws else 0, Batching(declared_rows=own_rows, layout=trial.layout))
+    for batching in ways:
         try:
             results = replace(plain, batching=batching).predict(feeds)
         except Refusal:
@@ -99,11 +168,32 @@ def _lift(plain: Compiled, sample: Callable[[int], Arrays], rows: int, own_rows:
     if own_rows != rows:
         detail = f"The model works only on batches of {own_rows}, so it runs at that size instead of {rows}."
         notices.append(Notice("fixed_batch", f"{detail} Export it with a free batch axis to lift this."))
-    return Fit(Batching(only_rows=own_rows), expected, notices)
+    return Fit(Batching(only_rows=own_rows, layout=trial.layout), expected, notices)
 
 
-def _confirm(plain: Compiled, feeds: Arrays, results: Arrays) -> list[Notice]:
-    return confirm(plain.model, feeds, results, _SUBJECT, lambda names: replace(plain, outputs=names).predict(feeds))
+def _row_by_row(plain: Compiled, together: _Trial, trial_at: Callable[[int], _Trial], sample: Rows, rows: int) -> Fit:
+    cause = f"In {listing(together.mixed)}, a row depends on the other rows of its batch"
+    try:
+        fit = _lift(plain, trial_at(1), sample, rows, draws=False, may_be_free=False)
+    except Refusal as refusal:
+        if refusal.setting:
+            raise
+        detail = f"{cause}, and the model does not run on one row alone. {refusal.detail}"
+        raise Refusal("rows_mixed", detail, upload="model") from refusal
+    detail = (
+        f"{cause}. So each row is computed alone, and the model must be run on one row at a time to give the same. "
+        "If its rows lie on another axis, set `data.batch_axes`."
+    )
+    return replace(fit, notices=[Notice("rows_mixed", detail), *fit.notices])
+
+
+def _mixed_in_fixed_batch(trial: _Trial) -> Refusal:
+    detail = (
+        f"The model takes {trial.rows} rows at a time, and in {listing(trial.mixed)} a row depends on the others, or "
+        "has no part of its own. If the rows lie on another axis, or an input is one row, set `data.batch_axes`. "
+        "If the output is a loss, set `loss` to `output`."
+    )
+    return Refusal("rows_mixed", detail, setting="data.batch_axes", upload="model")
 
 
 def _joined(parts: list[Array]) -> Array:

@@ -98,6 +98,10 @@ def all_groups_at_once(s: GroupedCall) -> Result | None:
         case "Gather" if not s.grouped[0]:
             axis = s.x.axis(s.attrs["axis"])
             return s.x.take(s[1], axis).transpose([axis, *range(axis), *range(axis + 1, len(s.shape))])
+        case "MatMul" if s.grouped == [True, False] and s.old.x.rank == 1 and s[1].rank == 2:
+            return s.emit(s.inputs)
+        case "MatMul" if s.grouped == [False, True] and s.old[1].rank == 1 and s.x.rank == 2:
+            return s[1] @ s.x.swap(0, 1)
         case "Einsum" if "z" not in s.attrs["equation"]:
             return _einsum(s)
     if any(s.grouped[1:]):

@@ -3,7 +3,7 @@
 import io
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, StrictInt, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, StrictInt, field_validator
 
 from onnxfit.config.settings import Settings
 
@@ -24,6 +24,21 @@ def _switches(given: Any) -> Any:
     if isinstance(given, str | list):
         return {str(name): True for name in _listed(given)}
     return given
+
+
+def _numeric(constants: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    for name, value in constants.items():
+        if _shape(value) is None:
+            raise ValueError(f"{name!r} must be a finite number, true, false, or lists of those of equal lengths.")
+    return constants
+
+
+def _shape(value: JsonValue) -> tuple[int, ...] | None:
+    """Return None if the value is no array of numbers."""
+    if not isinstance(value, list):
+        return () if isinstance(value, int | float) and -(2**63) <= value < 2**63 else None
+    inner, *others = {_shape(item) for item in value} or {None}
+    return None if inner is None or others else (len(value), *inner)
 
 
 ColumnName = str | StrictInt
@@ -58,6 +73,10 @@ class DataConfig(Settings):
     """The order that the model takes. The data's is RGB."""
     layout: Literal["channels_first", "channels_last"] | None = None
     """Where the channels are in the dataset's arrays, if their shape leaves it open."""
+    batch_axes: dict[str, Annotated[StrictInt, Field(ge=0, le=31)] | None] = {}
+    """The axis on which an input or output of the model has its rows, or null if it has none. Others are found."""
+    constants: Annotated[dict[str, JsonValue], AfterValidator(_numeric)] = {}
+    """A value for each input that is the same in every row, such as a sample rate: a number, or nested lists."""
     augment: Annotated[AugmentConfig, BeforeValidator(_switches)] = AugmentConfig()
     """Seeded changes to the training images: true for all, or a list of their names."""
     delimiter: Annotated[str, Field(pattern=r'^[^"\r\n\x00]$')] | None = None

@@ -1,6 +1,6 @@
 """A model's inputs and outputs as it declares them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import onnx_ir as ir
@@ -24,9 +24,16 @@ class Port:
             return cls(value.name or "", dtype, None)
         return cls(value.name or "", dtype, tuple(map(_axis, value.shape)))
 
-    @property
-    def fixed_batch(self) -> int | None:
-        return _fixed(self.shape[0]) if self.shape else None
+    def fixed_size(self, axis: int) -> int | None:
+        return _fixed(self.shape[axis]) if self.shape else None
+
+    def with_rows_first(self, batch_axis: int | None) -> "Port":
+        """Return the port as a dataset has it. One without a batch axis gets one."""
+        if self.shape is None or batch_axis == 0:
+            return self
+        dims = list(self.shape)
+        rows = "rows" if batch_axis is None else dims.pop(batch_axis)
+        return replace(self, shape=(rows, *dims))
 
     def describe(self) -> str:
         return "[" + ", ".join("?" if dim is None else str(dim) for dim in self.shape or ()) + "]"

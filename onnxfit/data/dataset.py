@@ -84,3 +84,5 @@ class Needs:
     """Give every example in one part, and leave labels unread, as a prediction needs."""
     as_deployed: bool = False
     """The job runs the model as it is: evaluate and predict."""
+    spent_arrays: list[str] = field(default_factory=list)
+    """Those that were read as constants, and so are left out."""

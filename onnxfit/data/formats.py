@@ -39,6 +39,12 @@ def describe_dataset(file: DatasetFile, config: DataConfig | None = None) -> dic
         return {"format": name} | reader.describe(config or DataConfig(), thorough=config is None)
 
 
+def open_reader(file: DatasetFile) -> Reader:
+    with dataset_blamed():
+        name, packing = _recognise(file)
+        return READERS[name](unpacked(file, packing))
+
+
 def read_dataset(file: DatasetFile, needs: Needs) -> Dataset:
     """Decide how to read a file for a job, and read it. The dataset's `reading` holds what was decided."""
     with dataset_blamed():

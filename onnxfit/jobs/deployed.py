@@ -3,31 +3,32 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxfit.compiler.forward import FREE_BATCH, Batching
-from onnxfit.compiler.probe import fixed_rows
+from onnxfit.compiler.forward import Batching
+from onnxfit.compiler.independence import PROBE_ROWS, RowCheck, place_beside, probe_batches
 from onnxfit.core.arrays import Array, Arrays
-from onnxfit.core.errors import Notice, Refusal
+from onnxfit.core.errors import Notice, Refusal, listing
 from onnxfit.core.ports import Port
 from onnxfit.core.progress import Listener, Progress
+from onnxfit.core.rows import FIRST, Place, RowLayout, rows_of
 from onnxfit.data.examples import Examples
 from onnxfit.model.edit import attribute, nodes_of, values_by_name
 from onnxfit.model.flow import data_inputs, downstream
 from onnxfit.model.inference import open_model
 from onnxfit.model.network import Network
 from onnxfit.model.reference import TOLERANCE, relative_error
-from onnxfit.objectives.probing import OutputForm, Probe
+from onnxfit.objectives.probing import OutputForm, Probe, varied_rows
 from onnxfit.objectives.provenance import trained_losses
 from onnxfit.runtime.sessions import CPU, Device
 
 Results = dict[str, Any]
 
-_PROBE_ROWS = 3
 SAMPLE_ROWS = 256
 _DATA_SHAPED = ("NonZero", "NonMaxSuppression", "Unique", "Compress")
 _KEEP_VALUES = ("Identity", "Cast", "QuantizeLinear", "DequantizeLinear")
@@ -41,38 +42,63 @@ def open_rows_first(
     model: ir.Model, outputs: Sequence[str], batching: Batching, device: Device, scratch: Path | None = None
 ) -> Callable[[Arrays], Results]:
     """Like `open_model`, with the rows first in every array. Pass `batching.own_rows` rows, where that is set."""
-    return open_model(model, outputs, device, scratch)
+    run = open_model(model, outputs, device, scratch)
+    layout = batching.layout
+
+    def run_rows_first(batch: Arrays) -> Results:
+        rows = rows_of(batch)
+        results = run(layout.feeds(batch))
+        unprobed = {name: x for name, x in results.items() if name not in layout.places and isinstance(x, np.ndarray)}
+        whole = layout.with_places({name: place_beside(layout, x.shape, rows) for name, x in unprobed.items()})
+        return {name: whole.rows_first(name, result, rows) for name, result in results.items()}
+
+    return run_rows_first
 
 
-def probe_deployed(network: Network, outputs: Sequence[str], inputs: Examples, rows: int) -> Probe:
+def probe_deployed(network: Network, outputs: Sequence[str], inputs: Examples, rows: int, check: RowCheck) -> Probe:
     model = network.inference_model
-    run = open_model(model, outputs, CPU)
+    opened = open_model(model, outputs, CPU)
     values = values_by_name(model)
     data_shaped = downstream(model.graph, [y for node in nodes_of(model, *_DATA_SHAPED) for y in node.outputs])
 
-    only_rows = fixed_rows(model, inputs.first(1))
-    results = run(inputs.first(only_rows or 1))
+    def run(batch: Arrays) -> Results:
+        return opened(check.layout.feeds(batch))
+
+    only_rows = check.own_rows(model, inputs.columns)
+    own = run(inputs.first(only_rows or 1))
     may_vary = [name for name in outputs if values[name] in data_shaped and not _declares_rows(model, values[name])]
-    ragged = [name for name in outputs if name in may_vary or not isinstance(results[name], np.ndarray)]
+    ragged = [name for name in outputs if name in may_vary or not isinstance(own[name], np.ndarray)]
     notices = []
-    if only_rows is None and rows > 1 and (ragged or not _takes_batches(network, run, inputs)):
-        only_rows = 1
-        detail = "The model gives a row's outputs only when it gets that row alone, so it runs one row at a time."
-        notices.append(Notice("fixed_batch", detail))
+    batched = None
+    if only_rows is None and rows > 1:
+        batched = None if ragged else _in_batches(run, inputs, check)
+        if batched is None:
+            only_rows = 1
+            detail = "The model gives a row's outputs only when it gets that row alone, so it runs one row at a time."
+            notices.append(Notice("fixed_batch", detail))
 
     rows = only_rows or rows
-    results = {name: with_row_axis(x, only_rows or 1) for name, x in results.items() if name not in ragged}
+    if batched:
+        layout, results = batched
+    else:
+        own = {name: x for name, x in own.items() if name not in ragged}
+        seen = [own] if rows == 1 else list(map(run, probe_batches(partial(varied_rows, inputs), rows)))
+        layout, mixed = check.place_outputs([{name: x[name] for name in own} for x in seen], rows)
+        layout = layout.with_places(dict.fromkeys(ragged, FIRST))
+        results = {name: layout.rows_first(name, x, rows) for name, x in own.items()}
+        notices += _mixing_notices([name for name in mixed if results[name].shape[:1] == (rows,)], rows)
+        only_rows = only_rows or (None if layout.is_plain else 1)
+
     forms = dict.fromkeys(outputs, OutputForm(None))
     for name, result in results.items():
         shape = result.shape if only_rows else (rows, *result.shape[1:])
-        ending, softmax_axis, is_dense = _ending(values[name], len(shape), model.opset_imports[""])
+        ending, softmax_axis, is_dense = _placed_ending(model, values[name], len(shape), layout.place(name))
         is_within_unit = ending == "Softmax"
         is_open = result.dtype.kind == "f" and not ending.endswith((*_LAYERS, *_SQUASHING))
         if is_open and name not in trained_losses(model):  # training takes all but a Sigmoid for logits
-            is_within_unit = _stays_within_unit(run, name, inputs, only_rows or min(rows, _PROBE_ROWS))
+            is_within_unit = _stays_within_unit(run, name, inputs, only_rows or min(rows, PROBE_ROWS))
         forms[name] = OutputForm(shape, ending, softmax_axis, is_dense, is_within_unit)
-    batching = Batching(only_rows=only_rows) if only_rows else FREE_BATCH
-    return Probe(rows, batching, forms, results, notices=notices)
+    return Probe(rows, Batching(only_rows=only_rows, layout=layout), forms, results, notices=notices)
 
 
 def with_row_axis(result: Array, rows: int) -> Array:
@@ -104,23 +130,44 @@ def _declares_rows(model: ir.Model, output: ir.Value) -> bool:
     return bool(shape and shape[0] and shape[0] in batch_axes and all(isinstance(size, int) for size in shape[1:]))
 
 
-def _takes_batches(network: Network, run: Callable[[Arrays], Results], inputs: Examples) -> bool:
-    """Tell whether a batch gives each row what that row gives alone."""
-    batch = inputs.first(_PROBE_ROWS)
+def _in_batches(run: Callable[[Arrays], Results], inputs: Examples, check: RowCheck) -> tuple[RowLayout, Arrays] | None:
+    """Return the layout and the first row's outputs, if a batch gives each row what that row gives alone."""
+    batch = inputs.first(PROBE_ROWS)
     try:
         together = run(batch)
+        seen = list(map(run, probe_batches(partial(varied_rows, inputs), PROBE_ROWS)))
     except Refusal:  # a batch that is declared free is often baked in as 1 all the same
-        return False
-    alone = [run({name: array[[row]] for name, array in batch.items()}) for row in range(_PROBE_ROWS)]
-    mixes_by_design = any(layer.role == "stateless" for layer in network.layers)
-    for name, result in together.items():
-        rows = [with_row_axis(results[name], 1) for results in alone]
-        if any(result.shape != (_PROBE_ROWS, *row.shape[1:]) for row in rows):
-            return False
-        is_compared = result.dtype.kind == "f" and not mixes_by_design
-        if is_compared and relative_error(result, np.concatenate(rows)) > TOLERANCE:
-            return False
-    return True
+        return None
+    layout, mixed = check.place_outputs(seen, PROBE_ROWS)
+    if mixed:
+        return None
+    results = {name: layout.rows_first(name, x, PROBE_ROWS) for name, x in together.items()}
+    alone = [run({name: array[[row]] for name, array in batch.items()}) for row in range(PROBE_ROWS)]
+    for name, result in results.items():
+        rows = [outputs[name].ravel() for outputs in alone]
+        is_one_row = layout.place(name).merged_behind and len(together[name]) == 1
+        if is_one_row or result.shape[:1] != (PROBE_ROWS,) or any(row.size != result[:1].size for row in rows):
+            return None
+        is_compared = result.dtype.kind == "f" and name not in check.by_design
+        if is_compared and relative_error(result.ravel(), np.concatenate(rows)) > TOLERANCE:
+            return None
+    return layout, {name: result[:1] for name, result in results.items()}
+
+
+def _mixing_notices(mixed: list[str], rows: int) -> list[Notice]:
+    if not mixed:
+        return []
+    detail = f"In {listing(mixed)}, a row depends on the others among the {rows} that the model takes at a time."
+    return [Notice("rows_mixed", f"{detail} If its rows lie on another axis, set `data.batch_axes`.")]
+
+
+def _placed_ending(model: ir.Model, output: ir.Value, rank: int, place: Place) -> tuple[str, int | None, bool]:
+    """Return `_ending` for an output that has this rank once its rows are first."""
+    has_new_axis = place.axis is None or place.merged_behind is not None
+    own_rank = rank - has_new_axis
+    op, softmax_axis, is_dense = _ending(output, own_rank, model.opset_imports[""])
+    is_flat = has_new_axis and own_rank == 2 and place.axis != 1  # [N*T, V] or [T, V]
+    return op, None if softmax_axis is None else place.axis_with_rows_first(softmax_axis), is_dense or is_flat
 
 
 def _ending(output: ir.Value, rank: int, opset: int) -> tuple[str, int | None, bool]:

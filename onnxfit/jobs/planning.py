@@ -29,7 +29,7 @@ def plan_of(
         batching=decision.probe.batching,
         objective=decision.objective,
         fingerprint=decision.split.fingerprint(),
-        data=decision.data | rows,
+        data=decision.data | decision.probe.batching.layout.describe() | rows,
         metadata=decision.metadata,
         progress=progress,
         notices=[*request.network.notices, *decision.notices, *notices],

@@ -18,15 +18,17 @@ _PIXEL_SIZED = 30
 """Only an input from 0 to 255 is shifted or divided by more than this."""
 
 
-def read_input(model: ir.Model, value: ir.Value) -> InputSpec:
-    port = Port.of(value)
+def read_input(model: ir.Model, value: ir.Value, batch_axis: int | None = 0) -> InputSpec:
+    """Describe the input with its rows first, as a dataset has them."""
+    port = Port.of(value).with_rows_first(batch_axis)
     earlier = _recorded(model, "inputs", port.name)
     targets: tuple[str, ...] = ()
     if earlier.get("features"):
         targets = tuple(map(str, _recorded(model, "targets").values()))
     nodes = _first_nodes(value)
     spec = InputSpec(port, port.shape, None, _scales_raw_pixels(nodes), earlier, targets)
-    spec = _completed_by_convolution(spec, nodes)
+    if batch_axis == 0:
+        spec = _completed_by_convolution(spec, nodes)
     if spec.channel_axis is None and spec.shape is not None and len(spec.shape) > 3:
         is_last = spec.shape[-1] in _IMAGE_CHANNELS and spec.shape[1] not in _IMAGE_CHANNELS
         return replace(spec, channel_axis=len(spec.shape) - 1 if is_last else 1)

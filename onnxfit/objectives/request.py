@@ -1,26 +1,27 @@
 """What a job asks of its objective, and the steps of deciding that all objectives share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from onnxfit.adapters.adapter import Adapted
-from onnxfit.compiler.probe import fixed_rows
+from onnxfit.compiler.independence import RowCheck, rounding_of
 from onnxfit.config.loss import LossConfig
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.errors import Notice, Refusal, listing
 from onnxfit.core.ports import InputSpec, Port
 from onnxfit.data.dataset import Needs
 from onnxfit.data.examples import Examples
+from onnxfit.data.survey import Survey
 from onnxfit.model.classes import are_positions, class_table, model_class_names
-from onnxfit.model.edit import values_by_name
+from onnxfit.model.edit import name_of, values_by_name
 from onnxfit.model.flow import inputs_needed_for
-from onnxfit.model.inputs import read_input
 from onnxfit.model.intake import with_intakes
 from onnxfit.model.network import Network
 from onnxfit.model.reference import confirm_repairs
+from onnxfit.objectives.feeding.feeding import Feeding
 from onnxfit.objectives.lookups import check_lookups
-from onnxfit.objectives.probing import Probe, Prober, probe_compiled
+from onnxfit.objectives.probing import Probe, Prober, probe_compiled, unprovable
 
 
 @dataclass(frozen=True)
@@ -44,22 +45,29 @@ class Request:
         return self.adapted.network
 
     @cached_property
+    def feeding(self) -> Feeding:
+        spec = self.spec
+        model = self.network.inference_model
+        files = [spec.dataset, spec.validation] if spec.validation else [spec.dataset]
+        targets = [*map(name_of, model.graph.outputs), *(loss.target for loss in self._losses() if loss.target)]
+        return Feeding.decide(model, Survey(files, spec.config.data, targets))
+
+    @cached_property
     def needs(self) -> Needs:
         """What a dataset's reader is told."""
         config = self.spec.config
         model = self.network.inference_model
         losses = self._losses()
         return Needs(
-            inputs=with_intakes(
-                model, [read_input(model, value) for value in inputs_needed_for(model.graph, list(model.graph.outputs))]
-            ),
-            outputs=[Port.of(value) for value in model.graph.outputs],
+            inputs=with_intakes(model, self.feeding.inputs),
+            outputs=[self.feeding.output(Port.of(value)) for value in model.graph.outputs],
             config=config.data,
             targets=[loss.target for loss in losses if loss.target and not self.every_row],
             labelled=self.needs_labels and any(loss.name != "output" for loss in losses),
             class_names=self._class_names(),
             every_row=self.every_row,
             as_deployed=self.as_deployed,
+            spent_arrays=self.feeding.spent_arrays,
         )
 
     def outputs_with(self, own: Sequence[str]) -> list[str]:
@@ -77,12 +85,28 @@ class Request:
 
     def probe(self, network: Network, outputs: Sequence[str], inputs: Examples) -> Probe:
         check_lookups(network.inference_model, inputs)
-        return self.prober(network, outputs, inputs, min(self.spec.config.rows_a_pass, len(inputs)))
+        rows = min(self.spec.config.rows_a_pass, len(inputs))
+        probe = self.prober(network, outputs, inputs, rows, self._row_check(network, outputs, inputs))
+        return replace(probe, notices=[*self.feeding.notices(), *probe.notices])
 
     def confirm_repairs(self, inputs: Examples, probe: Probe) -> list[Notice]:
         """Check the repaired model against the upload, on the user's own rows."""
-        rows = fixed_rows(self.network.model, inputs.first(1)) or probe.batching.own_rows or 1
-        return confirm_repairs(self.network, inputs.first(rows))
+        batching = probe.batching
+        return confirm_repairs(self.network, batching.layout.feeds(inputs.first(batching.own_rows or 1)))
+
+    def _row_check(self, network: Network, outputs: Sequence[str], inputs: Examples) -> RowCheck:
+        loss = self.spec.config.loss
+        if isinstance(loss, dict):
+            losses = [name for name, item in loss.items() if item.name == "output"]
+        else:
+            losses = list(outputs) if self._losses()[0].name == "output" else []
+        return RowCheck(
+            layout=self.feeding.layout({name: column.row_shape for name, column in inputs.columns.items()}),
+            batch_axes={name: axis for name, axis in self.spec.config.data.batch_axes.items() if name in outputs},
+            by_design={*losses, *unprovable(network, outputs)},
+            losses=losses,
+            rounding=rounding_of(network.inference_model),
+        )
 
     def _losses(self) -> list[LossConfig]:
         loss = self.spec.config.loss

@@ -1,8 +1,8 @@
 """A frozen, deterministic backbone runs once, and the job trains on its features from disk."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,20 +10,22 @@ import onnx_ir as ir
 
 from onnxfit.compiler.backend import Backend
 from onnxfit.compiler.builder import Builder
+from onnxfit.compiler.forward import Forward, Tensors
+from onnxfit.compiler.independence import find_place, probe_batches
 from onnxfit.compiler.vmap import DRAWS
 from onnxfit.core.arrays import Arrays
 from onnxfit.core.errors import Refusal
+from onnxfit.core.rows import FIRST, Place
 from onnxfit.data.cache import mapped
 from onnxfit.data.examples import Column, Examples
 from onnxfit.model.edit import name_of, values_by_name
 from onnxfit.model.flow import captured_by, data_inputs, downstream, nodes_needed_for
-from onnxfit.model.reference import relative_error
+from onnxfit.objectives.probing import varied_rows
 from onnxfit.runtime.sessions import Device
 from onnxfit.training.setup import Setup
 
 _LEAST_WORK_A_BYTE = 50
 """Multiplications saved for each byte of features. With fewer, reading them costs as much as computing them."""
-_ROW_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -65,22 +67,40 @@ def find_backbone(setup: Setup, backend: Backend, device: Device, room: float) -
     if not setup.objective.has_fixed_inputs() or set(features) <= set(setup.input_names):
         return None
     rows = setup.config.rows_a_pass
+    own_rows = setup.batching.baked_rows or rows  # only there does a feature have the shape that the model gives it
+    traced = _trace(setup, features, own_rows, backend)
+    if traced is None:
+        return None
+    forward, inputs, outputs = traced
+    batch_bytes = 4 * sum(tensor.size for tensor in outputs.values())
+    total_bytes = batch_bytes / own_rows * (len(setup.training) + len(setup.validation or ()))
+    if _multiplications(forward.g) < _LEAST_WORK_A_BYTE * batch_bytes or total_bytes > room:
+        return None
+
+    run = forward.runner(inputs, outputs, device)
+    places = _places(setup, run, own_rows)
+    if places is None:
+        return None
+    if own_rows != rows or places:
+        setup = replace(setup, batching=replace(setup.batching, layout=setup.batching.layout.with_places(places)))
+        traced = _trace(setup, features, rows, backend)
+        if traced is None or any(tensor.shape[:1] != (rows,) for tensor in traced[2].values()):
+            return None
+        forward, inputs, outputs = traced
+        run = forward.runner(inputs, outputs, device)
+    return Backbone(setup, features, run)
+
+
+def _trace(setup: Setup, features: list[str], rows: int, backend: Backend) -> tuple[Forward, Tensors, Tensors] | None:
+    """Return the graph of the features, with its inputs and outputs, if each feature has a fixed shape."""
     forward = replace(setup, outputs=features).forward(setup.network.inference_model, backend)
     inputs = forward.inputs_like(setup.training.first(1, setup.input_names), rows)
     try:
         outputs = forward(inputs)
     except Refusal:
         return None
-    shapes = [tensor.static_shape for tensor in outputs.values()]
-    if len(shapes) < len(features) or not all(shape and shape[0] == rows for shape in shapes):
-        return None
-
-    batch_bytes = 4 * sum(math.prod(shape or ()) for shape in shapes)
-    total_bytes = batch_bytes / rows * (len(setup.training) + len(setup.validation or ()))
-    if _multiplications(forward.g) < _LEAST_WORK_A_BYTE * batch_bytes or total_bytes > room:
-        return None
-    backbone = Backbone(setup, features, forward.runner(inputs, outputs, device))
-    return backbone if _keeps_rows_apart(backbone) else None
+    has_shapes = len(outputs) == len(features) and all(x.static_shape is not None for x in outputs.values())
+    return (forward, inputs, outputs) if has_shapes else None
 
 
 def _features(setup: Setup) -> list[str]:
@@ -92,7 +112,8 @@ def _features(setup: Setup) -> list[str]:
     for node in graph.all_nodes():
         if node.op_type in DRAWS or node.name in updating:
             changing += node.outputs
-    fixed = downstream(graph, data_inputs(graph)) - downstream(graph, changing)
+    fed = [value for value in data_inputs(graph) if value.name not in setup.batching.layout.constants]
+    fixed = downstream(graph, fed) - downstream(graph, changing)
 
     outputs = [values[name] for name in setup.outputs]
     read: list[ir.Value | None] = [*outputs]
@@ -114,10 +135,13 @@ def _multiplications(g: Builder) -> int:
     return total
 
 
-def _keeps_rows_apart(backbone: Backbone) -> bool:
-    """A row's features must not depend on the rest of its batch, as they do behind a normalisation over the batch."""
-    examples = backbone.setup.training
-    rows = backbone.setup.config.rows_a_pass
-    together = backbone.run(examples.batch(np.arange(rows)))
-    alone = backbone.run(examples.batch(np.full(rows, rows - 1)))
-    return all(relative_error(together[name][-1], alone[name][0]) <= _ROW_TOLERANCE for name in together)
+def _places(setup: Setup, run: Callable[[Arrays], Arrays], rows: int) -> dict[str, Place] | None:
+    """Return where the features have their rows, if not first.
+
+    Return None if a row's features depend on the rest of its batch, as they do behind a normalisation over the batch.
+    """
+    results = list(map(run, probe_batches(partial(varied_rows, setup.training), rows)))
+    places = {name: find_place([batch[name] for batch in results], rows) for name in results[0]}
+    if None in places.values():
+        return None
+    return {name: place for name, place in places.items() if place and place != FIRST}

@@ -60,7 +60,7 @@ class ArrayReader(Reader):
 
     def decide(self, needs: Needs) -> tuple[ArrayDecision, list[Notice]]:
         class_list = _find_class_list(self._arrays)
-        names = [name for name in self._arrays if name != class_list]
+        names = [name for name in self._arrays if name not in (class_list, *needs.spent_arrays)]
         inputs = [entry.port.name for entry in needs.inputs if entry.port.name in self._arrays]
         held_out: list[str] = []
         if any(split_of(name)[0] for name in inputs):  # An input that is called `x_test` names no split.
