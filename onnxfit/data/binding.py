@@ -6,6 +6,7 @@ import numpy as np
 
 from onnxfit.core.arrays import Array, Shape
 from onnxfit.core.decided import Decided
+from onnxfit.core.text import numbers_of
 from onnxfit.data.dataset import Dataset
 from onnxfit.data.examples import Column
 from onnxfit.data.images.pictures import resize_plane
@@ -91,9 +92,15 @@ class InputBinding(Decided):
     dtype: str
     row_shape: Shape
     """The shape of a row as the model gets it."""
+    is_text: bool = False
+    """The array holds codes of texts. A deployed model gets those texts, and the engines get their numbers."""
 
     def column(self, dataset: Dataset) -> Column:
         array = self.view.of(dataset.arrays[self.source])
+        if self.is_text:
+            texts = dataset.categories[self.source]
+            fed = np.array(texts, object) if self.dtype == "object" else numbers_of(texts)
+            return Column(self.source, array, fed.dtype, self.row_shape, fed.take)
         return Column(self.source, array, np.dtype(self.dtype), self.row_shape, self._prepare)
 
     def _prepare(self, batch: Array) -> Array:

@@ -1,6 +1,6 @@
 """Finds a model's inputs among a dataset's arrays, and checks that they fit."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +14,11 @@ from onnxfit.data import remedies
 from onnxfit.data.binding import InputBinding, Preparation
 from onnxfit.data.damage import dataset_blamed
 from onnxfit.data.dataset import Dataset
-from onnxfit.data.examples import Column, chunks, first_offender
+from onnxfit.data.examples import Column
 from onnxfit.data.layout import arrange, arrange_pictures
-from onnxfit.data.names import CLASS_LIST_NAMES, INPUT_NAMES, TARGET_NAMES, find_array
+from onnxfit.data.names import CLASS_LIST_NAMES, INPUT_NAMES, TARGET_NAMES, as_identifier, find_array
 from onnxfit.data.preparation import choose_preparation
+from onnxfit.data.values import check_kind, check_numbers, check_values
 
 __all__ = ["Feed", "InputBinding", "check_numbers", "count_rows", "match_inputs"]
 
@@ -56,8 +57,7 @@ def match_inputs(
         for entry in entries:
             name = entry.port.name
             source = _source(name, dataset, targets, config, alone=len(entries) == 1)
-            if source in dataset.categories:
-                raise Refusal("invalid_value", f"Array {source!r} holds text, where input {name!r} needs numbers.")
+            check_kind(entry, source, dataset)
             feeds[name] = _feed(entry, source, dataset, config if name in configured else DataConfig(), like.get(name))
     return feeds
 
@@ -79,7 +79,7 @@ def _source(name: str, dataset: Dataset, targets: Collection[str | None], config
     if alone and config.features and not dataset.is_table:
         source = find_array(arrays, [str(config.features[0])])
     else:
-        source = find_array(arrays, [name])
+        source = find_array(arrays, [name]) or next((key for key in arrays if as_identifier(key) == name), None)
         if source is None and alone:
             source = _likeliest_input(arrays, targets)
     if source is not None:
@@ -114,12 +114,7 @@ def _feed(entry: InputSpec, source: str, dataset: Dataset, config: DataConfig, l
         arrangement = arrange(entry, subject, array, config.layout, any_size=size is not None)
     if array.size == 0:
         raise Refusal("empty_dataset", f"{subject} is empty.")
-    gaps: list[Notice] = []
-    if dataset.as_deployed and dtype.kind == array.dtype.kind == "f":
-        _refuse_values(subject, array, lambda chunk: np.isinf(chunk.astype(dtype)))
-        gaps = _missing_values(subject, array)
-    else:
-        _check_values(subject, array, dtype)
+    remarks = check_values(entry, subject, source, dataset, dtype)
 
     sizes = list(arrangement.view.row_shape)
     for axis, side in zip(entry.image_axes or (), size or (), strict=False):
@@ -141,8 +136,9 @@ def _feed(entry: InputSpec, source: str, dataset: Dataset, config: DataConfig, l
         preparation=preparation.model_copy(update={"size": size if needs_resizing else None}),
         dtype=dtype.name,
         row_shape=row_shape,
+        is_text=entry.port.takes_text,
     )
-    feed = Feed(binding, binding.column(dataset), notices + gaps)
+    feed = Feed(binding, binding.column(dataset), notices + remarks)
     if like and like.column.array.dtype != array.dtype and (like.preparation.are_pixels or preparation.are_pixels):
         _check_same_scale(feed.column, like.column)
     return feed
@@ -161,12 +157,14 @@ def _subject(port: Port, source: str, dataset: Dataset) -> str:
 
 def _fed_type(port: Port, as_deployed: bool) -> np.dtype:
     """Return the type that an input is fed in, or refuse an input that no dataset can feed."""
-    if port.dtype is None or port.dtype.numpy().kind in "OUS" or port.shape == ():
-        detail = f"Input {port.name!r} is not a numeric tensor with rows along its first axis, so it cannot be fed."
+    if port.dtype is None or port.shape == ():
+        detail = f"Input {port.name!r} is not a tensor with rows along its first axis, so it cannot be fed."
         raise Refusal("unsupported_input", detail, upload="model")
     if any("batch" in str(dim).lower() for dim in (port.shape or ())[1:]):
         detail = f"Input {port.name!r} {port.describe()} must have its batch axis first."
         raise Refusal("unsupported_input", detail, upload="model")
+    if port.takes_text:
+        return np.dtype(object if as_deployed else np.int64)
     declared = port.dtype.numpy()
     if not port.dtype.is_floating_point() or (as_deployed and declared == np.float64):
         return declared
@@ -194,40 +192,6 @@ def _check_same_scale(validation: Column, training: Column) -> None:
 
 def _sample(column: Column) -> Array:
     return column.take(np.arange(min(len(column.array), _SAMPLE_ROWS))).astype(np.float32)
-
-
-def _check_values(subject: str, array: Array, dtype: np.dtype) -> None:
-    check_numbers(subject, array)
-    if dtype.kind == "f" or np.can_cast(array.dtype, dtype):
-        return
-    if found := first_offender(array, lambda chunk: chunk.astype(dtype) != chunk):
-        row, value = found
-        detail = f"{subject} holds {value} in row {row} (counting from 0), but the model takes {dtype}."
-        raise Refusal("invalid_value", detail)
-
-
-def check_numbers(subject: str, array: Array) -> None:
-    """Refuse text, and numbers that are not finite in float32."""
-    if array.dtype.kind not in "biuf":
-        raise Refusal("invalid_value", f"{subject} holds text, where the model needs numbers.", upload="dataset")
-    if array.dtype.kind == "f":
-        _refuse_values(subject, array, lambda chunk: ~np.isfinite(chunk.astype(np.float32)))
-
-
-def _refuse_values(subject: str, array: Array, is_bad: Callable[[Array], Array]) -> None:
-    if found := first_offender(array, is_bad):
-        row, value = found
-        detail = f"{subject} holds {value} in row {row} (counting from 0). Remove or fill in such rows."
-        raise Refusal("invalid_value", detail, upload="dataset")
-
-
-def _missing_values(subject: str, array: Array) -> list[Notice]:
-    """Warn of NaN, which the model itself may fill in."""
-    count = sum(int(np.isnan(chunk).reshape(len(chunk), -1).any(axis=1).sum()) for _, chunk in chunks(array))
-    if not count:
-        return []
-    detail = f"{subject} lacks a value in {count:,} of {len(array):,} rows. The model gets NaN there."
-    return [Notice("values_missing", detail)]
 
 
 def count_rows(arrays: Arrays) -> int:

@@ -18,6 +18,11 @@ def split_of(name: str) -> tuple[str | None, str]:
     return None, name
 
 
+def as_identifier(name: str) -> str:
+    """Return the name that skl2onnx gives the input for a column: `fare paid` is `fare_paid`, and `1st` is `_1st`."""
+    return re.sub(r"^(?=[0-9])|[^\w+]", "_", name)
+
+
 def by_split(names: Collection[str]) -> dict[str | None, list[str]]:
     """Group the names, in the order of no split, training, validation and test."""
     groups: dict[str | None, list[str]] = {split: [] for split in (None, *SPLITS)}

@@ -30,7 +30,7 @@ def choose_preparation(
     """`subject` names the array in messages, and `row_shape` is a row as the model gets it."""
     takes_floats = entry.port.dtype is not None and entry.port.dtype.is_floating_point()
     from_pictures = dataset.format == "images"
-    highest = _highest_pixel(array, row_shape)
+    highest = _highest_pixel(array, row_shape) if _may_take_pixels(entry) else 0
     are_pixels = from_pictures or (array.dtype in (np.uint8, np.uint16) and highest > 1)
 
     # The model's metadata describes raw data. Other arrays have been prepared by the user.
@@ -73,6 +73,16 @@ def choose_preparation(
     if dataset.as_deployed and takes_floats and not follows_metadata:
         notices += _unapplied(entry, subject, preparation)
     return preparation, notices
+
+
+def _may_take_pixels(entry: InputSpec) -> bool:
+    """Token ids are saved in small unsigned types too. An input of whole numbers takes pixels as bytes or as images."""
+    dtype = entry.port.dtype
+    if entry.intake.holds_ids or entry.port.takes_text:
+        return False
+    if dtype is None or dtype.is_floating_point():
+        return True
+    return dtype.numpy() in (np.uint8, np.uint16) or entry.channel_axis is not None
 
 
 def _highest_pixel(array: Array, row_shape: Shape) -> float:

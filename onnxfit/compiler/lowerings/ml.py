@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxfit.compiler.lowerings.registry import KeepAsIs, lowers_custom
+from onnxfit.compiler.lowerings.registry import KeepAsIs, lowers, lowers_custom
+from onnxfit.compiler.tape import TapeEntry
 from onnxfit.compiler.tensor import FLOAT, INT64, Mismatch, Tensor, concat
 from onnxfit.compiler.versions import ModelNode
 from onnxfit.core.arrays import Array
@@ -120,6 +121,21 @@ def label_encoder(n: ModelNode) -> Tensor:
     position = with_default.apply("ArgMax", axis=x.rank - 1, keepdims=0)
     table = np.concatenate([values, np.array([_default(n, values)], values.dtype)])
     return n.g.constant(_as_numbers(table)).take(position, axis=0)
+
+
+@lowers("Reciprocal")
+def reciprocal(n: ModelNode) -> Tensor | list[Tensor]:
+    """skl2onnx writes an SGDClassifier's sigmoid as 1 / (eᵘ + 1), whose gradient is NaN once eᵘ overflows."""
+    addition = _step_that_made(n.x, "Add")
+    if addition and addition[1].value is not None and (addition[1].known == 1).all():
+        power = _step_that_made(addition.x, "Exp")
+        if power and power.y.static_shape == n.x.static_shape:
+            return (-power.x.apply("Softplus")).apply("Exp")
+    return n.emit()
+
+
+def _step_that_made(x: Tensor, op: str) -> TapeEntry | None:
+    return next((step for step in reversed(x.g.tape) if step.op == op and step.y is x), None)
 
 
 def _per_column(x: Tensor, values: list[float]) -> Tensor:

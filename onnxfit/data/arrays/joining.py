@@ -84,8 +84,9 @@ def _stem_for(name: str, stems: list[str], needs: Needs) -> str | None:
 
 def _check_alike(parts: Arrays) -> None:
     subject = f"The arrays {listing(parts)}"
-    if any(part.dtype.kind in "US" for part in parts.values()):
-        raise Refusal("invalid_value", f"{subject} hold text, where the model needs numbers.", upload="dataset")
+    holds_text = [part.dtype.kind in "US" for part in parts.values()]
+    if any(holds_text) and not all(holds_text):
+        raise Refusal("invalid_value", f"{subject} mix text and numbers. {_ADVICE}", upload="dataset")
     if len({part.shape[1:] for part in parts.values()}) > 1:
         raise Refusal("shape_mismatch", f"{subject} have rows of different shapes. {_ADVICE}", setting="data.features")
     types = {part.dtype.name for part in parts.values()}

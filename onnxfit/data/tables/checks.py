@@ -1,5 +1,7 @@
 """Refuses the cells of a table that cannot be used, with their row and column."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from onnxfit.core.errors import Refusal
@@ -17,11 +19,12 @@ _FEW_ROWS = 8
 """In a table this small, each row may be a class of its own."""
 
 
-def check_features(sheet: Sheet, columns: list[int], guessed_target: str | None, may_have_gaps: bool) -> None:
+def check_features(sheet: Sheet, columns: list[int], guessed_target: str | None, with_gaps: Collection[int]) -> None:
+    """`with_gaps` are the columns that may have empty cells."""
     advice = " Correct it, or leave the column out of `data.features`."
     if guessed_target is not None:
         advice += f" The target was taken to be {guessed_target!r}; `data.target` sets it."
-    _check_numbers(sheet, columns, advice, "data.features", may_have_gaps)
+    _check_numbers(sheet, columns, advice, "data.features", with_gaps)
 
 
 def check_target(sheet: Sheet, columns: list[int], class_names: list[str], header: bool | None) -> None:
@@ -50,11 +53,13 @@ def check_for_totals(sheet: Sheet, features: list[int]) -> None:
         raise Refusal("invalid_value", f"Row {sheet.row_numbers[-1]} holds the sums of the rows above it. Remove it.")
 
 
-def _check_numbers(sheet: Sheet, columns: list[int], advice: str, setting: str, may_have_gaps: bool = False) -> None:
+def _check_numbers(
+    sheet: Sheet, columns: list[int], advice: str, setting: str, with_gaps: Collection[int] = ()
+) -> None:
     faults = []
     for column in columns:
         item = sheet.fields[column]
-        if fault := item.fault_beside_gaps if may_have_gaps else item.fault:
+        if fault := item.fault_beside_gaps if column in with_gaps else item.fault:
             faults.append((fault, item))
     if faults:
         (row, text), item = min(faults, key=lambda pair: pair[0])

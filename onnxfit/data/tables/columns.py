@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Refusal, listing
+from onnxfit.data.names import as_identifier
 from onnxfit.data.tables.names import folded, may_name_an_index, names_an_index
 from onnxfit.data.tables.sheet import Sheet
 
@@ -39,6 +40,11 @@ class Columns:
             detail = f"{len(found)} columns are named {name!r}. Rename them, or give positions from 0."
             raise Refusal("ambiguous_column", detail)
         return found or [i for i in self.all if fields[i].name.startswith(f"{name}[")]
+
+    def of_input(self, name: str) -> str | int:
+        """Return how to find an input's column. skl2onnx replaces the spaces and punctuation in a column's name."""
+        renamed = [item for item in self._fields if as_identifier(item.name) == name]
+        return renamed[0].position if len(renamed) == 1 and not self.find(name) else name
 
     def require(self, names: Sequence[str | int], origin: str, setting: str | None = None) -> list[int]:
         """Return the columns with these names, or refuse the table. `origin` says what names them."""

@@ -18,7 +18,8 @@ from onnxfit.data.cache import check_room, converted, mapped
 from onnxfit.data.dataset import Dataset, DecidedT, Needs, Reading
 from onnxfit.data.examples import chunks
 from onnxfit.data.reader import Reader
-from onnxfit.data.tables.checks import check_features, check_for_totals, check_target
+from onnxfit.data.tables.checks import check_for_totals, check_target
+from onnxfit.data.tables.features import Spellings, check_input, coded_texts, spellings_for
 from onnxfit.data.tables.names import folded
 from onnxfit.data.tables.roles import Roles, assign_roles
 from onnxfit.data.tables.sheet import Sheet
@@ -32,13 +33,15 @@ class Selection(Decided):
     name: str
     columns: list[int]
     """Indices among the sheet's fields."""
+    spellings: Spellings | None = None
+    """Set for an input that takes text."""
 
 
 class TableDecision(Decided):
     layout: dict[str, JsonValue]
     """The JSON of the format's `layout_type`."""
     as_text: list[int]
-    """The positions of targets that look like numbers, but hold the names of classes."""
+    """The positions of columns that look like numbers, but hold the names of classes or categories."""
     names: list[str]
     """The name of each field."""
     inputs: list[Selection]
@@ -75,11 +78,16 @@ class TableReader(Reader, Generic[DecidedT]):
     def decide(self, needs: Needs) -> tuple[TableDecision, list[Notice]]:
         layout = self.detect_layout(needs.config, needs.like)
         roles, as_text = self._assign_roles(layout, needs)
+        if unread := _unread_texts(roles, needs):
+            as_text = [*as_text, *unread]
+            roles = replace(roles, sheet=_named_like(self.sheet(layout, as_text), needs.like))
         sheet = roles.sheet
         guessed_target = roles.main_target if roles.is_guessed else None
+        inputs = []
         for entry in needs.inputs:
-            may_have_gaps = needs.as_deployed and entry.port.dtype is not None and entry.port.dtype.is_floating_point()
-            check_features(sheet, roles.inputs[entry.port.name], guessed_target, may_have_gaps)
+            columns = roles.inputs[entry.port.name]
+            check_input(sheet, columns, entry, guessed_target, needs.as_deployed)
+            inputs.append(Selection(name=entry.port.name, columns=columns, spellings=spellings_for(entry, columns)))
         _check_targets(roles, needs)
         check_for_totals(sheet, [column for columns in roles.inputs.values() for column in columns])
 
@@ -90,7 +98,7 @@ class TableReader(Reader, Generic[DecidedT]):
             layout=layout.model_dump(mode="json"),
             as_text=as_text,
             names=[item.name for item in sheet.fields],
-            inputs=[Selection(name=name, columns=columns) for name, columns in roles.inputs.items()],
+            inputs=inputs,
             targets=[Selection(name=keys[name], columns=columns) for name, columns in roles.targets.items()],
             main_target=None if main_target is None else keys.get(main_target, main_target),
         )
@@ -101,7 +109,11 @@ class TableReader(Reader, Generic[DecidedT]):
         sheet = self.sheet(self.layout_type.model_validate(decision.layout), decision.as_text)
         dataset = Dataset(reading, {}, target=decision.main_target, choices=sheet.facts | _column_names(decision))
         for selection in decision.inputs:
-            dataset.arrays[selection.name] = self._numbers(sheet, selection.columns)
+            if selection.spellings is None:
+                dataset.arrays[selection.name] = self._numbers(sheet, selection.columns)
+            else:
+                coded = coded_texts(sheet, selection.columns, selection.spellings)
+                dataset.arrays[selection.name], dataset.categories[selection.name] = coded
         for selection in decision.targets:
             texts = sheet.labels_of(selection.columns)
             if texts is None:
@@ -169,6 +181,13 @@ def _unread_labels(roles: Roles, class_names: list[str]) -> list[int]:
         if len(columns) == 1 and item.labels is None and (are_truths or has_word):
             positions.append(item.position)
     return positions
+
+
+def _unread_texts(roles: Roles, needs: Needs) -> list[int]:
+    """Return the positions of the columns that seemed to hold numbers, but that the model takes as text."""
+    columns = [column for entry in needs.inputs if entry.port.takes_text for column in roles.inputs[entry.port.name]]
+    fields = [roles.sheet.fields[column] for column in columns]
+    return [item.position for item in fields if item.labels is None]
 
 
 def _check_targets(roles: Roles, needs: Needs) -> None:

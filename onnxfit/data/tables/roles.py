@@ -147,7 +147,7 @@ class _Assigner:
         if len(needs.inputs) == 1:
             taken = set(self._named_features())
         else:
-            taken = {column for entry in needs.inputs for column in columns.find(entry.port.name)}
+            taken = {column for entry in needs.inputs for column in columns.find(columns.of_input(entry.port.name))}
         free = [i for i in columns.all if not (i in taken or columns.is_index(i) or columns.is_padding(i))]
         if not free or (taken and needs.every_row):
             return None
@@ -171,6 +171,8 @@ class _Assigner:
             return None
         else:
             spare = len(free) if features_known else len(free) - (width or len(free) - 1)
+            if len(needs.inputs) == 1 and needs.inputs[0].port.takes_text:
+                spare = 0  # Being text does not set a column apart from the features.
             outputs = _width(needs.outputs[0].shape) if len(needs.outputs) == 1 else None
             chosen, why = guess_target(self.roles.sheet, free, spare, outputs, may_be_constant=needs.every_row)
         detail = f"The target is {why}, {self.roles.sheet.fields[chosen].name!r}. For another, set `data.target`."
@@ -211,7 +213,7 @@ class _Assigner:
         if self.needs.config.features:
             detail = "`data.features` needs a model with one input. Name a column after each."
             raise Refusal("invalid_config", detail, setting="data.features")
-        return self.columns.require([entry.port.name], "the model's inputs")
+        return self.columns.require([self.columns.of_input(entry.port.name)], "the model's inputs")
 
     def _features(self, entry: InputSpec) -> list[int]:
         width = _width(entry.shape)
@@ -229,9 +231,12 @@ class _Assigner:
         columns = self.columns
         targets = {column for found in self.roles.targets.values() for column in found}
         own = columns.find(entry.port.name)  # A Parquet list may be named after the input.
-        if len(own) > 1 and len(own) == width and targets.isdisjoint(own):
+        if (len(own) > 1 or entry.port.takes_text) and len(own) == width and targets.isdisjoint(own):
             return own
         others = [column for column in columns.all if column not in targets and not columns.is_index(column)]
+        if width and len(others) > width and entry.port.takes_text:
+            texts = [column for column in others if columns.is_text(column)]
+            return texts if len(texts) == width else others
         if width and len(others) > width:
             return self._without_identifiers(others, width)
         return others

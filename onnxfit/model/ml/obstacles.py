@@ -54,7 +54,7 @@ def _free_text(model: ir.Model) -> Refusal | None:
             if node is not None and node.op_type not in (*ENCODERS, "Shape"):
                 detail = (
                     f"Input {value.name!r} takes text, which node {node.name!r} ({node.op_type}) reads. Training takes "
-                    f"text only as the categories of a OneHotEncoder or a LabelEncoder. {_STILL_WORKS}"
+                    "text only as the categories of an encoder. The tasks `evaluate` and `predict` take any text."
                 )
                 return Refusal("unsupported_input", detail, upload="model")
     return None
