@@ -7,6 +7,7 @@ import onnx_ir as ir
 from onnxfit.core.ports import Port
 from onnxfit.model.batch_axes import arrival_of
 from onnxfit.model.edit import attribute, final_uses, name_of
+from onnxfit.model.flow import data_inputs
 
 CACHE_SWITCH = "use_cache_branch"
 """The input with which Optimum's merged decoders choose between a first call and a later one."""
@@ -42,6 +43,13 @@ def is_cache(value: ir.Value) -> bool:
     return is_free and len(port.shape) > 3 and any(node.outputs[0].is_graph_output() for node, _ in final_uses(value))
 
 
+def returned_states(graph: ir.Graph) -> list[str]:
+    """Return the outputs behind the first that are shaped like a state or a cache, if there is one for each."""
+    carried = [value for value in data_inputs(graph) if is_cache(value) or is_state(value)]
+    alike = [output for output in graph.outputs[1:] if any(_are_alike(value, output) for value in carried)]
+    return list(map(name_of, alike)) if len(alike) == len(carried) else []
+
+
 def growing_axis(value: ir.Value) -> int | None:
     """Return the axis along which new positions are joined to a cache, where the graph shows it."""
     joins = [node for node, index in final_uses(value) if node.op_type == "Concat" and index == 0]
@@ -62,11 +70,12 @@ def _has_cache_switch(value: ir.Value) -> bool:
 
 
 def _is_returned(value: ir.Value) -> bool:
-    """Tell whether an output has the input's rank, and its sizes wherever both are fixed."""
-    shape = Port.of(value).shape or ()
-    outputs = [Port.of(output).shape or () for output in value.graph.outputs] if value.graph else []
-    return len(outputs) > 1 and any(
-        len(other) == len(shape)
-        and all(a == b for a, b in zip(shape, other, strict=True) if isinstance(a, int) and isinstance(b, int))
-        for other in outputs
-    )
+    outputs = value.graph.outputs if value.graph else []
+    return len(outputs) > 1 and any(_are_alike(value, output) for output in outputs)
+
+
+def _are_alike(first: ir.Value, second: ir.Value) -> bool:
+    """Tell whether two values have one rank, and the same sizes wherever both are fixed."""
+    one, other = Port.of(first).shape or (), Port.of(second).shape or ()
+    fixed = [(a, b) for a, b in zip(one, other, strict=False) if isinstance(a, int) and isinstance(b, int)]
+    return len(one) == len(other) and all(a == b for a, b in fixed)

@@ -19,6 +19,7 @@ from onnxfit.model.flow import inputs_needed_for
 from onnxfit.model.intake import with_intakes
 from onnxfit.model.network import Network
 from onnxfit.model.reference import confirm_repairs
+from onnxfit.model.states import returned_states
 from onnxfit.objectives.feeding.feeding import Feeding
 from onnxfit.objectives.lookups import check_lookups
 from onnxfit.objectives.probing import Probe, Prober, probe_compiled, unprovable
@@ -68,6 +69,7 @@ class Request:
             every_row=self.every_row,
             as_deployed=self.as_deployed,
             spent_arrays=self.feeding.spent_arrays,
+            returned_states=returned_states(model.graph),
         )
 
     def outputs_with(self, own: Sequence[str]) -> list[str]:
