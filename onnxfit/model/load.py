@@ -11,21 +11,28 @@ import shutil
 import zipfile
 import zlib
 from dataclasses import dataclass
+from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from onnxfit.core.arrays import Array
-from onnxfit.core.errors import Refusal, listing, one_line
+from onnxfit.core.errors import Notice, Refusal, listing, one_line
 from onnxfit.core.uploads import ModelFiles
 from onnxfit.model.outline import bodies_of, from_outline
-from onnxfit.model.weights import byte_size, external_tensors, map_weights
+from onnxfit.model.sidecar import judge_sidecars
+from onnxfit.model.weights import ReadSidecar, byte_size, external_tensors, map_weights
 from onnxfit.runtime.memory import trim_heap
 
 MAX_MODEL_BYTES = 2**31 - 2**20  # What one protobuf message holds, less room for the repairs.
 OLDEST_OPSET = 6
 _OPSET_IF_UNUSED = 13
+_FROM_ORT = (
+    "Upload the .onnx file that it was converted from, and convert the result again with "
+    "`python -m onnxruntime.tools.convert_onnx_models_to_ort`. Without that file, let ONNX Runtime write one: open "
+    "the .ort in an `InferenceSession` whose options have `optimized_model_filepath` set to a name that ends in .onnx."
+)
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, UnicodeDecodeError, OSError)
 
 
@@ -34,6 +41,7 @@ class LoadedUpload:
     outline: bytes
     """Serialised, because protobuf frees none of a parsed message, cleared weights included, while a part is in use."""
     weights: Array
+    notices: tuple[Notice, ...] = ()
 
     def proto(self) -> onnx.ModelProto:
         proto: onnx.ModelProto = onnx.ModelProto.FromString(self.outline)
@@ -43,18 +51,19 @@ class LoadedUpload:
         return from_outline(self.proto(), self.weights)
 
 
-def load(files: ModelFiles) -> LoadedUpload:
+def load(files: ModelFiles, is_accepted: bool = False) -> LoadedUpload:
+    """A sidecar is judged only until a job has been accepted with it."""
     with files.model.open("rb") as file:
         is_zip = file.read(4) == b"PK\x03\x04"
-    loaded = _load_zip(files) if is_zip else _load_file(files)
+    loaded = _load_zip(files, is_accepted) if is_zip else _load_file(files, is_accepted)
     trim_heap()  # The parsed weights were there.
     return loaded
 
 
-def _load_zip(files: ModelFiles) -> LoadedUpload:
+def _load_zip(files: ModelFiles, is_accepted: bool) -> LoadedUpload:
     try:
         with zipfile.ZipFile(files.model) as archive:
-            return _load_members(archive, files)
+            return _load_members(archive, files, is_accepted)
     except _ZIP_ERRORS as error:
         # A damaged bzip2 stream has no errno, and a damaged offset gives EINVAL. The rest is our disk's fault.
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
@@ -62,7 +71,7 @@ def _load_zip(files: ModelFiles) -> LoadedUpload:
         raise Refusal("invalid_model", f"{files.filename!r} is not a readable zip: {one_line(error)}") from error
 
 
-def _load_file(files: ModelFiles) -> LoadedUpload:
+def _load_file(files: ModelFiles, is_accepted: bool) -> LoadedUpload:
     _check_size(files.model.stat().st_size)
     model = _parse(files.model.read_bytes(), files.filename)
     locations = _locations(model, files.model.stat().st_size)
@@ -75,11 +84,10 @@ def _load_file(files: ModelFiles) -> LoadedUpload:
             raise Refusal("missing_model_data", f"{missing} Upload it as `model_data`.")
         return files.sidecar.open("rb")
 
-    weights = map_weights(model, read_sidecar, files.scratch)
-    return LoadedUpload(model.SerializeToString(), weights)
+    return _with_weights(model, files.filename, read_sidecar, files.scratch, is_accepted)
 
 
-def _load_members(archive: zipfile.ZipFile, files: ModelFiles) -> LoadedUpload:
+def _load_members(archive: zipfile.ZipFile, files: ModelFiles, is_accepted: bool) -> LoadedUpload:
     names = [name for name in archive.namelist() if "__MACOSX" not in name]
     name = _only_model(names, files.filename)
     size = archive.getinfo(name).file_size
@@ -89,8 +97,15 @@ def _load_members(archive: zipfile.ZipFile, files: ModelFiles) -> LoadedUpload:
     members = {location: posixpath.normpath(posixpath.join(folder, location)) for location in _locations(model, size)}
     if missing := [location for location, member in members.items() if member not in names]:
         raise Refusal("missing_model_data", f"The model's weights are in {listing(missing)}: add to the zip.")
-    weights = map_weights(model, lambda location: archive.open(members[location]), files.scratch)
-    return LoadedUpload(model.SerializeToString(), weights)
+    return _with_weights(model, name, lambda location: archive.open(members[location]), files.scratch, is_accepted)
+
+
+def _with_weights(
+    model: onnx.ModelProto, filename: str, read_sidecar: ReadSidecar, scratch: Path | None, is_accepted: bool
+) -> LoadedUpload:
+    notices = [] if is_accepted else judge_sidecars(model, filename, read_sidecar)
+    weights = map_weights(model, read_sidecar, scratch)
+    return LoadedUpload(model.SerializeToString(), weights, tuple(notices))
 
 
 def _only_model(names: list[str], filename: str) -> str:
@@ -100,6 +115,8 @@ def _only_model(names: list[str], filename: str) -> str:
     detail = f"{filename!r} is a zip archive with {len(models)} .onnx files; it must hold exactly one."
     if any(".pkl" in name for name in names):
         detail += " A PyTorch file must be exported to ONNX first."
+    if not models and any(name.lower().endswith(".ort") for name in names):
+        detail += f" Its model is in ONNX Runtime's .ort format. {_FROM_ORT}"
     raise Refusal("invalid_model", detail)
 
 
@@ -113,6 +130,8 @@ def _unpack(archive: zipfile.ZipFile, name: str) -> bytes:
 def _parse(data: bytes, filename: str) -> onnx.ModelProto:
     if data.startswith(b"version https://git-lfs"):
         raise Refusal("invalid_model", f"{filename!r} is a Git LFS pointer, not an ONNX model. Run `git lfs pull`.")
+    if data.startswith(b"ORTM", 4):
+        raise Refusal("invalid_model", f"{filename!r} is in ONNX Runtime's .ort format. {_FROM_ORT}")
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except DecodeError as error:

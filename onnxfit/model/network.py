@@ -45,12 +45,13 @@ class Network:
         """Load and repair an upload.
 
         `declared` is the config's `batchnorm.layers`, which can change a layer's role. `roles` holds the roles that an
-        earlier load found, by node name, and replaces the guess.
+        earlier load found, by node name, and replaces the guess. The upload is then not judged again.
         """
         try:
-            loaded = load(files)
+            loaded = load(files, is_accepted=roles is not None)
             with refused_if_invalid(loaded.proto, repr(files.filename)):
-                return cls._repaired(loaded.model(), declared or {}, roles or {})
+                network = cls._repaired(loaded.model(), declared or {}, roles or {})
+            return replace(network, notices=(*loaded.notices, *network.notices))
         except Refusal as refusal:
             if refusal.setting is None:
                 refusal.upload = "model"

@@ -58,7 +58,7 @@ def map_weights(model: onnx.ModelProto, read_sidecar: ReadSidecar, scratch: Path
                 _move(tensor, [_embedded_data(tensor)], file)
         for location, tensors in external.items():
             with read_sidecar(location) as sidecar:
-                for tensor in sorted(tensors, key=_offset):  # A zip's member seeks quickly only forwards.
+                for tensor in sorted(tensors, key=offset_of):  # A zip's member seeks quickly only forwards.
                     chunks = _sidecar_chunks(tensor, sidecar, location)
                     if id(tensor) in large_ids:
                         _move(tensor, chunks, file)
@@ -131,7 +131,7 @@ def _dtype(tensor: onnx.TensorProto) -> ir.DataType:
     return ir.DataType(tensor.data_type)
 
 
-def _offset(tensor: onnx.TensorProto) -> int:
+def offset_of(tensor: onnx.TensorProto) -> int:
     text = external_entry(tensor, "offset") or "0"
     if not text.isdecimal() or len(text) > 12:
         raise Refusal("invalid_model", f"Tensor {tensor.name!r} has the impossible offset {text!r}.")
@@ -153,7 +153,7 @@ def _embedded_data(tensor: onnx.TensorProto) -> bytes:
 
 
 def _sidecar_chunks(tensor: onnx.TensorProto, sidecar: IO[bytes], location: str) -> Iterator[bytes]:
-    sidecar.seek(_offset(tensor))
+    sidecar.seek(offset_of(tensor))
     remaining = byte_size(tensor)
     while remaining:
         chunk = sidecar.read(min(remaining, _CHUNK_BYTES))
