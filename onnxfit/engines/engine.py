@@ -9,7 +9,7 @@ import onnx
 
 from onnxfit.core.arrays import Arrays
 from onnxfit.engines.buffers import BoundGraph, Buffer
-from onnxfit.engines.program import FACTORS, Program, update_graph
+from onnxfit.engines.program import FACTORS, Program, gradient_name, update_graph
 from onnxfit.engines.state import State
 from onnxfit.runtime.sessions import Device
 
@@ -34,7 +34,7 @@ class Engine(ABC):
         self.buffers = {x.name: Buffer.of(tensors[x.name], device) for x in program.frozen}
         """Every tensor on the device, by name. Another session there may read them."""
         self.buffers |= {name: Buffer.of(state.untrained[name], device) for name in program.slot_shapes}
-        self.buffers[FACTORS] = Buffer.of(self._factors(0, 1, 1), device)
+        self.buffers[FACTORS] = Buffer.of(self._factors(0, 0, 1, 1), device)
         for x in program.batch:
             self.buffers[x.name] = Buffer.zeros(x.shape, device, onnx.helper.tensor_dtype_to_np_dtype(x.dtype))
         self._open(state, folder)
@@ -58,14 +58,15 @@ class Engine(ABC):
             self.buffers[x.name].write(batch[x.name])
         self._passes.append(self._run_pass(is_first=not self._passes))
 
-    def step(self, learning_rate: float) -> float:
+    def step(self, learning_rate: float, head_rate: float | None = None) -> float:
         """Update the parameters from the passes since the last step, and return their loss."""
         loss = sum(loss for loss, _ in self._passes)
         weight = max(sum(weight for _, weight in self._passes), _LEAST_WEIGHT)
         self._passes.clear()
         self.steps_taken += 1
         self._learning_rate = learning_rate
-        self.buffers[FACTORS].write(self._factors(learning_rate, self.steps_taken, weight))
+        head_rate = learning_rate if head_rate is None else head_rate
+        self.buffers[FACTORS].write(self._factors(learning_rate, head_rate, self.steps_taken, weight))
         self._update.run()
         return loss / weight
 
@@ -75,5 +76,14 @@ class Engine(ABC):
         untrained = {name: self.buffers[name].read() for name in self._untrained}
         return State(trained, untrained, self.steps_taken, self._learning_rate)
 
-    def _factors(self, learning_rate: float, step: int, weight: float) -> np.ndarray:
-        return np.array([*self._program.optimizer.factors(learning_rate, step), weight], np.float32)
+    def restart(self, state: State) -> None:
+        """Go on from another state of the same program, which is quicker than opening a new engine."""
+        for name, array in state.tensors.items():
+            self.buffers[name].write(array)
+        for name, array in state.trained.items():
+            self.buffers[gradient_name(name)].write(np.zeros_like(array))  # a pass cannot forget a NaN
+        self.steps_taken = state.step
+        self._learning_rate = state.learning_rate
+
+    def _factors(self, rate: float, head_rate: float, step: int, weight: float) -> np.ndarray:
+        return np.array([*self._program.factors(rate, head_rate, step), weight], np.float32)

@@ -1,5 +1,6 @@
 """A training step as the engines take it. It is split at the gradients: passes add to them, and an update uses them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -35,6 +36,13 @@ class Program:
     """Whether a step has several passes. If not, `loss` is the step's own and `weight` is 1."""
     optimizer: Optimizer
     clip_grad_norm: float | None
+    head: Collection[str] = ()
+    """The trained parameters that have a learning rate of their own."""
+
+    def factors(self, rate: float, head_rate: float, step: int) -> list[float]:
+        """Return the optimizer's factors, and then those for the head, if there is one."""
+        rates = [rate, head_rate] if self.head else [rate]
+        return [factor for each in rates for factor in self.optimizer.factors(each, step)]
 
     @property
     def slot_shapes(self) -> dict[str, Shape]:
@@ -59,11 +67,12 @@ def gradient_name(parameter: str) -> str:
 
 
 def update_graph(program: Program) -> onnx.ModelProto:
-    """Return the graph that divides, clips and updates. It takes the optimizer's factors, and then the weight."""
+    """Return the graph that divides, clips and updates. It takes the program's factors, and then the weight."""
     g = Builder(program.loss.g.backend)
     optimizer = program.optimizer
-    numbers = g.input(FACTORS, FLOAT, [len(optimizer.factors(1, 1)) + 1])
-    *factors, weight = numbers.unstack(0)
+    numbers = g.input(FACTORS, FLOAT, [len(program.factors(1, 1, 1)) + 1])
+    *all_factors, weight = numbers.unstack(0)
+    count = len(optimizer.factors(1, 1))
 
     parameters = [g.input(x.name, FLOAT, x.shape) for x in program.gradients]
     totals = {x: g.input(gradient_name(x.name), FLOAT, x.shape) for x in parameters}
@@ -72,5 +81,6 @@ def update_graph(program: Program) -> onnx.ModelProto:
     updates: dict[Tensor, Tensor] = {}
     for parameter, gradient in clipped(gradients, program.clip_grad_norm).items():
         slots = [g.input(slot_name(slot, parameter.name), FLOAT, parameter.shape) for slot in optimizer.slots]
+        factors = all_factors[count:] if parameter.name in program.head else all_factors[:count]
         updates |= zip([parameter, *slots], optimizer.update(parameter, gradient, slots, factors), strict=True)
     return in_place_graph(g, [numbers, *totals.values()], {}, updates)
