@@ -18,13 +18,14 @@ from onnxfit.adapters.adapter import Adaptation, Adapter, Scaffold
 from onnxfit.core.arrays import Arrays, Shape
 from onnxfit.core.errors import Remedy
 from onnxfit.model.batchnorm.layer import DEFAULT_EPSILON, DEFAULT_MOMENTUM, Layer
-from onnxfit.model.edit import Editor, attribute, final_uses, input_of, name_of, nodes_of, root, stored
+from onnxfit.model.edit import Editor, attribute, final_uses, input_of, name_of, root, stored
+from onnxfit.model.fused_conv import can_unfuse, unfuse
+from onnxfit.model.last_layers import LAYERS
 from onnxfit.model.names import aliases
 from onnxfit.model.network import Network
 from onnxfit.model.slots import NORMALIZATIONS
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
-_LAYERS = (*_CONVOLUTIONS, "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN")
 # As the legacy PyTorch exporter, tf2onnx, ONNX Runtime's optimiser and onnx-simplifier name a folded weight.
 _FOLDED_WEIGHT = re.compile(r"onnx::Conv(Transpose)?_\d+|.*_fused_bn.*|.*/merged_input:0|ConvBnFusion_W_.*|_v_\d+")
 _BATCHNORM_RESULT = re.compile(r"getitem(_\d+)?")  # the default PyTorch exporter keeps the folded layer's output name
@@ -39,6 +40,9 @@ class RestoredBatchNorm(Adapter):
         with_biases = network.model.clone()
         new_biases = _add_missing_biases(with_biases, self.convolutions)
         model = with_biases.clone()
+        for node in _named(model, self.convolutions):
+            if can_unfuse(node):  # the layer belongs in front of the activation
+                unfuse(model, node)
         restored = _insert_layers(model, self.convolutions, new_biases)
         layers = [item.layer for item in restored]
         added = [name for item in restored for name in item.added]
@@ -70,12 +74,12 @@ def find_folded(model: ir.Model, trained: Collection[str], shapes: Mapping[str, 
     """The names of the hidden, trained convolutions that have no normalisation behind them."""
     hidden: set[ir.Value | None] = set()
     for node in reversed(model.graph):
-        if node.op_type in _LAYERS or any(value in hidden for value in node.outputs):
+        if node.op_type in LAYERS or any(value in hidden for value in node.outputs):
             hidden.update(node.inputs if node.op_type != "Shape" else ())
 
     def qualifies(node: ir.Node) -> bool:
         y = node.outputs[0]
-        tensors = [root(value) for value in node.inputs[1:] if value is not None]
+        tensors = [root(value) for value in node.inputs[1:3] if value is not None]
         shape = shapes.get(name_of(y))
         return (
             y in hidden
@@ -87,7 +91,15 @@ def find_folded(model: ir.Model, trained: Collection[str], shapes: Mapping[str, 
             and (everywhere or _shows_folding(y, tensors))
         )
 
-    return [name_of(node) for node in model.graph if node.op_type in _CONVOLUTIONS and qualifies(node)]
+    return [name_of(node) for node in model.graph if _is_convolution(node) and qualifies(node)]
+
+
+def _is_convolution(node: ir.Node) -> bool:
+    return (node.domain == "" and node.op_type in _CONVOLUTIONS) or can_unfuse(node)
+
+
+def _named(model: ir.Model, convolutions: Collection[str]) -> list[ir.Node]:
+    return [node for node in model.graph if node.name in convolutions]
 
 
 def _readers(value: ir.Value) -> list[ir.Node]:
@@ -111,10 +123,10 @@ def _add_missing_biases(model: ir.Model, convolutions: Collection[str]) -> list[
     """Folding needs a bias to go into. Returns the new names."""
     editor = Editor(model)
     names = []
-    for node in nodes_of(model, *_CONVOLUTIONS):
-        if node.name in convolutions and input_of(node, 2) is None and (weight := node.inputs[1]):
+    for node in _named(model, convolutions):
+        if input_of(node, 2) is None and (weight := node.inputs[1]):
             zeros = np.zeros(_channels(node), np.asarray(stored(root(weight))).dtype)
-            node.resize_inputs(3)
+            node.resize_inputs(max(3, len(node.inputs)))
             node.replace_input_with(2, bias := editor.tensor(f"{root(weight).name}_bias", zeros))
             names.append(name_of(bias))
     return names
@@ -122,14 +134,14 @@ def _add_missing_biases(model: ir.Model, convolutions: Collection[str]) -> list[
 
 def _channels(node: ir.Node) -> int:
     shape = np.shape(stored(root(node.inputs[1])))  # type: ignore[arg-type]
-    return int(shape[0] if node.op_type == "Conv" else shape[1] * attribute(node, "group", 1))
+    return int(shape[1] * attribute(node, "group", 1) if node.op_type == "ConvTranspose" else shape[0])
 
 
 def _insert_layers(model: ir.Model, convolutions: Collection[str], new_biases: Collection[str]) -> list[_Restored]:
     """Each new layer is the identity, with μ = 0 and σ² = 1 until `_start_as_identity` has the measured ones."""
     editor = Editor(model)
     restored = []
-    for node in (node for node in nodes_of(model, *_CONVOLUTIONS) if node.name in convolutions):
+    for node in _named(model, convolutions):
         name = editor.fresh(f"{node.name}/restored")
         channels = _channels(node)
         y = node.outputs[0]

@@ -8,6 +8,8 @@ from onnxfit.model.edit import is_standard
 
 CONTRIB = "com.microsoft"
 """The domain of ONNX Runtime's own operators."""
+NCHWC = "com.microsoft.nchwc"
+"""The domain of its operators on the CPU's blocked layout. They do not train, and their weights make a job say so."""
 NORMALIZATIONS = tuple(f"{kind}Normalization" for kind in ("Batch", "Instance", "Layer", "Group", "RMS"))
 
 _COMBINING = ("Add", "Mul", "Sum", "Concat")
@@ -44,6 +46,7 @@ _FUSED_SLOTS: dict[tuple[str, str], tuple[Sequence[int], Sequence[int]]] = {
     (CONTRIB, "SkipLayerNormalization"): ((2, 3, 4), (0, 1)),
     (CONTRIB, "SkipSimplifiedLayerNormalization"): ((2, 3), (0, 1)),
     (CONTRIB, "TransposeMatMul"): ((0, 1), ()),
+    (NCHWC, "Conv"): ((1, 2), ()),
 }
 
 

@@ -11,7 +11,7 @@ from tests.compiler.gradients.finite_differences import Variable
 def damaged(case):
     """Yield a description of each change, and the case with it."""
     for position, item in enumerate(case.inputs):
-        for change, other in _other_inputs(item):
+        for change, other in other_inputs(item):
             inputs = [*case.inputs[:position], other, *case.inputs[position + 1 :]]
             yield f"input {position} {change}", replace(case, inputs=inputs)
     if case.body:
@@ -26,7 +26,7 @@ def damaged(case):
             yield f"{name}={value}", replace(case, attrs=case.attrs | {name: value})
 
 
-def _other_inputs(item):
+def other_inputs(item):
     if item is None:
         return
     is_variable = isinstance(item, Variable)

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from onnxfit.compiler.tensor import Tensor
 from onnxfit.compiler.versions import ModelNode
+from onnxfit.model.slots import NCHWC
 
 Lowering = Callable[[ModelNode], Tensor | Sequence[Tensor]]
 Limit = Callable[[ir.Node], str | None]
@@ -27,7 +28,7 @@ CUSTOM_LOWERINGS: dict[tuple[str, str], CustomLowering] = {}
 
 
 class KeepAsIs(Exception):
-    """A lowering declines. The node still runs, but passes no gradient."""
+    """A lowering declines. The node still runs, but passes no gradient. The message, if any, says why."""
 
 
 def lowers(*ops: str) -> Callable[[_L], _L]:
@@ -52,6 +53,11 @@ def lowers_custom(domain: str, *ops: str, limit: Limit | None = None) -> Callabl
 
 def why_not_lowered(node: ir.Node) -> str | None:
     """Return why a node outside the standard set passes no gradient, or None if a lowering covers it."""
+    if node.domain == NCHWC:
+        return (
+            "it works on the NCHWc layout, which ONNX Runtime writes for one kind of CPU at optimisation level `all`; "
+            "upload the original model, or save it with `graph_optimization_level` ORT_ENABLE_EXTENDED"
+        )
     custom = CUSTOM_LOWERINGS.get((node.domain, node.op_type))
     if custom is None:
         return f"it is a custom operator, of the domain {node.domain!r}" if node.domain else "ONNX has no such operator"

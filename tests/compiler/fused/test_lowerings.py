@@ -2,7 +2,6 @@ import onnxruntime
 import pytest
 
 from onnxfit.compiler.lowerings import CUSTOM_LOWERINGS
-from onnxfit.model.slots import CONTRIB
 from tests.compiler.fused.cases import CASES
 from tests.compiler.gradients import finite_differences
 from tests.compiler.gradients.finite_differences import Case, check_gradient, trace
@@ -20,5 +19,5 @@ def test_outputs_match_the_runtime_and_gradients_match_finite_differences(case, 
 
 
 def test_every_fused_operator_has_a_case():
-    fused = {(domain, op) for domain, op in CUSTOM_LOWERINGS if domain in ("", CONTRIB)}
+    fused = {key for key, custom in CUSTOM_LOWERINGS.items() if ".fused." in custom.lowering.__module__}
     assert fused == {(case.domain, case.op) for case in CASES}

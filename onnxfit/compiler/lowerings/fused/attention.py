@@ -75,6 +75,7 @@ def _projections(n: ModelNode) -> list[Tensor]:
 
     They may come packed as [rows, length, heads, 2 or 3, size]. Keys and values that are split already have their bias.
     """
+    n.x.require_rank(max(n.x.rank, 3))
     parts = []
     for x in filter(None, n.inputs[:3]):
         parts += [part.reshape([*x.shape[:2], -1]) for part in x.unstack(3)] if x.rank == 5 else [x]
@@ -104,6 +105,8 @@ def group_query_attention(n: ModelNode) -> list[Tensor]:
     if 0 < n.attrs.get("local_window_size", -1) < length:
         raise KeepAsIs("releases of ONNX Runtime disagree on how far its `local_window_size` reaches")
     if n.attrs.get("do_rotary"):
+        n[7].require_rank(2)
+        n[8].require_rank(2)
         cos, sin = (table.narrow(0, 0, length) for table in (n[7], n[8]))
         q, k = (rotate(x, cos, sin, bool(n.attrs.get("rotary_interleaved"))) for x in (q, k))
 
@@ -122,6 +125,7 @@ def _after(past: Tensor, new: Tensor) -> Tensor:
 
 
 def _scores(n: ModelNode, q: Tensor, k: Tensor) -> Tensor:
+    q.require_elements([-1])
     scale: float = n.attrs.get("scale") or 1 / math.sqrt(q.shape[-1])
     return (q * scale) @ k.swap(-1, -2)
 

@@ -41,5 +41,6 @@ def quick_gelu(n: ModelNode) -> Tensor:
 
 @lowers_custom(CONTRIB, "BiasSplitGelu", limit=Covers(inputs=2))
 def bias_split_gelu(n: ModelNode) -> Tensor:
+    n.x.require_rank(3)
     value, gate = (n.x + n[1]).split([n.x.shape[-1] // 2] * 2, axis=-1)
     return value * _exact(gate)

@@ -4,20 +4,14 @@ from onnxfit.compiler.lowerings.fused.forms import Covers, picked, plus, unfused
 from onnxfit.compiler.lowerings.registry import KeepAsIs, lowers_custom
 from onnxfit.compiler.tensor import Mismatch, Tensor
 from onnxfit.compiler.versions import ModelNode
+from onnxfit.model.fused_conv import CONV_ACTIVATIONS
 from onnxfit.model.slots import CONTRIB
 
 _CONV = "auto_pad dilations group kernel_shape pads strides"
 _GEMM = "alpha beta transA transB"
-# What the entries of `activation_params` stand for.
-_CONV_ACTIVATIONS = {
-    **dict.fromkeys(("Relu", "Sigmoid", "Tanh", "HardSwish"), ()),
-    "LeakyRelu": ("alpha",),
-    "HardSigmoid": ("alpha", "beta"),
-    "Clip": ("min", "max"),
-}
 _GEMM_ACTIVATIONS = "Elu HardSigmoid LeakyRelu Relu Selu Sigmoid Softplus Softsign Tanh ThresholdedRelu".split()
 
-_FUSED_CONV = Covers(inputs=4, attributes=f"{_CONV} activation_params", only={"activation": _CONV_ACTIVATIONS})
+_FUSED_CONV = Covers(inputs=4, attributes=f"{_CONV} activation_params", only={"activation": CONV_ACTIVATIONS})
 _FUSED_GEMM = Covers(
     inputs=3,
     attributes=f"{_GEMM} activation_alpha activation_beta activation_gamma",
@@ -29,12 +23,13 @@ _FUSED_MATMUL = Covers(inputs=2, attributes="alpha transA transB transBatchA tra
 @lowers_custom(CONTRIB, "FusedConv", limit=_FUSED_CONV)
 def fused_conv(n: ModelNode) -> Tensor | list[Tensor]:
     """activation(conv(X, W) + B + Z)"""
+    _check_ranks(n)
     (y,) = unfused(n, "Conv", n.x, n[1], n.optional(2), **picked(n, _CONV))
     y = plus(y, n.optional(3))
     if "activation" not in n.attrs:
         return y
     activation = n.attrs["activation"]
-    names = _CONV_ACTIVATIONS[activation]
+    names = CONV_ACTIVATIONS[activation]
     values = n.attrs.get("activation_params", []) if names else []
     if len(values) != len(names):
         raise Mismatch(f"{activation} takes {len(names)} `activation_params`, and gets {len(values)}")
@@ -46,9 +41,15 @@ def fused_conv(n: ModelNode) -> Tensor | list[Tensor]:
 @lowers_custom(CONTRIB, "NhwcConv", limit=Covers(inputs=3, attributes=_CONV))
 def nhwc_conv(n: ModelNode) -> Tensor:
     """The weight has its channels last too."""
+    _check_ranks(n)
     x, weight = (tensor.transpose([0, tensor.rank - 1, *range(1, tensor.rank - 1)]) for tensor in (n.x, n[1]))
     (y,) = unfused(n, "Conv", x, weight, n.optional(2), **picked(n, _CONV))
     return y.transpose([0, *range(2, y.rank), 1])
+
+
+def _check_ranks(n: ModelNode) -> None:
+    n[1].require_rank(max(n[1].rank, 3))
+    n.x.require_rank(n[1].rank)
 
 
 @lowers_custom(CONTRIB, "FusedGemm", limit=_FUSED_GEMM)

@@ -49,7 +49,8 @@ def skip_simplified_layer_normalization(n: ModelNode) -> list[Tensor]:
 def embed_layer_normalization(n: ModelNode) -> list[Tensor]:
     """Normalise the sum of the word, position and segment embeddings. The second output is each row's length."""
     ids = n.x
-    ids.require_rank(2)
+    for matrix in (ids, n[2], n[3]):
+        matrix.require_rank(2)
     rows, length = ids.shape
     if position_ids := n.optional(8):
         positions = n[3].take(position_ids, 0)

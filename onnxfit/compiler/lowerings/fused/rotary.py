@@ -21,6 +21,7 @@ def split_heads(x: Tensor, heads: int) -> Tensor:
 
 
 def join_heads(x: Tensor) -> Tensor:
+    x.require_rank(4)
     rows, heads, length, size = x.shape
     return x.swap(1, 2).reshape([rows, length, heads * size])
 
