@@ -121,6 +121,8 @@ class _Change:
 
     def applied_to(self, dims: list[Any]) -> list[Any]:
         axes = [axis for axis, dim in enumerate(dims) if axis > 0 and dim == self.old]
+        if not axes and self.old > 1 and dims[:1] == [self.old]:  # the model has no batch axis
+            axes = [0]
         changed = list(dims)
         if axes:
             changed[axes[-1] if self.classes_last else axes[0]] = self.new

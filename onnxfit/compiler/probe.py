@@ -94,11 +94,6 @@ class _Trial:
         return confirm(plain.model, self.layout.feeds(feeds), self.run(feeds), _SUBJECT, inner)
 
 
-def fixed_rows(model: ir.Model, feeds: Arrays) -> int | None:
-    """Return the size that the fed inputs declare for their first axis, if they declare one."""
-    return RowCheck().own_rows(model, feeds)
-
-
 def fit_batch(plain: Compiled, sample: Rows, rows: int, draws: bool, check: RowCheck) -> Fit:
     """`draws` says that training has random nodes whose shape is a constant, which inference does not show."""
     plain = replace(plain, batching=Batching(layout=check.layout))

@@ -4,11 +4,10 @@ import numpy as np
 
 from onnxfit.core.arrays import Array
 from onnxfit.core.decided import Decided
-from onnxfit.jobs.deployed import SAMPLE_ROWS, with_row_axis
+from onnxfit.jobs.deployed import SAMPLE_ROWS, open_rows_first, with_row_axis
 from onnxfit.model.class_outputs import source_of
 from onnxfit.model.classes import class_table, positions
 from onnxfit.model.edit import name_of
-from onnxfit.model.inference import open_model
 from onnxfit.objectives.chances import scale_of
 from onnxfit.objectives.objective import Decision
 from onnxfit.objectives.own_label import label_outputs, label_texts
@@ -65,7 +64,7 @@ def find_choice(decision: Decision) -> Choice | None:
     # A wide output, such as a feature map, is no list of scores.
     sizes = {name: size for name, size in sizes.items() if size == max(probe.results[name].shape[1:], default=1)}
 
-    run = open_model(network.inference_model, [label, *sizes], CPU)
+    run = open_rows_first(network.inference_model, [label, *sizes], probe.batching, CPU)
     parts = []
     for batch, rows in decision.split.training.sample(SAMPLE_ROWS, seed=0).filled_batches(probe.rows):
         parts.append({name: with_row_axis(x, probe.rows)[:rows].reshape(rows, -1) for name, x in run(batch).items()})

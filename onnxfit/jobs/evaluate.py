@@ -18,13 +18,12 @@ from onnxfit.core.arrays import Arrays, Shape
 from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Notice, Problem, Refusal
 from onnxfit.jobs.choice import Choice, find_choice
-from onnxfit.jobs.deployed import probe_deployed, progress_over, reported_batches, with_row_axis
+from onnxfit.jobs.deployed import open_rows_first, probe_deployed, progress_over, reported_batches, with_row_axis
 from onnxfit.jobs.plan import Plan
 from onnxfit.jobs.planning import plan_of, refuse_new_head
 from onnxfit.jobs.results import describe_metrics, write_report
 from onnxfit.jobs.run import Run
 from onnxfit.model.classes import class_table
-from onnxfit.model.inference import open_model
 from onnxfit.model.network import Network
 from onnxfit.objectives.metrics import LOSS
 from onnxfit.objectives.objective import Decision, Objective
@@ -129,7 +128,7 @@ def _observer(run: Run, setup: Setup, example: Arrays) -> Callable[[Arrays], Arr
     choice = details.choice
     size = setup.config.batch_size
     outputs = [*details.shapes, choice.label] if choice else list(details.shapes)
-    model = open_model(setup.network.inference_model, outputs, run.device, run.folder)
+    model = open_rows_first(setup.network.inference_model, outputs, setup.batching, run.device, run.folder)
     if LOSS not in setup.objective.metrics():
         return lambda batch: {name: with_row_axis(result, size) for name, result in model(batch).items()}
     loss = _LossGraph(setup.objective, example, details.shapes)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from onnxfit.compiler.probe import fixed_rows
+from onnxfit.compiler.independence import RowCheck
 from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.errors import Fault, Notice, Refusal
 from onnxfit.core.uploads import ModelFiles
@@ -115,7 +115,7 @@ class FinalCheck:
 
         def run_in_groups(batch: Arrays) -> Results:
             rows = len(next(iter(batch.values())))
-            size = batching.own_rows or fixed_rows(model, batch) or rows
+            size = batching.own_rows or RowCheck(batching.layout).own_rows(model, batch) or rows
             groups = np.resize(np.arange(rows), (math.ceil(rows / size), size))
             parts = [run({name: column[group] for name, column in batch.items()}) for group in groups]
             if len(parts) == 1 and size == rows:

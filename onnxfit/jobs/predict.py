@@ -15,13 +15,12 @@ from onnxfit.config.spec import JobSpec
 from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Notice, Refusal, listing
 from onnxfit.jobs.choice import find_choice
-from onnxfit.jobs.deployed import probe_deployed, progress_over, reported_batches, with_row_axis
+from onnxfit.jobs.deployed import open_rows_first, probe_deployed, progress_over, reported_batches, with_row_axis
 from onnxfit.jobs.plan import Plan
 from onnxfit.jobs.planning import plan_of, refuse_new_head
 from onnxfit.jobs.predictions import Layout, Meaning, Prediction, open_writers
 from onnxfit.jobs.results import write_report
 from onnxfit.jobs.run import Run
-from onnxfit.model.inference import open_model
 from onnxfit.model.network import Network
 from onnxfit.objectives.chances import Scale, scale_of
 from onnxfit.objectives.objective import Decision
@@ -59,7 +58,7 @@ def run(run: Run) -> None:
     layout = Layout.model_validate(run.plan.details)
     total = len(setup.training)
     size = setup.config.batch_size
-    model = open_model(setup.network.inference_model, layout.outputs, run.device, run.folder)
+    model = open_rows_first(setup.network.inference_model, layout.outputs, setup.batching, run.device, run.folder)
 
     run.listener.log(f"Predicting {total:,} rows in batches of {size}.")
     done = undefined = 0

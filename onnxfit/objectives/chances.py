@@ -11,7 +11,6 @@ from enum import Enum
 
 import numpy as np
 
-from onnxfit.compiler.probe import fixed_rows
 from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Refusal
 from onnxfit.data.examples import Examples
@@ -92,14 +91,16 @@ def _have_one_total(batches: list[Array]) -> bool:
 def _sampled(network: Network, name: str, probe: Probe, inputs: Examples) -> Iterator[Array]:
     """Yield the value on some rows, each flat. Distorted rows are among them, so that a small file does not decide."""
     model = network.inference_model
-    rows = fixed_rows(model, inputs.first(1)) or probe.batching.own_rows or min(probe.rows, 4)
+    layout = probe.batching.layout
+    rows = probe.batching.own_rows or min(probe.rows, 4)
     count = 0
     with suppress(Refusal):  # an old runtime may not load what the compiler takes
         run = open_model(model, [name], CPU)
         for batch, _ in inputs.sample(_SAMPLE_ROWS, seed=0).filled_batches(rows):
             for factor in (1, *_DISTORTIONS):
                 with suppress(Refusal):  # a float may be used as an index
-                    values = run({key: x * factor if x.dtype.kind == "f" else x for key, x in batch.items()})[name]
+                    distorted = {key: x * factor if x.dtype.kind == "f" else x for key, x in batch.items()}
+                    values = layout.rows_first(name, run(layout.feeds(distorted))[name], rows)
                     count += values.size
                     yield values.reshape(rows, -1)
             if count > _ENOUGH_VALUES:

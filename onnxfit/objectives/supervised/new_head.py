@@ -6,7 +6,6 @@ import numpy as np
 
 from onnxfit.adapters.class_table import NewClassTable, are_whole_numbers
 from onnxfit.adapters.head import NewHead, head_units
-from onnxfit.compiler.probe import fixed_rows
 from onnxfit.config.loss import LossConfig
 from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.errors import Refusal
@@ -64,7 +63,7 @@ def choose_table(site: Site, names: list[str] | None, head: NewHead | None) -> N
 
 def check_outputs(old: Network, new: Network, site: Site, classes: int, probe: Probe, inputs: Examples) -> None:
     """Refuse a new head with which another of the model's outputs would fail, or choose among other classes."""
-    feeds = inputs.first(fixed_rows(old.model, inputs.first(1)) or probe.batching.own_rows or 1)
+    feeds = probe.batching.layout.feeds(inputs.first(probe.batching.own_rows or 1))
     scores = [name_of(found.scores) for found in site.followers if found.table]
     before = None
     with suppress(Refusal):  # an old runtime may not load what the compiler takes
@@ -76,7 +75,7 @@ def check_outputs(old: Network, new: Network, site: Site, classes: int, probe: P
     except Refusal as refusal:
         raise cannot_grow(refusal.detail) from refusal
     for name, result in after.items():
-        if name in scores and classes not in result.shape[1:]:
+        if name in scores and classes not in (result.shape[1:] or result.shape):
             raise cannot_grow(f"{name!r} would have the shape {list(result.shape)} for {classes} classes.")
         if name in before and np.size(before[name]) and not np.size(result):
             raise cannot_grow(f"Output {name!r} would be empty.")

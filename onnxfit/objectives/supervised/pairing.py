@@ -62,6 +62,7 @@ def _outputs_with_loss(config: Config, needs: Needs, dataset: Dataset, sites: Si
     source = find_array(dataset.arrays, [explicit] if explicit else _usual_names(needs))
     may_be_classes = shared.name in ("auto", "cross_entropy") and bool(sites.sidelines)
     outputs = sites.usual(are_classes=may_be_classes and source is not None and are_whole(dataset.arrays[source]))
+    outputs = [name for name in outputs if name not in needs.returned_states] or outputs
     if len(outputs) > 1:
         raise _ambiguous(outputs, shared, needs)
     return dict.fromkeys(outputs, shared)
