@@ -10,7 +10,7 @@ what a tensor was in the source, that decides.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
@@ -19,6 +19,7 @@ from onnxfit.model import names
 from onnxfit.model.edit import final_uses, input_of, is_fill, is_standard, name_of, stored, subgraphs_of
 from onnxfit.model.evidence import are_frequencies, is_mask, is_noise, is_sine_table, is_vector, looks_learned
 from onnxfit.model.flow import body_arguments, content_inputs, data_inputs, downstream, nodes_needed_for
+from onnxfit.model.ml.estimator import adds_an_intercept, is_from_scikit_learn, is_preprocessing
 from onnxfit.model.names import aliases, is_anonymous
 from onnxfit.model.slots import NORMALIZATIONS, is_lookup, is_normalization, offset_slots, weight_slots
 
@@ -89,8 +90,12 @@ def stored_operands(model: ir.Model) -> Iterator[Operand]:
     after_last_layer = set(model.graph) - set(nodes_needed_for(model.graph, layer_outputs))
     for node in nodes:
         on_raw_input = not any(value in learned for value in node.inputs if value in varying)
-        yield from in_slots[node]
-        yield from _beside_activations(node, flow, on_raw_input, node in after_last_layer)
+        beside = _beside_activations(node, flow, on_raw_input, node in after_last_layer)
+        if is_from_scikit_learn(model):
+            yield from (operand for operand in in_slots[node] if not is_preprocessing(operand.value))
+            yield from (replace(operand, is_parameter=True) for operand in beside if adds_an_intercept(node))
+        else:
+            yield from (*in_slots[node], *beside)
 
 
 def _in_weight_slots(node: ir.Node, flow: _Flow) -> Iterator[Operand]:
