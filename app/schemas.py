@@ -252,7 +252,10 @@ class Job(Body):
     config: dict[str, Any]
     """With every default and every automatic choice filled in."""
     data: dict[str, Any]
-    """How the dataset is read: each input's source, layout and scaling, the targets, and the class names."""
+    """How the dataset is read: each input's source, layout and scaling, the targets, and the class names.
+
+    `rate_chosen` says why a job that named no learning rate got the one in its config.
+    """
     progress: Progress
     """How far it is."""
     metrics: dict[str, float | None]

@@ -64,6 +64,7 @@ def show_job(job: Job, artifacts: Sequence[Artifact], report: Report | None) -> 
         "Dataset": job.dataset_filename,
         "Created": _local(job.created_at),
         "Settings": _settings(job.config),
+        "Rate": job.data.get("rate_chosen"),
         "Time left": duration(job.progress.eta_seconds) if job.progress.eta_seconds else None,
         "Artifacts": ", ".join(f"{artifact.name} ({decimal(artifact.size)})" for artifact in artifacts),
     }
@@ -140,6 +141,8 @@ def _settings(config: Mapping[str, Any]) -> str:
     if task_of(config) is not TRAIN:
         return f"{config['task']}, {batches}"
     optimizer = "{name} at {lr:g}".format_map(config["optimizer"])
+    if config["optimizer"].get("head_lr") not in (None, config["optimizer"]["lr"]):
+        optimizer += " and the head at {head_lr:g}".format_map(config["optimizer"])
     return f"{count(config['epochs'], 'epoch')}, {batches}, {optimizer}"
 
 

@@ -26,7 +26,8 @@ def _run_job(job: JobFlags, settings: dict[str, object]) -> None:
 def train(
     *,
     epochs: Annotated[int | None, setting("--epochs", "Passes over the data; 3.", "N")] = None,
-    lr: Annotated[float | None, setting("--lr", "The highest learning rate; 0.001.", "RATE")] = None,
+    lr: Annotated[float | None, setting("--lr", "The highest learning rate; chosen for the model.", "RATE")] = None,
+    head_lr: Annotated[float | None, setting("--head-lr", "That of the head; chosen too, or --lr.", "RATE")] = None,
     replace_head: Annotated[bool, setting("--replace-head", "Start a new last layer, for new classes.")] = False,
     freeze: Annotated[list[str] | None, setting("--freeze", "Parameters not to train. Repeatable.", "GLOB")] = None,
     micro_batch_size: options.MicroBatchSize = None,
@@ -36,6 +37,7 @@ def train(
     settings: dict[str, object] = {
         "epochs": epochs,
         "optimizer.lr": lr,
+        "optimizer.head_lr": head_lr,
         "replace_head": replace_head or None,
         "freeze": freeze or None,
         "micro_batch_size": micro_batch_size,

@@ -14,6 +14,7 @@ _FLAGS = {
     "batch_size": "--batch-size",
     "micro_batch_size": "--micro-batch-size",
     "optimizer.lr": "--lr",
+    "optimizer.head_lr": "--head-lr",
     "replace_head": "--replace-head",
     "freeze": "--freeze",
     "data.target": "--target",

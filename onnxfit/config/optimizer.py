@@ -10,14 +10,16 @@ _DEFAULTS: dict[str, dict[str, object]] = {
     "adamw": {"weight_decay": 0.01, "betas": (0.9, 0.999), "eps": 1e-8},
     "sgd": {"weight_decay": 0.0, "momentum": 0.0},
 }
-"""The keys that each optimizer takes beside `lr`."""
+"""The keys that each optimizer takes beside the rates."""
 
 
 class OptimizerConfig(Settings):
     name: Literal["adamw", "sgd"] = "adamw"
     """The optimizer, with PyTorch's formulas."""
-    lr: float = Field(default=0.001, ge=0, le=1e9)
-    """The highest learning rate of the schedule."""
+    lr: Weight | None = None
+    """The highest learning rate of the schedule. By default it is chosen for the model."""
+    head_lr: Weight | None = None
+    """The same for a new head, or else for the last layer. It is chosen with `lr`, and equals an `lr` that is given."""
     weight_decay: Weight | None = None
     """0.01 for AdamW and 0 for SGD."""
     betas: tuple[Share, Share] | None = None
@@ -31,8 +33,16 @@ class OptimizerConfig(Settings):
     def _fill_defaults(self) -> "OptimizerConfig":
         defaults = _DEFAULTS[self.name]
         for key in type(self).model_fields:
+            if key in ("name", "lr", "head_lr"):
+                continue
             if getattr(self, key) is None:
                 setattr(self, key, defaults.get(key))
-            elif key not in (*defaults, "name", "lr"):
+            elif key not in defaults:
                 raise ValueError(f"{self.name} has no {key!r}. Remove it, or choose another optimizer.")
         return self
+
+    @property
+    def rates(self) -> tuple[float, float]:
+        """`lr` and `head_lr` of a job that has been planned."""
+        assert self.lr is not None
+        return self.lr, self.lr if self.head_lr is None else self.head_lr

@@ -41,10 +41,12 @@ def write_bundle(
         ],
         "eval_outputs": [output.name for output in evaluation.graph.output],
         "optimizer": optimizer.model_dump(mode="json", exclude_none=True),
-        "learning_rate": optimizer.lr,
+        "learning_rate": optimizer.rates[0],
         "last_learning_rate": state.learning_rate,
         "step": state.step,
     }
+    if program.head:  # the API's optimizer has one rate for all parameters
+        manifest["head"] = {"parameters": list(program.head), "trained_at": optimizer.head_lr, "rate_applied": False}
     with zipfile.ZipFile(path, "w") as archive:  # not compressed: weights hardly shrink
         for name, graph in graphs.items():
             archive.writestr(name, graph.SerializeToString())

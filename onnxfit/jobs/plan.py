@@ -38,6 +38,8 @@ class Plan(Decided):
     weights: list[str] = []
     """The stored tensors that the compiled graphs take as inputs, and do not fold in."""
     trained: list[str] = []
+    head: list[str] = []
+    """The trained tensors that follow `optimizer.head_lr`, where it differs from `lr`."""
     updating: list[str] = []
     """The BatchNormalization nodes whose statistics change."""
     recalibration_passes: int = 1

@@ -40,6 +40,7 @@ from onnxfit.training.compiling import compile_program
 from onnxfit.training.evaluation import Evaluator, evaluation_graph
 from onnxfit.training.feature_cache import find_backbone
 from onnxfit.training.loop import Diverged, Loop
+from onnxfit.training.rates.choice import RATE_CHOSEN, choose_rates
 from onnxfit.training.recalibration import Recalibration
 from onnxfit.training.resume import CHECKPOINT, HISTORY, LAST, Checkpoints, History, read_state
 from onnxfit.training.scaffolds import start_scaffolds
@@ -80,7 +81,10 @@ def plan(spec: JobSpec, network: Network) -> Plan:
     setup = draft.setup(decision.adapted, decision.split)
     program = compile_program(setup)
     _check_checkpoint_size(setup, program)
-    return draft.model_copy(update={"notices": [*draft.notices, *_remarks(setup, program)]})
+    rates = choose_rates(setup, program)
+    notices = [*draft.notices, *_remarks(setup, program), *rates.notices]
+    chosen = {"config": rates.config, "head": rates.head, "data": draft.data | rates.data}
+    return draft.model_copy(update=chosen | {"notices": notices})
 
 
 def run(run: Run) -> None:
@@ -96,7 +100,7 @@ def run(run: Run) -> None:
         raise
     history.caches_front = stepped is not setup
 
-    program = compile_program(stepped, backend)
+    program = replace(compile_program(stepped, backend), head=run.plan.head)
     evaluator = Evaluator(stepped, backend, run.device, run.listener.check_cancelled)
     state, checkpoints = _train(run, stepped, program, evaluator, history)
 
@@ -197,7 +201,7 @@ def _with_cached_features(run: Run, setup: Setup, history: History) -> Setup:
 
 
 def _initial_state(setup: Setup, program: Program) -> State:
-    return program.initial_state(setup.tensors, setup.config.seed, setup.config.optimizer.lr)
+    return program.initial_state(setup.tensors, setup.config.seed, setup.config.optimizer.rates[0])
 
 
 def _baseline_state(setup: Setup, program: Program) -> State:
@@ -222,6 +226,8 @@ def _train(
         f"Training {len(program.gradients)} tensors on {len(setup.training):,} rows: {setup.steps:,} steps of "
         f"{config.batch_size} rows. {len(setup.updating)} BatchNormalization layers update their statistics."
     )
+    if RATE_CHOSEN in run.plan.data:
+        run.listener.log(run.plan.data[RATE_CHOSEN])
     first_step = checkpoint.read_checkpoint(run.saved[LAST], names=()).step if run.saved else 0
     if run.saved:
         run.listener.log(f"Going on from the checkpoint at step {first_step:,}.")
@@ -244,7 +250,7 @@ def _write_bundle(run: Run, setup: Setup, state: State) -> Path:
     config = setup.config.model_copy(update={"batch_size": setup.config.rows_a_pass})
     shapes_only = {name: np.broadcast_to(np.float32(0), array.shape) for name, array in setup.tensors.items()}
     plain = replace(setup, config=config, tensors=shapes_only)
-    program = compile_program(plain)
+    program = replace(compile_program(plain), head=run.plan.head)
     frozen = {x.name: setup.tensors[x.name] for x in program.frozen}
     path = run.folder / "ondevice.zip"
     write_bundle(path, program, evaluation_graph(plain), state, frozen, config.optimizer)

@@ -14,7 +14,7 @@ from onnxfit.objectives.metrics import Evaluation
 from onnxfit.training.batches import passes
 from onnxfit.training.evaluation import Evaluator
 from onnxfit.training.resume import Checkpoints, History
-from onnxfit.training.schedule import learning_rate, slower_rate
+from onnxfit.training.schedule import learning_rates, slower_rate
 from onnxfit.training.setup import Setup
 from onnxfit.training.unmoved import FIRST_STEPS, is_watched, still_without_gradient, unmoved_notices
 
@@ -83,10 +83,10 @@ class Loop:
 
     def _take_step(self, batch: Arrays) -> None:
         setup, history = self._setup, self._history
-        rate = learning_rate(setup.config, self._step, setup.steps)
+        rate, head_rate = learning_rates(setup.config, self._step, setup.steps)
         for rows in passes(setup, batch):
             self._engine.backward(rows)
-        loss = self._engine.step(rate)
+        loss = self._engine.step(rate, head_rate)
         if not math.isfinite(loss):
             raise self._diverged(f"The loss became {loss}")
         self._watch_gradients()

@@ -1,4 +1,4 @@
-"""The learning rate over the steps of a job."""
+"""The learning rates over the steps of a job."""
 
 import math
 
@@ -6,9 +6,13 @@ from onnxfit.config.job import Config
 from onnxfit.core.errors import Remedy
 
 
-def learning_rate(config: Config, step: int, steps: int) -> float:
-    """Return the rate of the step with this index, from 0."""
-    peak = config.optimizer.lr
+def learning_rates(config: Config, step: int, steps: int) -> tuple[float, float]:
+    """Return the rate of the step with this index, from 0, and that of the head."""
+    peak, head_peak = config.optimizer.rates
+    return _scheduled(peak, config, step, steps), _scheduled(head_peak, config, step, steps)
+
+
+def _scheduled(peak: float, config: Config, step: int, steps: int) -> float:
     warmup = config.schedule.warmup_steps
     if step < warmup:
         return peak * (step + 1) / warmup
@@ -18,5 +22,12 @@ def learning_rate(config: Config, step: int, steps: int) -> float:
 
 
 def slower_rate(config: Config) -> Remedy:
-    lower = config.optimizer.lr / 10
-    return Remedy.setting(f"Use a learning rate of {lower:g}", "optimizer.lr", float(f"{lower:g}"))
+    rates = config.optimizer.model_dump(include={"lr", "head_lr"}, exclude_none=True)
+    lower = {key: float(f"{rate / 10:g}") for key, rate in rates.items()}
+    for_head = f", and {lower['head_lr']:g} for the head" if len(set(lower.values())) > 1 else ""
+    return Remedy(f"Use a learning rate of {lower['lr']:g}{for_head}", {"optimizer": lower})
+
+
+def with_rates(config: Config, rate: float, head_rate: float | None) -> Config:
+    optimizer = config.optimizer.model_copy(update={"lr": rate, "head_lr": head_rate})
+    return config.model_copy(update={"optimizer": optimizer})

@@ -25,11 +25,13 @@ def test_training_shows_the_change_and_saves_to_a_new_folder(onnxfit):
 
 def test_json_is_all_there_is_on_stdout_and_flags_reach_the_job(onnxfit):
     flags = ["--epochs", 2, "--batch-size", 4, "--lr", 0.5, "--freeze", "body*", "--replace-head", "--target", "y"]
+    flags += ["--head-lr", 0.25]
     flags += ["--micro-batch-size", 2]
     job = json.loads(onnxfit(*TRAIN, "-o", "out", "--json", "--set", "optimizer=sgd", *flags).stdout)
     config = job["config"]
     assert (config["epochs"], config["batch_size"], config["freeze"], config["replace_head"]) == (2, 4, ["body*"], True)
     assert (config["optimizer"]["name"], config["optimizer"]["lr"], config["data"]["target"]) == ("sgd", 0.5, "y")
+    assert config["optimizer"]["head_lr"] == 0.25
     assert config["micro_batch_size"] == 2
     assert (job["status"], job["files"]["model.onnx"]) == ("succeeded", "out/model.onnx")
 

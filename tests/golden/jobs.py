@@ -67,7 +67,7 @@ JOBS = {
     "recalibration": GoldenJob(
         "legacy_cnn_unfolded",
         datasets.four_folders,
-        {"task": "recalibrate", "batch_size": 16},
+        {"task": "recalibrate", "batch_size": 16, "optimizer": {"lr": 0.001}},
     ),
     "recalibration_after_training": GoldenJob(
         "legacy_cnn_unfolded",

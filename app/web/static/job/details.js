@@ -15,6 +15,8 @@ function lossNames(loss) {
   return [...new Set(terms.map((term) => term.name ?? term))].join(", ");
 }
 
+const rates = ({ lr, head_lr: headLr }) => ((headLr ?? lr) === lr ? lr : `${lr} and the head at ${headLr}`);
+
 function rows(job) {
   const { training_rows: training, validation_rows: heldOut } = job.data;
   if (!heldOut || job.config.task === "predict") return count(allRows(job));
@@ -31,7 +33,8 @@ export function details(job) {
     null,
     facts([
       ["Task", `${trains ? plural(epochs, "epoch") : taskOf(job).noun} in batches of ${count(batchSize)}${passes}`],
-      ["Optimizer", trains && `${OPTIMIZERS[optimizer.name]} at ${optimizer.lr}, ${schedule.name} schedule`],
+      ["Optimizer", trains && `${OPTIMIZERS[optimizer.name]} at ${rates(optimizer)}, ${schedule.name} schedule`],
+      ["Why this rate", data.rate_chosen],
       ["Loss", (trains || task === "evaluate") && lossNames(loss)],
       ["Rows", rows(job)],
       ["Created", moment(createdAt)],

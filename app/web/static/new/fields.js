@@ -34,7 +34,7 @@ export const MAIN_FIELDS = [
   ]),
   text("epochs", "Epochs", NUMBER, training),
   text("batch_size", "Batch size", NUMBER),
-  text("optimizer.lr", "Learning rate", NUMBER, training),
+  text("optimizer.lr", "Learning rate", NUMBER, { ...training, empty: "Chosen for the model" }),
   check("replace_head", "Replace the head", {
     ...training,
     hint: "Start a new last layer, sized to the dataset’s classes.",
@@ -71,6 +71,11 @@ export const FIELD_GROUPS = {
       ],
       training,
     ),
+    text("optimizer.head_lr", "The head’s rate", NUMBER, {
+      ...training,
+      empty: "Chosen with the rate",
+      hint: "If you set only the learning rate, the head has that too.",
+    }),
     text("optimizer.weight_decay", "Weight decay", NUMBER, { ...training, empty: "0.01; 0 for SGD" }),
     text("optimizer.momentum", "SGD momentum", NUMBER, { ...training, empty: "0" }),
     choice(

@@ -1,0 +1,1 @@
+"""Chooses the learning rates of a job that names none."""

@@ -1,0 +1,71 @@
+"""The rates that suit a job, from its traits. `benchmarks/default_rates.py` holds them against a grid.
+
+AdamW moves each weight by about the rate, whatever its gradient. So the rate of a convolution is a share of its
+weights' size, and a larger share where a normalisation takes up the change. In a stack of dense layers, as a
+transformer is, the changes of all weights add up, and the rate falls with their number. A head changes its outputs by
+the rate times its features.
+
+SGD moves a weight by its gradient. Behind a normalisation that is inversely as large as the filter, so the rate grows
+with the filter's square. A head's curvature is the square of its features.
+"""
+
+import math
+
+from onnxfit.config.job import Config
+from onnxfit.training.rates.traits import Body, Features
+
+_USUAL_BATCH = 32
+_USUAL_MOMENTUM = 0.9
+_USUAL_WEIGHTS = 1e7
+_FINE_TUNING_STEPS = 50
+_TRAINING_STEPS = 300
+_SHARE_OF_A_WEIGHT = {(True, True): 0.006, (True, False): 0.002, (False, True): 0.05, (False, False): 0.03}
+"""For convolutions under AdamW, by whether they are pretrained and whether they are normalised."""
+
+
+def body_rate(config: Config, body: Body, steps: int) -> float:
+    rate = _sgd(body) * _for_momentum(config) if config.optimizer.name == "sgd" else _adamw(body)
+    usual_steps = _FINE_TUNING_STEPS if body.is_pretrained else _TRAINING_STEPS
+    return rate * _for_batch(config) * _within((usual_steps / steps) ** 0.25, 0.4, 1)
+
+
+def head_rate(config: Config, features: Features, steps: int, is_alone: bool) -> float:
+    """Return the rate of a head that has yet to learn. Above a body that learns too, it must leave that some work."""
+    if config.optimizer.name == "sgd":
+        rate = _within(10 / features.norm**2, 1e-15, 10) * _for_momentum(config)
+    else:
+        rate = _within(0.1 / features.norm * min(1, math.sqrt(512 / features.count)), 1e-9, 0.1)
+    alone = 3 if is_alone else 1
+    return rate * alone * _for_batch(config) * _within((_FINE_TUNING_STEPS / steps) ** 0.5, 0.1, 1)
+
+
+def _adamw(body: Body) -> float:
+    if not body.weights:  # only biases, scales or tables
+        return 3e-3
+    if body.is_convolutional:
+        share = _SHARE_OF_A_WEIGHT[body.is_pretrained, body.is_normalised]
+        return _within(share * body.typical_weight, 1e-5, 3e-3)
+    rate = 2e-4 * (_USUAL_WEIGHTS / body.weights) ** 0.75
+    return _within(rate, 1e-5, 1e-3) if body.is_pretrained else _within(3 * rate, 1e-4, 3e-3)
+
+
+def _sgd(body: Body) -> float:
+    if not body.is_pretrained or not body.weights:
+        return 0.03 if body.is_normalised else 0.02
+    if body.is_convolutional:
+        return _within(2e-3 * body.typical_filter**2, 1e-3, 0.1) if body.is_normalised else 1e-3
+    return _within(0.01 * (_USUAL_WEIGHTS / body.weights) ** 0.75, 5e-4, 0.01)
+
+
+def _for_momentum(config: Config) -> float:
+    """Momentum lengthens a step by 1 / (1 − momentum). Without it a rate that much higher would be unstable."""
+    ratio = (1 - (config.optimizer.momentum or 0)) / (1 - _USUAL_MOMENTUM)
+    return min(ratio, math.sqrt(ratio))
+
+
+def _for_batch(config: Config) -> float:
+    return _within(math.sqrt(config.batch_size / _USUAL_BATCH), 0.25, 2)
+
+
+def _within(value: float, least: float, most: float) -> float:
+    return min(max(value, least), most)
