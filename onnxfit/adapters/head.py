@@ -46,7 +46,7 @@ class NewHead(Adapter):
         *tail, layer = tail_of(output, self.output)
         weight = _Weight.of(layer, self.output)
         is_transposed = any(node.op_type == "Transpose" for node in tail)
-        change = _Change(weight.units, self.units, classes_last=(layer.op_type != "Conv") != is_transposed)
+        change = _Change(weight.units, self.units, classes_last=layer.op_type.endswith("Conv") == is_transposed)
 
         added = [_put(editor, weight.reader, weight.index, weight.fresh(self.units, self.seed))]
         vectors = [(layer, 2), *((node, index) for node in tail if node.op_type in ARITHMETIC for index in (0, 1))]
@@ -140,7 +140,7 @@ class _Weight:
 
     @classmethod
     def of(cls, layer: ir.Node, output: str) -> "_Weight":
-        axis = 0 if layer.op_type == "Conv" or attribute(layer, "transB", 0) else 1
+        axis = 0 if layer.op_type.endswith("Conv") or attribute(layer, "transB", 0) else 1
         if (array := stored_input(layer, 1)) is not None:
             return cls(array, axis, layer, 1)
         value = layer.inputs[1]

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnxfit.core.errors import Refusal
 from onnxfit.model.class_outputs import source_of
 from onnxfit.model.edit import attribute, input_of, root, stored, stored_input
+from onnxfit.model.slots import CONTRIB
 
 LAYERS = ("Gemm", "MatMul", "Conv")
 ARITHMETIC = ("Add", "Sub", "Mul", "Div")
@@ -28,13 +29,22 @@ def tail_of(scores: ir.Value, output: str) -> list[ir.Node]:
     value = scores
     while node := value.producer():
         nodes.append(node)
-        if node.op_type in LAYERS and node.domain == "" and attribute(node, "group", 1) == 1:
+        if _is_layer(node):
             return nodes
         sources = _sources(node)
         if len(sources) != 1:
             break
         value = sources[0]
     raise no_head(output, f"it comes from {node.op_type} {node.name!r}" if node else "it is not computed")
+
+
+def _is_layer(node: ir.Node) -> bool:
+    if attribute(node, "group", 1) != 1:
+        return False
+    if node.domain == CONTRIB and node.op_type.removeprefix("Fused") in LAYERS:
+        # A FusedConv's fourth input is a summand that has the old classes.
+        return attribute(node, "activation", "Identity") in _KEEP_CLASSES and input_of(node, 3) is None
+    return node.domain == "" and node.op_type in LAYERS
 
 
 def no_head(output: str, cause: str) -> Refusal:

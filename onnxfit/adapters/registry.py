@@ -13,6 +13,7 @@ from onnxfit.adapters.linear import SpelledOutLinear
 from onnxfit.adapters.restored_batchnorm import RestoredBatchNorm
 from onnxfit.adapters.scores import ExposedScores
 from onnxfit.adapters.standardization import Standardization
+from onnxfit.adapters.tied_weights import TiedWeights
 from onnxfit.core.decided import by_kind
 
 ADAPTERS: list[type[Adapter]] = [
@@ -24,6 +25,7 @@ ADAPTERS: list[type[Adapter]] = [
     RestoredBatchNorm,
     SpelledOutLinear,
     Standardization,
+    TiedWeights,
 ]
 
 AnyAdapter = Annotated[SerializeAsAny[Adapter], by_kind(ADAPTERS)]

@@ -34,9 +34,9 @@ def is_opaque(entry: TapeEntry) -> bool:
     return REASON in entry.attrs
 
 
-def custom_operator(tracer: Tracer, node: ir.Node) -> list[Tensor]:
+def custom_operator(tracer: Tracer, node: ir.Node, reason: str = "") -> list[Tensor]:
     tracer.g.domains[node.domain] = tracer.opsets.get(node.domain, 1)
-    return _carry_over(tracer, node, OPSET, why_not_lowered(node) or "this form of it has no gradient")
+    return _carry_over(tracer, node, OPSET, reason or why_not_lowered(node) or "this form of it has no gradient")
 
 
 def control_flow(tracer: Tracer, node: ir.Node, reason: str = "its course depends on the data") -> list[Tensor]:

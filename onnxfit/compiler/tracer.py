@@ -127,13 +127,14 @@ class Tracer:
         return self._trace_operator(node, self._tensors(inputs), attrs)
 
     def _trace_custom(self, node: ir.Node) -> Sequence[Traced]:
-        if why_not_lowered(node) is None:
-            inputs = self._tensors([self.lookup(value) for value in node.inputs])
-            attrs = self._attributes(node)
-            source = ModelNode(self.g, node.op_type, inputs, attrs, OPSET, _output_count(node), self.noise)
-            with suppress(DependsOnData, KeepAsIs):
-                return as_list(CUSTOM_LOWERINGS[node.domain, node.op_type].lowering(source))
-        return opaque.custom_operator(self, node)
+        if why_not_lowered(node):
+            return opaque.custom_operator(self, node)
+        inputs = self._tensors([self.lookup(value) for value in node.inputs])
+        source = ModelNode(self.g, node.op_type, inputs, self._attributes(node), OPSET, _output_count(node), self.noise)
+        try:
+            return as_list(CUSTOM_LOWERINGS[node.domain, node.op_type].lowering(source))
+        except (DependsOnData, KeepAsIs) as declined:
+            return opaque.custom_operator(self, node, str(declined))
 
     def _constant(self, node: ir.Node) -> Tensor:
         name = name_of(node.outputs[0])

@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxfit.adapters.linear import with_linear_weights
 from onnxfit.adapters.restored_batchnorm import RestoredBatchNorm, find_folded
+from onnxfit.adapters.tied_weights import find_ties
 from onnxfit.config.job import Config
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.errors import Notice, Refusal, listing
@@ -26,6 +27,7 @@ from onnxfit.jobs.quantised import before_deciding, quantisation_notices, with_f
 from onnxfit.jobs.results import Results, write_results
 from onnxfit.jobs.run import Run
 from onnxfit.jobs.verdicts import judge_training
+from onnxfit.model.doubtful import weights_in_custom_operators
 from onnxfit.model.ml.obstacles import find_obstacle
 from onnxfit.model.network import Network
 from onnxfit.model.quantisation import is_quantised
@@ -69,6 +71,11 @@ def plan(spec: JobSpec, network: Network) -> Plan:
         decision = replace(decision, adapted=decision.adapted.then(RestoredBatchNorm(convolutions=folded)))
         trained = list(dict.fromkeys([*trained, *decision.adapted.added]))
         notices.append(_restored_notice(folded))
+    ties, tie_notices = find_ties(decision.adapted.network, trained)
+    notices += [*tie_notices, *weights_in_custom_operators(network)]
+    if ties:
+        decision = replace(decision, adapted=decision.adapted.then(ties))
+        trained = [name for name in trained if name not in ties.originals]
 
     steps = len(decision.split.training) // config.batch_size * config.epochs
     progress = Progress(epoch=0, epochs=config.epochs, step=0, steps=steps)

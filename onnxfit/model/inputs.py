@@ -12,6 +12,7 @@ from onnxfit.model.edit import attribute, final_uses, stored_input
 PREPROCESSING_KEY = "onnxfit.preprocessing"
 _KEEP_AXES = ("Add", "Sub", "Mul", "Div", "Clip", "Pad", "Resize", "BatchNormalization")
 _LOSE_AXES = ("Flatten", "Reshape", "Unsqueeze", "Squeeze")
+_CONVOLUTIONS = ("Conv", "FusedConv")
 _LOOK_AHEAD = 12
 _IMAGE_CHANNELS = (1, 3, 4)
 _PIXEL_SIZED = 30
@@ -40,10 +41,10 @@ def _first_nodes(value: ir.Value) -> list[ir.Node]:
     nodes = []
     for _ in range(_LOOK_AHEAD):
         node = next((node for node, _ in final_uses(value) if node.op_type not in ("Shape", "Size")), None)
-        if node is None or node.op_type not in (*_KEEP_AXES, *_LOSE_AXES, "Transpose", "Conv"):
+        if node is None or node.op_type not in (*_KEEP_AXES, *_LOSE_AXES, "Transpose", *_CONVOLUTIONS):
             break
         nodes.append(node)
-        if node.op_type == "Conv":
+        if node.op_type in _CONVOLUTIONS:
             break
         value = node.outputs[0]
     return nodes
@@ -81,7 +82,7 @@ def _operand_magnitudes(node: ir.Node) -> list[float]:
 
 def _completed_by_convolution(spec: InputSpec, nodes: list[ir.Node]) -> InputSpec:
     """Return the spec with the channel axis and the number of channels that a first convolution shows."""
-    if not nodes or nodes[-1].op_type != "Conv":
+    if not nodes or nodes[-1].op_type not in _CONVOLUTIONS:
         return spec
     weight = stored_input(nodes[-1], 1)
     axis = _source_of_axis_one(nodes[:-1])

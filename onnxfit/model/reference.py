@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.errors import Fault, Notice
 from onnxfit.core.ports import Port
+from onnxfit.model.disputed import has_disputed_node
 from onnxfit.model.edit import all_values, attribute, name_of, nodes_of, values_by_name
 from onnxfit.model.flow import data_inputs
 from onnxfit.model.network import Network
@@ -54,7 +55,7 @@ def confirm(model: ir.Model, feeds: Arrays, actual: Arrays, subject: str, inner:
         if not wrong:
             return []
         place = f", first in node {wrong[0].name!r} ({wrong[0].op_type})"
-    if "runtime" in disagreements and not _has_disputed_pool(model):
+    if "runtime" in disagreements and not has_disputed_node(model):
         detail = f"{disagreements['runtime']}{place}, so it would train wrongly."
         raise Fault("probe_mismatch", f"{detail} This is a fault in onnxfit; please report it.")
     return [Notice("unchecked", f"{subject} could not be checked: this ONNX Runtime does not run the model reliably.")]
@@ -90,12 +91,6 @@ def confirm_repairs_without_data(network: Network) -> list[Notice]:
         if not notices:
             break
     return notices
-
-
-def _has_disputed_pool(model: ir.Model) -> bool:
-    """Return whether the model has a pool that onnxruntime 1.19 and ONNX's evaluator both average wrongly."""
-    pools = nodes_of(model, "AveragePool")
-    return any(attribute(node, "ceil_mode") and attribute(node, "count_include_pad") for node in pools)
 
 
 def has_16_bit(model: ir.Model) -> bool:

@@ -5,19 +5,22 @@ import onnx_ir as ir
 
 from onnxfit.core.errors import Refusal
 from onnxfit.data.examples import Column, Examples, first_offender
-from onnxfit.model.edit import attribute, name_of, nodes_of, root, stored
+from onnxfit.model.edit import attribute, input_of, name_of, stored_input
 
+# The inputs that hold each table and its ids.
+_LOOKUPS = {"Gather": [(0, 1)], "EmbedLayerNormalization": [(2, 0), (4, 1), (3, 8)]}
 _KEEP_VALUES = ("Identity", "Cast", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze")
 
 
 def check_lookups(model: ir.Model, table: Examples) -> None:
     """An id beyond an embedding table would stop the job halfway."""
-    for node in nodes_of(model, "Gather"):
-        entries, ids = stored(root(node.inputs[0])) if node.inputs[0] else None, node.inputs[1]
-        while ids and (via := ids.producer()) and via.op_type in _KEEP_VALUES:
-            ids = via.inputs[0]
-        if entries is not None and ids is not None and ids.name in table.columns:
-            _check_ids(table.columns[name_of(ids)], entries.shape[attribute(node, "axis", 0)], name_of(node))
+    for node in model.graph.all_nodes():
+        for entries_slot, ids_slot in _LOOKUPS.get(node.op_type, ()):
+            entries, ids = stored_input(node, entries_slot), input_of(node, ids_slot)
+            while ids and (via := ids.producer()) and via.op_type in _KEEP_VALUES:
+                ids = via.inputs[0]
+            if entries is not None and ids is not None and ids.name in table.columns:
+                _check_ids(table.columns[name_of(ids)], entries.shape[attribute(node, "axis", 0)], name_of(node))
 
 
 def _check_ids(column: Column, size: int, node: str) -> None:

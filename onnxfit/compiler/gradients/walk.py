@@ -7,6 +7,7 @@ from onnxfit.compiler.builder import Unsupported
 from onnxfit.compiler.gradients import RULES, ZERO_GRADIENT
 from onnxfit.compiler.gradients.blame import DATA_SHAPED, Blame, is_data_shaped, why_no_rule
 from onnxfit.compiler.gradients.masking import Guards
+from onnxfit.compiler.gradients.straight_through import with_straight_through
 from onnxfit.compiler.tape import Origin, TapeEntry
 from onnxfit.compiler.tensor import FLOAT, DependsOnData, Tensor, add_all
 
@@ -23,7 +24,7 @@ class Blocked(Exception):
 def gradients(loss: Tensor, variables: Sequence[Tensor]) -> dict[Tensor, Tensor]:
     """Return the gradient of a scalar for each variable that it depends on."""
     g = loss.g
-    tape, active = _active_entries(g.tape, variables)
+    tape, active = _active_entries(with_straight_through(g.tape), variables)
     pending: defaultdict[Tensor, list[Tensor]] = defaultdict(list, {loss: [loss.like(1).reshape(loss.shape)]})
     guards = Guards(g.tape, loss)
     failures: list[tuple[TapeEntry, str]] = []
