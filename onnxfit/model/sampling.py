@@ -2,7 +2,7 @@
 
 A draw is a regulariser if its distribution is fixed, and it acts on what the model computes only as
 - a mask that drops activations or weights, as dropout and stochastic depth do, or
-- noise that is added to them, or scales them around 1, in front of a further layer.
+- noise that is added to them, or scales them by a factor whose mean is not 0, in front of a further layer.
 Any other draw is sampling: a policy's action, a latent code, noise whose spread the model computes or has learned.
 """
 
@@ -20,6 +20,7 @@ DRAWS = ("RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike
 COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 _MASKING = (*COMPARISONS, "Floor")
 _SHIFTING = ("Add", "Sub")
+_SCALING = ("Mul", "PRelu")  # RReLU draws its slope
 _RESHAPING_A_DISTRIBUTION = ("Log", "ArgMax", "TopK")
 
 
@@ -94,7 +95,8 @@ def _disturbs(node: ir.Node, noise: _Noise, flow: _Flow) -> bool:
     """Return whether the node, where the noise meets what the model computes, only disturbs that."""
     has_further_layer = node.outputs[0] not in flow.behind_layers
     if not noise.is_mask:
-        return has_further_layer and (node.op_type in _SHIFTING or (node.op_type == "Mul" and not noise.is_centred))
+        scales = node.op_type in _SCALING and not noise.is_centred
+        return has_further_layer and (scales or node.op_type in _SHIFTING)
     if node.op_type == "Where" and node.inputs[0] is noise.value:
         drops = any(branch not in flow.computed and branch not in flow.random for branch in node.inputs[1:])
         return drops or has_further_layer

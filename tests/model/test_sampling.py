@@ -24,6 +24,7 @@ REGULARISERS = {
     "stochastic depth": "u = RandomUniformLike(h) m = Less(u, half) f = Cast<to = 1>(m) d = Mul(h, f) y = Add(x, d)",
     "a skipped layer": "u = RandomUniformLike(h) m = Less(u, half) z = Where(m, x, h) y = MatMul(z, out)",
     "dropped weights": "u = RandomUniformLike(out) a = Add(half, u) f = Floor(a) v = Mul(out, f) y = MatMul(h, v)",
+    "a random slope": "e = RandomUniformLike<low = 0.1, high = 0.3>(h) z = PRelu(h, e) y = MatMul(z, out)",
     "gaussian noise": "e = RandomNormalLike(h) d = Mul(e, half) z = Add(h, d) y = MatMul(z, out)",
     "gaussian dropout": "e = RandomNormalLike(h) f = Add(e, one) z = Mul(h, f) y = MatMul(z, out)",
 }
