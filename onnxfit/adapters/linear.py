@@ -6,6 +6,7 @@ from typing import Literal
 from onnxfit.adapters.adapter import Adaptation, Adapted, Adapter
 from onnxfit.core.errors import Notice
 from onnxfit.model.ml.linear import has_one_row_for_two_classes, linear_nodes, spell_out
+from onnxfit.model.ml.mirrored import mirrored_tensors
 from onnxfit.model.network import Network
 
 
@@ -23,7 +24,9 @@ class SpelledOutLinear(Adapter):
 def with_linear_weights(network: Network, for_new_head: bool = False) -> Adapted:
     """Return the network with the weights of its linear nodes as tensors, if it has any such node."""
     adapted = Adapted(network)
-    return adapted.then(SpelledOutLinear(for_new_head=for_new_head)) if linear_nodes(network.model) else adapted
+    if linear_nodes(network.model) or mirrored_tensors(network.model):
+        return adapted.then(SpelledOutLinear(for_new_head=for_new_head))
+    return adapted
 
 
 def _second_row(node: str | None) -> Notice:

@@ -16,6 +16,7 @@ import onnx_ir as ir
 from onnxfit.core.arrays import Array
 from onnxfit.model.edit import Editor, attribute, name_of, remove_unused, stored_input
 from onnxfit.model.ml import DOMAIN
+from onnxfit.model.ml.mirrored import tie_columns, untie_columns
 
 _ORIGINAL = "onnxfit.linear"
 """The key in the `meta` of the Gemm that stands for a linear node."""
@@ -57,10 +58,13 @@ def spell_out(model: ir.Model, for_new_head: bool) -> None:
     editor = Editor(model)
     for node in linear_nodes(model):
         _spell_out(editor, node, for_new_head)
+    if not for_new_head:
+        tie_columns(model)
 
 
 def put_together(model: ir.Model) -> None:
     """Undo `spell_out` in place, with the weights and the classes that the model has now."""
+    untie_columns(model)
     nodes = {name_of(node): node for node in model.graph}
     for gemm in nodes.values():
         if _ORIGINAL in gemm.meta:
