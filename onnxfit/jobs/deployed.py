@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -207,7 +208,8 @@ def _stays_within_unit(run: Callable[[Arrays], Results], output: str, inputs: Ex
             {name: x * factor if x.dtype.kind == "f" else x for name, x in batch.items()} for factor in _DISTORTIONS
         ]
         for feeds in (batch, *distorted):
-            values = run(feeds)[output]
-            if (values < 0).any() or (values > 1).any():
-                return False
+            with suppress(Refusal):  # a float may be one of the categories of an encoder
+                values = run(feeds)[output]
+                if (values < 0).any() or (values > 1).any():
+                    return False
     return True

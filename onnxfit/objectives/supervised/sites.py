@@ -94,10 +94,29 @@ def _ranked(scores: ir.Value) -> ir.Value:
     """Return the first value that has the classes in the same order of rank, such as a Softmax's logits."""
     scores = source_of(scores, _KEEP_ORDER)
     node = scores.producer()
-    if node is None or node.op_type not in ("Mul", "Div") or node.inputs[0] is None:
+    if node is None or node.op_type not in ("Mul", "Div", "ArrayFeatureExtractor") or node.inputs[0] is None:
         return scores
-    factor = stored_input(node, 1)
+    if _divides_by_its_sum(node) or _picks_the_second_of_two(node):
+        return _ranked(node.inputs[0])
+    factor = stored_input(node, 1) if node.op_type in ("Mul", "Div") else None
     return _ranked(node.inputs[0]) if factor is not None and factor.size == 1 and factor.item() > 0 else scores
+
+
+def _divides_by_its_sum(node: ir.Node) -> bool:
+    """skl2onnx spells a Normalizer out like this for doubles."""
+    total = node.inputs[1].producer() if node.op_type == "Div" and node.inputs[1] else None
+    summed = total.inputs[0] if total and total.op_type == "ReduceSum" else None
+    return summed is not None and source_of(summed, ["Abs"]) is node.inputs[0]
+
+
+def _picks_the_second_of_two(node: ir.Node) -> bool:
+    """A binary LinearSVC gives only z of its scores [-z, z]."""
+    picked = stored_input(node, 1) if node.op_type == "ArrayFeatureExtractor" else None
+    both = source_of(node.inputs[0]).producer() if node.inputs[0] else None
+    if picked is None or picked.ravel().tolist() != [1] or both is None or len(both.inputs) != 2:
+        return False
+    negation = both.inputs[0].producer() if both.op_type == "Concat" and both.inputs[0] else None
+    return negation is not None and negation.op_type == "Neg" and negation.inputs[0] is both.inputs[1]
 
 
 def _follows(graph: ir.Graph, later: ir.Value, earlier: ir.Value) -> bool:
