@@ -235,6 +235,8 @@ class Job(Body):
     """As it was given."""
     status: Status
     """The last three are final, unless the job is resumed."""
+    queue_position: int | None = None
+    """Its place in line while it is queued: 1 is next. Only jobs that wait for the same worker count."""
     attempt: int
     """Counts up whenever the job is queued again. Its curve is then cut back to the checkpoint."""
     model_id: str

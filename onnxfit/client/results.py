@@ -59,6 +59,8 @@ class Job(Result):
     name: str | None = None
     status: str
     """`queued`, `running`, `succeeded`, `failed` or `cancelled`."""
+    queue_position: int | None = None
+    """Its place in line while it is queued: 1 is next."""
     attempt: int
     model_id: str
     model_filename: str | None = None
