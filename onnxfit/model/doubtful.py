@@ -12,7 +12,7 @@ from onnxfit.model.slots import has_known_slots
 
 _SCALING = re.compile("mean|avg|std|var|scale|scaler|offset|shift|min|max|norm|(^|[._/])(mu|sigma)$", re.IGNORECASE)
 _STATISTIC = re.compile("(running|moving)_(mean|var)")
-_LEARNED_SCALAR = re.compile(r"weight|bias|gamma|beta|alpha|gate|temperature|logit_scale|\w\.[a-z]\w*$")
+_LEARNED_SCALAR = re.compile(r"weight|bias|gamma|beta|alpha|gain|gate|temperature|logit_scale|\w\.[a-z]\w*$")
 
 
 def doubtful_constants(network: Network) -> list[str]:
@@ -22,10 +22,11 @@ def doubtful_constants(network: Network) -> list[str]:
     """
     settled = {*network.parameters, *network.statistics}
     operands = (operand for operand in stored_operands(network.model) if operand.value.name not in settled)
-    return list(dict.fromkeys(name_of(operand.value) for operand in operands if _is_doubtful(operand)))
+    from_pytorch = network.model.producer_name == "pytorch"
+    return list(dict.fromkeys(name_of(operand.value) for operand in operands if _is_doubtful(operand, from_pytorch)))
 
 
-def _is_doubtful(operand: Operand) -> bool:
+def _is_doubtful(operand: Operand, from_pytorch: bool) -> bool:
     name = name_of(operand.value)
     array = operand.array
     if names.is_declared_parameter(operand.value):
@@ -37,12 +38,20 @@ def _is_doubtful(operand: Operand) -> bool:
     if is_sine_table(array):
         return name.endswith("weight")  # An embedding that starts as sines may be meant to move on.
     if array.size == 1:
-        return _LEARNED_SCALAR.search(name) is not None and not name.endswith(("eps", "epsilon"))
-    if operand.is_at_an_end and _SCALING.search(name):
+        # PyTorch gives a name only to parameters and buffers.
+        sounds_learned = from_pytorch or _LEARNED_SCALAR.search(name) is not None
+        return sounds_learned and not _is_scaling(operand) and not name.endswith(("eps", "epsilon"))
+    if _is_scaling(operand):
         return False
     if is_fill(array):
         return names.sounds_learned(name)
     return not follows_a_formula(array)
+
+
+def _is_scaling(operand: Operand) -> bool:
+    """Return whether it standardises the features, or undoes that of the targets."""
+    name = name_of(operand.value)
+    return operand.is_at_an_end and _SCALING.search(name) is not None and "logit" not in name
 
 
 def weights_in_custom_operators(network: Network) -> list[Notice]:

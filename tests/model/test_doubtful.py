@@ -63,6 +63,12 @@ def test_a_constant_is_doubtful_unless_its_values_or_its_use_explain_it(name, ta
     assert verdict(name, table, op, on) == expected
 
 
+def test_any_scalar_that_pytorch_named_is_doubtful():
+    model = model_with("p", 3.0, "Pow")
+    model.producer_name = "pytorch"
+    assert doubtful_constants(Network.from_proto(model)) == ["p"]
+
+
 def test_a_learned_table_trains_and_a_doubtful_one_does_when_it_is_named():
     model = model_with("pe", NOISE)
     assert changed(model, fit(model, DATA)) == {"w", "pe", "v"}
