@@ -71,7 +71,10 @@ def _put_labels(editor: Editor, holder: ir.Node, labels: Array) -> None:
         _put_tensor(editor, holder, labels)
         return
     is_text = labels.dtype == object
-    prefix = "values_" if holder.op_type == "LabelEncoder" else TABLE_PREFIX
+    prefix = TABLE_PREFIX
+    if holder.op_type == "LabelEncoder":
+        prefix = "values_"
+        set_attribute(holder, "keys_int64s", list(range(len(labels))))
     for name in list(holder.attributes):
         if name.startswith((prefix, "default_")):
             del holder.attributes[name]

@@ -28,6 +28,7 @@ from onnxfit.model.network import Network
 from onnxfit.objectives.metrics import LOSS
 from onnxfit.objectives.objective import Decision, Objective
 from onnxfit.objectives.own_label import OwnLabel, label_texts
+from onnxfit.objectives.padding import measured_rows
 from onnxfit.objectives.provenance import trained_losses
 from onnxfit.objectives.registry import decide
 from onnxfit.objectives.request import Request
@@ -67,13 +68,15 @@ def plan(spec: JobSpec, network: Network) -> Plan:
     config = spec.config.model_copy(update={"batch_size": probe.rows, "micro_batch_size": None, "loss": decision.loss})
     shapes = {name: form.shape for name, form in probe.forms.items() if form.shape is not None}
     details = Details(shapes=shapes, choice=choice)
-    progress = progress_over(split.validation or split.training, probe.rows)
+    progress = progress_over(
+        measured_rows(decision.objective, split.validation or split.training, probe.batching), probe.rows
+    )
     return plan_of(request, decision, config, progress, notices, details=details.model_dump(mode="json"))
 
 
 def run(run: Run) -> None:
     setup = run.plan.open(run.spec)
-    examples = setup.validation or setup.training
+    examples = measured_rows(setup.objective, setup.validation or setup.training, setup.batching)
     size = setup.config.batch_size
     observe = _observer(run, setup, examples.first(size))
 

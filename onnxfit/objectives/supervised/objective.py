@@ -16,6 +16,7 @@ from onnxfit.data.examples import Examples, chunks
 from onnxfit.model.classes import ULTRALYTICS_KEY, as_ultralytics_names, positions, ultralytics_names
 from onnxfit.objectives.metrics import LOSS, Metric
 from onnxfit.objectives.objective import ROW_MASK, Decision, Loss, Meter, Objective, Split
+from onnxfit.objectives.padding import check_whole_batches
 from onnxfit.objectives.provenance import LOSSES_KEY, describe_data, model_metadata
 from onnxfit.objectives.request import Request
 from onnxfit.objectives.supervised.binding import Bound, LabelledPart, bind, bind_validation, resolved_loss
@@ -66,12 +67,15 @@ class Supervised(Objective):
         data = describe_data(bound.dataset, bound.feeds, sources, bound.classes.names)
         metadata = model_metadata(bound.dataset, bound.feeds, data)
         metadata |= _loss_metadata(request, bound.terms) | _names_metadata(request, bound)
+        split = objective.examples(request.spec)
+        if measured := split.validation or (split.training if request.as_deployed else None):
+            notices += check_whole_batches(objective, measured, bound.probe.batching, request.trains and not validation)
         return Decision(
             objective=objective,
             adapted=bound.adapted,
             outputs=bound.outputs,
             probe=bound.probe,
-            split=objective.examples(request.spec),
+            split=split,
             loss=resolved_loss(config.loss, bound.terms),
             data=data,
             metadata=metadata,

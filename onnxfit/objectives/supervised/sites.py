@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from onnxfit.core.ports import Port
 from onnxfit.model.class_outputs import KEEP_LABELS, ClassOutput, class_outputs, source_of
-from onnxfit.model.edit import name_of, stored_input
+from onnxfit.model.edit import name_of, root, stored_input
 from onnxfit.model.flow import downstream, nodes_needed_for
 
 _KEEP_ORDER = (
@@ -85,7 +85,7 @@ def find_sites(model: ir.Model) -> Sites:
 def _site(graph: ir.Graph, output: ir.Value, value: ir.Value, made: list[ClassOutput]) -> Site:
     labels = [found for found in made if not found.is_dictionaries and _ranked(found.scores) is _ranked(value)]
     label = next((found for found in labels if found.output is output), labels[0] if labels else None)
-    class_axis = label.class_axis if label and label.scores is value else None
+    class_axis = label.class_axis if label and root(label.scores) is root(value) else None
     followers = [found for found in made if _follows(graph, found.scores, _ranked(value))]
     return Site(name_of(output), name_of(value), class_axis, label, followers)
 
