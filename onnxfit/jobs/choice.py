@@ -5,7 +5,6 @@ import numpy as np
 from onnxfit.core.arrays import Array
 from onnxfit.core.decided import Decided
 from onnxfit.jobs.deployed import SAMPLE_ROWS, open_rows_first, with_row_axis
-from onnxfit.model.class_outputs import source_of
 from onnxfit.model.classes import class_table, positions
 from onnxfit.model.edit import name_of
 from onnxfit.objectives.chances import scale_of
@@ -43,10 +42,8 @@ def own_choice(decision: Decision) -> Choice | None:
         label = sites[term.output].label if term.output in sites else None
         if label is None or term.name != "cross_entropy":
             continue
-        chooser = source_of(label.output).producer()
-        gives_several = chooser is None or chooser.op_type == "TopK"
-        is_along_classes = label.class_axis is None or label.class_axis % (len(term.shape) + 1) == term.class_axis
-        if is_along_classes and not gives_several:
+        axis = sites[term.output].chosen_along(len(term.shape) + 1, decision.probe.batching.layout)
+        if axis in (None, term.class_axis) and not label.ranks_several:
             return Choice(label=name_of(label.output), scores=term.output, table=label.table or positions(term.classes))
     return None
 

@@ -1,7 +1,7 @@
 """The outputs that a model makes from its scores of classes: the chosen class, and ZipMap's dictionaries.
 
 A class is chosen by ArgMax, by TopK or by a classifier of ai.onnx.ml. Its label may then be looked up in a table, by
-ArrayFeatureExtractor, Gather or LabelEncoder.
+ArrayFeatureExtractor, Gather, GatherND or LabelEncoder.
 """
 
 from collections.abc import Container, Iterable
@@ -14,7 +14,7 @@ from onnxfit.model.edit import attribute, input_of, stored_input
 
 KEEP_LABELS = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 TABLE_PREFIX = "classlabels_"
-LOOKUPS = ("ArrayFeatureExtractor", "Gather")
+LOOKUPS = ("ArrayFeatureExtractor", "Gather", "GatherND")
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class ClassOutput:
     """Of the scores, if the graph says it. It may count from the end."""
     holder: ir.Node | None = None
     """The node that has the table of labels. Without one, a class is its index."""
+    ranks_several: bool = False
+    """It lists the best few classes."""
 
     @property
     def is_dictionaries(self) -> bool:
@@ -86,7 +88,7 @@ def _highest(output: ir.Value, index: ir.Value, holder: ir.Node | None) -> Class
     if node.op_type == "ArgMax":
         return ClassOutput(output, scores, attribute(node, "axis", 0), holder)
     if node.op_type == "TopK" and index is node.outputs[-1] and attribute(node, "largest", 1):
-        return ClassOutput(output, scores, attribute(node, "axis", -1), holder)
+        return ClassOutput(output, scores, attribute(node, "axis", -1), holder, ranks_several=True)
     return None
 
 

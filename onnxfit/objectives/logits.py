@@ -101,6 +101,8 @@ def _log_chances(p: Tensor, producers: Producers) -> tuple[Tensor, Tensor]:
             return -(-step.x).apply("Softplus"), -step.x.apply("Softplus")
         if step.op == "Softmax":
             return _log_softmax_and_rest(step.x, step.attrs["axis"])
+        if step.op == FAKE_QUANTIZE:
+            return _log_chances(step.x, producers)
         if step.op == "Sub" and _is_one(step.x) and step[1].shape == p.shape:
             yes, no = _log_chances(step[1], producers)
             return no, yes

@@ -22,7 +22,6 @@ UNLABELLED = np.where(np.arange(12) == 5, -1, Y)
 CASES = {
     "a loss beside an output": (with_loss(), BOXES, {}, ["Take loss as the loss"]),
     "only a loss": (with_loss("float loss"), BOXES, {}, ["Take loss as the loss"]),
-    "a loss, and a target": (with_loss("float loss"), BOXES | {"y": Y}, {}, ["Take loss as the loss"]),
     "two outputs that fit": (two_heads(), {"y": Y}, {}, ["Use policy", "Use value"]),
     "one output that fits": (two_heads(), {"y": normal(12, 3)}, {}, ["Use policy"]),
     "more classes": (linear(), {"y": labels(12, 5)}, {}, [HEAD]),

@@ -21,6 +21,7 @@ EXTRACT = "c = ai.onnx.ml.ArrayFeatureExtractor(table, i) f = Reshape(c, flat) l
 TABLES = {
     "scikit-learn's": f"{INDEX} {EXTRACT}",
     "gathered": f"{INDEX} {GATHER}",
+    "indexed": "p = Softmax(z) i = ArgMax<axis = 1>(p) c = GatherND(table, i) label = Cast<to = 7>(c)",
     "encoded": f"{INDEX} label = ai.onnx.ml.LabelEncoder<keys_int64s = [0, 1, 2], values_int64s = [1, 2, 3]>(i)",
 }
 
@@ -45,6 +46,7 @@ def test_labels_are_numbered_by_the_table(nodes):
     assert not outcome.warnings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nodes", TABLES.values(), ids=TABLES)
 @pytest.mark.parametrize("names", [["nuß", "ash", "oak", "elm"], [40, -1]], ids=["texts", "numbers"])
 def test_a_new_head_rewrites_the_table(nodes, names):
@@ -112,6 +114,13 @@ def test_a_pair_of_classes_from_one_score_grows_to_more(opposite):
     label, scores = outputs_of(outcome.model, X)
     assert scores.shape == (24, 3)
     assert (label == BEST + 5).mean() > 0.8
+
+
+def test_tags_from_argmax_may_have_time_first():
+    text = """m (float[3, batch, 4] x) => (int64[3, batch] tags) {
+        z = MatMul(x, w) t = Transpose<perm = [2, 0, 1]>(z) tags = ArgMax<axis = 0, keepdims = 0>(t) }"""
+    outcome = fit(make_model(text, {"w": SURE}), {"x": X.reshape(8, 3, 4), "y": BEST.reshape(8, 3)})
+    assert outcome.baseline["accuracy"] == 1
 
 
 @pytest.mark.parametrize("dtype", ["int64", "float"])

@@ -46,7 +46,7 @@ def choose_term(site: Site, settings: LossConfig, probe: Probe, target: Array | 
         raise Refusal("shape_mismatch", detail, remedies=remedies, upload="model")
     check_numbers(f"Array {settings.target!r}", target)
 
-    term = _with_layout(term, form, target, site.class_axis)
+    term = _with_layout(term, form, target, site.chosen_along(len(form.shape), probe.batching.layout))
     if settings.name == "auto":
         term = _with_settings(term, name=_guess(term, form, target, scale))
     _check_loss(term, target)
@@ -139,7 +139,7 @@ def _with_layout(term: Term, form: OutputForm, target: Array, chosen_along: int 
     if given is not None and (given == 0 or abs(given) >= rank):
         detail = f"`class_axis` is {given}, but output {term.output!r} has {rank} axes."
         raise Refusal("invalid_loss", detail, setting="loss")
-    known = given % rank if given else form.softmax_axis or (chosen_along or 0) % rank
+    known = given % rank if given else form.softmax_axis or chosen_along
     axes = [known] if known else [1, max(1, rank - 1)]
     candidates = [term.model_copy(update={"class_axis": axis}) for axis in axes]
 

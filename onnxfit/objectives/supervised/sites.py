@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from onnxfit.core.ports import Port
+from onnxfit.core.rows import RowLayout
 from onnxfit.model.class_outputs import KEEP_LABELS, ClassOutput, class_outputs, source_of
 from onnxfit.model.edit import name_of, root, stored_input
 from onnxfit.model.flow import downstream, nodes_needed_for
@@ -22,7 +23,7 @@ class Site:
     value: str
     """What the loss reads: the output itself, or the scores that it is made from."""
     class_axis: int | None = None
-    """The axis along which the model chooses, if it does so from this very value."""
+    """The axis of the model's ArgMax, if that reads this very value."""
     label: ClassOutput | None = None
     """The output that names the class of the highest score."""
     followers: list[ClassOutput] = field(default_factory=list)
@@ -31,6 +32,14 @@ class Site:
     @property
     def table(self) -> list[str] | None:
         return next(filter(None, (found.table for found in self.followers)), None)
+
+    def chosen_along(self, rank: int, layout: RowLayout) -> int | None:
+        """Return the axis along which the model chooses, once the value has its rows first and this rank."""
+        if self.class_axis is None:
+            return None
+        place = layout.place(self.value)
+        has_new_axis = place.axis is None or place.merged_behind is not None
+        return place.axis_with_rows_first(self.class_axis % max(1, rank - has_new_axis))
 
     @property
     def names(self) -> list[str]:
