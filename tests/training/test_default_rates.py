@@ -170,6 +170,14 @@ def test_a_large_job_gets_no_trial(tmp_path):
     assert "trial" not in plan.data["rate_chosen"]
 
 
+def test_a_few_rows_cannot_raise_the_rate(tmp_path, monkeypatch):
+    spec = spec_of(tmp_path, dense(learned, width=64), {"x": normal(24, 64), "y": labels(24, 8)}, {})
+    tried = stored_plan(spec)
+    monkeypatch.setattr(choice, "affordable_steps", lambda setup, program: 0)
+    assert "trial" in tried.data["rate_chosen"]
+    assert tried.config.optimizer.lr == stored_plan(spec).config.optimizer.lr
+
+
 def test_validation_rows_have_no_say(tmp_path):
     data = mlp_data(200)
     plans = [stored_plan(spec_of(tmp_path, mlp(), data, {}, data | {"y": y})) for y in (data["y"], labels(200, 3))]

@@ -1,5 +1,6 @@
 """Settles a job's two rates when it is planned, and says why."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 from onnxfit.config.job import Config
@@ -120,15 +121,19 @@ def _by_trial(guess: _Guess, setup: Setup, program: Program, steps: int) -> _Gue
 
     try:
         trial = Trial(setup, program, steps)
-        both = best_factor(lambda factor: trial.loss(scaled(factor)))
+        # The rows that a run trains on show that a rate is too high. They cannot tell learning from memorising.
+        most = math.inf if trial.holds_rows_out else 1
+        both = best_factor(lambda factor: trial.loss(scaled(min(factor, most))))
         if both is None:
             return guess
-        head_factor = best_factor(lambda factor: trial.loss(scaled(both, factor))) or 1
+        head_factor = best_factor(lambda factor: trial.loss(scaled(both, min(factor, most)))) or 1
     except RUNTIME_ERRORS:  # a row that stops the trial stops the job too, which then names the node
         return guess
 
     rate, head_rate = best = trial.most_accurate(scaled(both, head_factor))
     reasons = [f"It comes from {len(trial.losses)} trial runs of {steps} steps on the training rows."]
+    if not trial.holds_rows_out:
+        reasons = [*guess.reasons, "With so few rows, trial runs may lower the rule's rate, but not raise it."]
     caution = 1.0
     if steps < setup.steps:
         caution = max(steps / setup.steps, 0.01) ** 0.25

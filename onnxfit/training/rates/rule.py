@@ -51,7 +51,7 @@ def _adamw(body: Body) -> float:
 
 def _sgd(body: Body) -> float:
     if not body.is_pretrained or not body.weights:
-        return 0.03 if body.is_normalised else 0.02
+        return 0.01 if body.is_convolutional else 0.03
     if body.is_convolutional:
         return _within(2e-3 * body.typical_filter**2, 1e-3, 0.1) if body.is_normalised else 1e-3
     return _within(0.01 * (_USUAL_WEIGHTS / body.weights) ** 0.75, 5e-4, 0.01)

@@ -32,7 +32,7 @@ Rates = tuple[float, float]
 
 _ONE_THREAD = Device(threads=1)
 _RUN_SECONDS = 0.1
-_FEWEST_STEPS, _MOST_STEPS = 40, 300
+_FEWEST_STEPS, _MOST_STEPS = 30, 300
 _FEWEST_JUDGED, _MOST_JUDGED = 8, 512
 _NEAR = 5
 _BLOW_UP = 30
@@ -53,8 +53,9 @@ class Trial:
         """`program` is the job's, for the plain backend."""
         self.steps = steps
         training, judged = _split(setup)
+        self.holds_rows_out = training is not judged
         self._judged = [batch for batch, _ in judged.filled_batches(setup.config.batch_size)]
-        warmup = setup.config.schedule.warmup_steps * steps // setup.steps
+        warmup = min(setup.config.schedule.warmup_steps, setup.steps) * steps // setup.steps
         schedule = setup.config.schedule.model_copy(update={"warmup_steps": warmup})
         config = setup.config.model_copy(update={"schedule": schedule, "shuffle": True})
         started = start_scaffolds(Recalibration(setup, _ONE_THREAD, PLAIN, Silent()))
@@ -124,9 +125,12 @@ class Trial:
 
 
 def affordable_steps(setup: Setup, program: Program) -> int:
-    """Return the steps of one run, or 0 if the job is too large for a trial."""
+    """Return the steps of one run, or 0 if the job is too large for a trial.
+
+    A run may be longer than the job. A few steps would favour a rate that gets them by luck, and blows up in more.
+    """
     affordable = int(_RUN_SECONDS / _step_seconds(setup, program))
-    return min(setup.steps, _MOST_STEPS, affordable) if affordable >= _FEWEST_STEPS else 0
+    return min(max(setup.steps, _FEWEST_STEPS), _MOST_STEPS, affordable) if affordable >= _FEWEST_STEPS else 0
 
 
 def _split(setup: Setup) -> tuple[Examples, Examples]:
