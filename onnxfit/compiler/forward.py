@@ -1,7 +1,7 @@
 """A model as a function from input tensors to output tensors, in a graph under construction."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
@@ -70,7 +70,9 @@ class Forward:
         self._baked_rows = batching.baked_rows
         self._layout = batching.layout
         self._overrides = overrides or {}
-        self._widened = _Widened(self.weights)
+        repeated = batching.layout.repeated_weights
+        self._read = {name: _tied(x, repeated[name]) if name in repeated else x for name, x in self.weights.items()}
+        self._widened = _Widened(self._read)
 
     def inputs_like(self, batch: Arrays, rows: int) -> Tensors:
         """Return new inputs of the graph, for this many rows like those of the batch."""
@@ -120,14 +122,15 @@ class Forward:
 
     def _rebatched(self, inputs: Tensors, vmap: Vmap) -> Tensors:
         deferred = {name_of(node): defer for node in nodes_of(self._model, *DEFERRED)}
-        baked = Forward(self._model, self._outputs, self._tensors, Batching(layout=self._layout), overrides=deferred)
+        batching = Batching(layout=replace(self._layout, repeated_weights={}))
+        baked = Forward(self._model, self._outputs, self._tensors, batching, overrides=deferred)
         baked_inputs = {
             name: baked.g.input(name, x.dtype, [vmap.baked_rows, *x.shape[1:]]) for name, x in inputs.items()
         }
         baked_outputs = baked(baked_inputs)
         for name, tensor in baked_inputs.items():
             vmap.bind_batch(tensor, inputs[name])
-        vmap.bind({tensor: self.weights[name] for name, tensor in baked.weights.items()})
+        vmap.bind({tensor: self._read[name] for name, tensor in baked.weights.items()})
         try:
             vmap.replay(baked.g.tape, list(baked_outputs.values()))
             outputs = {name: vmap.result(tensor) for name, tensor in baked_outputs.items()}
@@ -137,6 +140,14 @@ class Forward:
             raise Refusal("unsupported_operator", detail, upload="model") from error
         self.values = {value: tensor for value, tensor in values.items() if tensor}
         return {name: tensor for name, tensor in outputs.items() if tensor}
+
+
+def _tied(weight: Tensor, axis: int) -> Tensor:
+    """Return the weight, such that each of its copies along the axis gets the gradient of all. So they stay equal."""
+    with weight.g.off_tape():
+        same = weight.apply("Identity")
+    weight.g.record("Identity", [weight], [same], rule=lambda _, dy: dy.sum([axis]).broadcast_to(dy.shape))
+    return same
 
 
 class _Widened(Mapping[str, Tensor]):

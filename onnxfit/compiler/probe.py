@@ -8,10 +8,10 @@ import onnx_ir as ir
 
 from onnxfit.compiler.forward import FREE_BATCH, Batching, Forward
 from onnxfit.compiler.independence import PROBE_ROWS, RowCheck, probe_batches
+from onnxfit.compiler.probe_weights import find_repeated, in_place_of_zeros
 from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.errors import Notice, Problem, Refusal, listing
 from onnxfit.core.rows import FIRST, NOWHERE, RowLayout, rows_of
-from onnxfit.model.edit import is_fill
 from onnxfit.model.quantisation import is_quantised
 from onnxfit.model.reference import confirm, relative_error
 from onnxfit.runtime.errors import runtime_errors_refused
@@ -127,17 +127,18 @@ def fit_batch(plain: Compiled, sample: Rows, rows: int, draws: bool, check: RowC
 
 def _try(plain: Compiled, sample: Rows, rows: int, check: RowCheck) -> _Trial:
     run, ragged = plain.open(sample.first(1), rows)
-    awake = _in_place_of_zeros(plain.tensors) if rows > 1 else {}
-    results = [run(batch | awake) for batch in probe_batches(sample.varied, rows)]
-    layout, mixed = check.place_outputs([{k: x for k, x in y.items() if k not in ragged} for y in results], rows)
+    batches = probe_batches(sample.varied, rows)
+    awake = in_place_of_zeros(plain.tensors, rows)
+
+    def placed_with(weights: Arrays) -> tuple[RowLayout, list[str]]:
+        results = [run(batch | awake | weights) for batch in batches]
+        return check.place_outputs([{name: x[name] for name in x if name not in ragged} for x in results], rows)
+
+    layout, mixed = placed_with({})
+    if not mixed and check.own_rows(plain.model, batches[0]):
+        repeated = find_repeated(plain.tensors, rows, lambda weights: bool(placed_with(weights)[1]))
+        layout = replace(layout, repeated_weights=repeated)
     return _Trial(rows, run, layout, mixed)
-
-
-def _in_place_of_zeros(tensors: Arrays) -> Arrays:
-    """A layer that starts at zero hides what lies before it, but only until it is trained."""
-    rng = np.random.default_rng(0)
-    zeros = {name: x for name, x in tensors.items() if x.size and x.flat[0] == 0 and is_fill(x)}
-    return {name: np.asarray(rng.random(x.shape, np.float32) / 10, x.dtype) for name, x in zeros.items()}
 
 
 def _lift(plain: Compiled, trial: _Trial, sample: Rows, rows: int, draws: bool, may_be_free: bool = True) -> Fit:

@@ -108,6 +108,8 @@ class RowLayout:
     """By the value's name. One that is not listed is taken as it is."""
     constants: dict[str, Constant] = field(default_factory=dict)
     """The inputs that do not come from the batch."""
+    repeated_weights: dict[str, int] = field(default_factory=dict)
+    """The weights that an exporter repeated for each row of a fixed batch, such as a class token, with that axis."""
 
     def place(self, name: str) -> Place:
         return self.places.get(name, FIRST)
