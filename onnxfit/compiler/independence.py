@@ -48,7 +48,7 @@ class RowCheck:
     def own_rows(self, model: ir.Model, fed: Collection[str]) -> int | None:
         """Return the batch size that the inputs declare. It is 1 if a value has no batch axis."""
         layout = self.layout
-        axes = {name: layout.place(name).axis for name in fed if name not in layout.constants}
+        axes = {name: layout.place(name).axis for name in fed}
         unbatched = [name for name, axis in (*axes.items(), *self.batch_axes.items()) if axis is None]
         axes |= {name: constant.axis for name, constant in layout.constants.items()}
         ports = [Port.of(value) for value in data_inputs(model.graph)]

@@ -85,6 +85,6 @@ class Needs:
     as_deployed: bool = False
     """The job runs the model as it is: evaluate and predict."""
     spent_arrays: list[str] = field(default_factory=list)
-    """Those that were read as constants, and so are left out."""
+    """The arrays or columns that were read as constants, and so are left out."""
     returned_states: list[str] = field(default_factory=list)
     """The outputs that only carry a state or a cache on to the next call."""

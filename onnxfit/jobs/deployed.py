@@ -13,18 +13,18 @@ import onnx_ir as ir
 
 from onnxfit.compiler.forward import Batching
 from onnxfit.compiler.independence import PROBE_ROWS, RowCheck, place_beside, probe_batches
-from onnxfit.core.arrays import Array, Arrays
+from onnxfit.core.arrays import Array, Arrays, Shape
 from onnxfit.core.errors import Notice, Refusal, listing
 from onnxfit.core.ports import Port
 from onnxfit.core.progress import Listener, Progress
 from onnxfit.core.rows import FIRST, Place, RowLayout, rows_of
 from onnxfit.data.examples import Examples
-from onnxfit.model.edit import attribute, nodes_of, values_by_name
+from onnxfit.model.edit import attribute, nodes_of, stored_input, values_by_name
 from onnxfit.model.flow import data_inputs, downstream
 from onnxfit.model.inference import open_model
 from onnxfit.model.network import Network
 from onnxfit.model.reference import TOLERANCE, relative_error
-from onnxfit.objectives.probing import OutputForm, Probe, varied_rows
+from onnxfit.objectives.probing import DENSE_ENDINGS, OutputForm, Probe, varied_rows
 from onnxfit.objectives.provenance import trained_losses
 from onnxfit.runtime.sessions import CPU, Device
 
@@ -93,7 +93,7 @@ def probe_deployed(network: Network, outputs: Sequence[str], inputs: Examples, r
     forms = dict.fromkeys(outputs, OutputForm(None))
     for name, result in results.items():
         shape = result.shape if only_rows else (rows, *result.shape[1:])
-        ending, softmax_axis, is_dense = _placed_ending(model, values[name], len(shape), layout.place(name))
+        ending, softmax_axis, is_dense = _placed_ending(model, values[name], shape, layout.place(name))
         is_within_unit = ending == "Softmax"
         is_open = result.dtype.kind == "f" and not ending.endswith((*_LAYERS, *_SQUASHING))
         if is_open and name not in trained_losses(model):  # training takes all but a Sigmoid for logits
@@ -162,17 +162,18 @@ def _mixing_notices(mixed: list[str], rows: int) -> list[Notice]:
     return [Notice("rows_mixed", f"{detail} If its rows lie on another axis, set `data.batch_axes`.")]
 
 
-def _placed_ending(model: ir.Model, output: ir.Value, rank: int, place: Place) -> tuple[str, int | None, bool]:
-    """Return `_ending` for an output that has this rank once its rows are first."""
+def _placed_ending(model: ir.Model, output: ir.Value, shape: Shape, place: Place) -> tuple[str, int | None, bool]:
+    """Return `_ending`, and whether the output is dense. It has this shape once its rows are first."""
     has_new_axis = place.axis is None or place.merged_behind is not None
-    own_rank = rank - has_new_axis
-    op, softmax_axis, is_dense = _ending(output, own_rank, model.opset_imports[""])
+    own_rank = len(shape) - has_new_axis
+    op, softmax_axis = _ending(output, own_rank, model.opset_imports[""])
+    is_dense = op in DENSE_ENDINGS and _has_units_last(output, shape)
     is_flat = has_new_axis and own_rank == 2 and place.axis != 1  # [N*T, V] or [T, V]
     return op, None if softmax_axis is None else place.axis_with_rows_first(softmax_axis), is_dense or is_flat
 
 
-def _ending(output: ir.Value, rank: int, opset: int) -> tuple[str, int | None, bool]:
-    """Return the last operator that does more than rearrange, a final Softmax's axis, and whether it is dense.
+def _ending(output: ir.Value, rank: int, opset: int) -> tuple[str, int | None]:
+    """Return the last operator that does more than rearrange, and a final Softmax's axis.
 
     Operators of one family get one name, so QLinearSoftmax is a Softmax and SVMRegressor a Regressor.
     """
@@ -182,11 +183,25 @@ def _ending(output: ir.Value, rank: int, opset: int) -> tuple[str, int | None, b
         is_rearranged |= node.op_type in _REARRANGING
         node = _source(node)
     if node is None:
-        return "", None, False
+        return "", None
     op = next((name for name in (*_SQUASHING, "Regressor") if node.op_type.endswith(name)), node.op_type)
     has_axis = "Softmax" in op and opset >= 13 and rank > 2 and not is_rearranged
     axis = attribute(node, "axis", -1) % rank if has_axis else None
-    return op, axis, op in ("MatMul", "Add") and not is_rearranged
+    return op, axis
+
+
+def _has_units_last(output: ir.Value, shape: Shape) -> bool:
+    """Behind a new shape, only the size of the layer's weights tells that its last axis is still whole."""
+    node = output.producer()
+    is_reshaped = False
+    while node and node.op_type in (*_KEEP_VALUES, *_REARRANGING):
+        order = attribute(node, "perm", ())
+        if node.op_type == "Transpose" and (not order or order[-1] != len(order) - 1):
+            return False
+        is_reshaped |= node.op_type not in (*_KEEP_VALUES, "Transpose")
+        node = _source(node)
+    weights = [stored_input(node, index) for index in range(len(node.inputs))] if node else []
+    return not is_reshaped or any(weight is not None and weight.shape[-1:] == shape[-1:] for weight in weights)
 
 
 def _is_clipped_sigmoid(node: ir.Node) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from onnxfit.compiler.forward import Batching, Forward
 from onnxfit.compiler.independence import RowCheck
 from onnxfit.compiler.probe import Compiled, Rows, fit_batch
+from onnxfit.compiler.tape import TapeEntry
 from onnxfit.compiler.vmap import DRAWS
 from onnxfit.core.arrays import Arrays, Shape
 from onnxfit.core.errors import Notice
@@ -20,6 +21,8 @@ from onnxfit.model.flow import data_inputs, downstream
 from onnxfit.model.network import Network
 from onnxfit.objectives.logits import Ending
 
+DENSE_ENDINGS = ("MatMul", "Gemm", "Add")
+
 
 @dataclass(frozen=True)
 class OutputForm:
@@ -29,7 +32,7 @@ class OutputForm:
     """The last operator that does more than rearrange."""
     softmax_axis: int | None = None
     is_dense: bool = False
-    """It comes straight from a dense layer, which writes its units last."""
+    """It comes from a dense layer, which writes its units last, and they have stayed there."""
     stays_within_unit: bool = False
     """Its values were seen to lie from 0 to 1 on many rows, and do not come straight from a layer."""
 
@@ -107,5 +110,11 @@ def varied_rows(inputs: Examples, count: int) -> Arrays:
 def _form_of(ending: Ending) -> OutputForm:
     if ending.output.static_shape is None:
         return OutputForm(None)
-    is_dense = ending.op in ("MatMul", "Add") and not ending.rearranging
+    is_dense = ending.op in DENSE_ENDINGS and all(map(_keeps_last_axis, ending.rearranging))
     return OutputForm(ending.output.shape, ending.op, ending.softmax_axis, is_dense)
+
+
+def _keeps_last_axis(step: TapeEntry) -> bool:
+    if step.op == "Transpose":
+        return bool(step.attrs["perm"][-1] == step.x.rank - 1)
+    return step.x.shape[-1:] == step.y.shape[-1:]

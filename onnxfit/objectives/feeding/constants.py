@@ -41,7 +41,7 @@ class Unfed:
     kind: Kind
     given: Array | None = None
     sources: Sequence[str] = ()
-    """The dataset's arrays that it was read from, or that are as empty as it is."""
+    """The dataset's arrays or columns that it was read from, or that are as empty as it is."""
 
     @property
     def port(self) -> Port:
@@ -175,7 +175,7 @@ def _from_dataset(value: ir.Value, others: Sequence[ir.Value], survey: Survey) -
         has_free_axis = any(not isinstance(dim, int) for dim in Port.of(others[0]).shape or ())
         lacks_rows = rows is not None and rows.shape[:1] != first.shape[:1]
         is_constant = is_whole and has_free_axis and lacks_rows and all(np.array_equal(x, first) for x in arrays)
-    return Unfed(value, "given", np.array(first), [key for key, _ in named]) if is_constant else None
+    return Unfed(value, "given", np.array(first), [key for key, _ in named] or [port.name]) if is_constant else None
 
 
 def _chooses_branch(value: ir.Value) -> bool:

@@ -52,17 +52,12 @@ class Feeding:
 
     @property
     def inputs(self) -> list[InputSpec]:
-        """Those that the dataset must have, with their rows first. A table's constant column is read like any other."""
-        specs = [item.spec(self.axes[name]) for name, item in self.fed.items()]
-        lead = next(iter(self.fed.values()), None)
-        for name, item in self.unfed.items():
-            if lead and item.kind == "given" and not item.sources and name not in lead.survey.config.constants:
-                specs.append(replace(lead, value=item.value).spec(None))
-        return specs
+        """Those that the dataset must have, with their rows first."""
+        return [item.spec(self.axes[name]) for name, item in self.fed.items()]
 
     @property
     def spent_arrays(self) -> list[str]:
-        """The dataset's arrays that have become constants."""
+        """The dataset's arrays or columns that have become constants."""
         return [source for item in self.unfed.values() for source in item.sources]
 
     def output(self, port: Port) -> Port:

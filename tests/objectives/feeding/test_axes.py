@@ -24,17 +24,21 @@ from tests.support import LR, fit, make_model, norm_tensors, normal, numeric_gra
 
 FLAT = {"flat": [-1, 4]}
 GRUS = {
-    "time first": (gru("float[a, b, 3] x", "float[a, b, 4] y"), 1, 1),
+    "time first": (gru("float[s0, s1, 3] x", "float[s0, s1, 4] y"), 1, 1),
     "one row": (gru("float[4, 1, 3] x", "float[4, 1, 4] y"), 1, 1),
     "as many rows as steps": (gru("float[4, 4, 3] x", "float[4, 4, 4] y"), 1, 1),
-    "only the input": (gru("float[a, b, 3] x", "float[b, a, 4] y", after=f"y = {SWAP}(z)"), 1, 0),
+    "only the input": (gru("float[s0, s1, 3] x", "float[s1, s0, 4] y", after=f"y = {SWAP}(z)"), 1, 0),
     "no batch axis": (
         gru("float[T, 3] x", "float[T, 4] y", "t = Unsqueeze(x, one)", "y = Squeeze(z, one)"),
         None,
         None,
     ),
-    "[T*N, V]": (gru("float[a, b, 3] x", "float[c, 4] y", after="y = Reshape(z, flat)", **FLAT), 1, 0),
-    "[N*T, V]": (gru("float[a, b, 3] x", "float[c, 4] y", after=f"s = {SWAP}(z) y = Reshape(s, flat)", **FLAT), 1, 0),
+    "[T*N, V]": (gru("float[s0, s1, 3] x", "float[s2, 4] y", after="y = Reshape(z, flat)", **FLAT), 1, 0),
+    "[N*T, V]": (
+        gru("float[s0, s1, 3] x", "float[s2, 4] y", after=f"s = {SWAP}(z) y = Reshape(s, flat)", **FLAT),
+        1,
+        0,
+    ),
 }
 
 
@@ -68,7 +72,7 @@ def test_it_is_evaluated_and_predicted_with_its_rows_first(form):
     np.testing.assert_allclose(np.load(io.BytesIO(predicted.files["predictions.npz"]))["y"], expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("dims", ["a, b", "4, 4"])
+@pytest.mark.parametrize("dims", ["s0, s1", "4, 4"])
 def test_a_probe_finds_the_axis_where_the_graph_is_silent(dims):
     outcome = fit(attention(dims), DATA)
     twin = fit(attention(dims, "Identity"), DATA, loss={"name": "cross_entropy", "class_axis": 2})
