@@ -18,7 +18,7 @@ from onnxfit.data.examples import Column
 from onnxfit.data.layout import arrange, arrange_pictures
 from onnxfit.data.names import CLASS_LIST_NAMES, INPUT_NAMES, TARGET_NAMES, as_identifier, find_array
 from onnxfit.data.preparation import choose_preparation
-from onnxfit.data.values import check_kind, check_numbers, check_values
+from onnxfit.data.values import check_kind, check_numbers, check_values, may_have_gaps, missing_values
 
 __all__ = ["Feed", "InputBinding", "check_numbers", "count_rows", "match_inputs"]
 
@@ -53,12 +53,17 @@ def match_inputs(
     """Decide how each input is fed. `like` holds the training data's feeds, when validation data is matched."""
     configured = _configured_inputs(entries)
     feeds = {}
+    with_gaps = {}
     with dataset_blamed():
         for entry in entries:
             name = entry.port.name
             source = _source(name, dataset, targets, config, alone=len(entries) == 1)
             check_kind(entry, source, dataset)
             feeds[name] = _feed(entry, source, dataset, config if name in configured else DataConfig(), like.get(name))
+            if may_have_gaps(entry, source, dataset):
+                with_gaps[source] = _subject(entry.port, source, dataset)
+    if with_gaps:
+        next(iter(feeds.values())).notices.extend(missing_values(with_gaps, dataset))
     return feeds
 
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from onnxfit.core.arrays import Array, Shape
-from onnxfit.core.errors import Notice, Refusal
+from onnxfit.core.errors import Notice, Refusal, listing
 from onnxfit.core.ports import InputSpec
 from onnxfit.data.categories import Cells, check_categories, unknown_categories
 from onnxfit.data.dataset import Dataset
@@ -26,16 +26,21 @@ def check_kind(entry: InputSpec, source: str, dataset: Dataset) -> None:
 def check_values(entry: InputSpec, subject: str, source: str, dataset: Dataset, dtype: np.dtype) -> list[Notice]:
     """Refuse the values that the input cannot take, and warn of those that it takes in a way of its own."""
     array = dataset.arrays[source]
-    notices: list[Notice] = []
-    if dtype.kind == array.dtype.kind == "f" and (dataset.as_deployed or entry.intake.imputed):
+    if may_have_gaps(entry, source, dataset):
         takes_gaps = np.True_ if dataset.as_deployed else _mask_of(entry.intake.imputed, array.shape[1:])
         _refuse_values(subject, array, lambda chunk: np.isinf(chunk.astype(dtype)) | (np.isnan(chunk) & ~takes_gaps))
-        notices += _missing_values(_told_apart(subject, entry, dataset), array, are_imputed=not dataset.as_deployed)
     elif not entry.port.takes_text:
         _check_fit(subject, array, dtype)
     if entry.port.takes_text or entry.intake.categories:
-        notices += _check_categories(entry, subject, array, dataset.categories.get(source), dataset)
-    return notices
+        return _check_categories(entry, subject, array, dataset.categories.get(source), dataset)
+    return []
+
+
+def may_have_gaps(entry: InputSpec, source: str, dataset: Dataset) -> bool:
+    """A model that runs as it is may get NaN anywhere. One that is trained must fill it in itself."""
+    takes_floats = entry.port.dtype is not None and entry.port.dtype.is_floating_point()
+    holds_floats = dataset.arrays[source].dtype.kind == "f"
+    return takes_floats and holds_floats and (dataset.as_deployed or bool(entry.intake.imputed))
 
 
 def check_numbers(subject: str, array: Array) -> None:
@@ -67,12 +72,23 @@ def _refuse_values(subject: str, array: Array, is_bad: Callable[[Array], Array])
         raise Refusal("invalid_value", detail, upload="dataset")
 
 
-def _missing_values(subject: str, array: Array, are_imputed: bool) -> list[Notice]:
-    count = sum(int(np.isnan(chunk).reshape(len(chunk), -1).any(axis=1).sum()) for _, chunk in chunks(array))
-    if not count:
+def missing_values(subjects: dict[str, str], dataset: Dataset) -> list[Notice]:
+    """Warn once of the NaN in these arrays, each of which is given with its name in a message."""
+    gaps = {source: _rows_with_nan(dataset.arrays[source]) for source in subjects}
+    gaps = {source: rows for source, rows in gaps.items() if len(rows)}
+    if not gaps:
         return []
-    outcome = "The model's Imputer fills them in." if are_imputed else "The model gets NaN there."
-    return [Notice("values_missing", f"{subject} lacks a value in {count:,} of {len(array):,} rows. {outcome}")]
+    first = next(iter(gaps))
+    subject = subjects[first] if len(subjects) == 1 else f"The dataset, in {listing(gaps)},"
+    count = len(np.unique(np.concatenate(list(gaps.values()))))
+    outcome = "The model gets NaN there." if dataset.as_deployed else "The model's Imputer fills them in."
+    detail = f"{subject} lacks a value in {count:,} of {len(dataset.arrays[first]):,} rows. {outcome}"
+    return [Notice("values_missing", detail)]
+
+
+def _rows_with_nan(array: Array) -> Array:
+    runs = [(start, np.isnan(chunk).reshape(len(chunk), -1).any(axis=1)) for start, chunk in chunks(array)]
+    return np.concatenate([start + np.flatnonzero(has_nan) for start, has_nan in runs])
 
 
 def _told_apart(subject: str, entry: InputSpec, dataset: Dataset) -> str:
