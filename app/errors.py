@@ -17,7 +17,15 @@ from onnxfit.core.errors import Conflict, DiskFull, NotFound, Problem, Refusal, 
 from workers.isolation import Interrupted
 
 MEDIA_TYPE = "application/problem+json"
+_RETRY_SECONDS = 5
+
+
+class Stalled(Problem):
+    """The client stopped sending its request."""
+
+
 _STATUS: dict[type, int] = {
+    Stalled: 408,
     NotFound: 404,
     Conflict: 409,
     TooLarge: 413,
@@ -39,7 +47,8 @@ def problem_response(status: int, code: str, detail: str) -> Response:
 
 def _render(status: int, problem: Problem) -> Response:
     body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, **problem.describe()}
-    return Response(json.dumps(body), status, media_type=MEDIA_TYPE)
+    headers = {408: {"Connection": "close"}, 503: {"Retry-After": str(_RETRY_SECONDS)}}.get(status)
+    return Response(json.dumps(body), status, headers, MEDIA_TYPE)
 
 
 def render_error(request: Request, error: Exception) -> Response:
@@ -56,17 +65,22 @@ def _response_to(request: Request, error: Exception) -> Response:
             return _render(status_of(error), error)
         case RequestValidationError():
             return _render_invalid(error)
+        case HTTPException(__cause__=Stalled() as stalled):  # FastAPI wraps whatever stops it from reading JSON
+            return _response_to(request, stalled)
         case HTTPException():
             detail = f"{error.detail}: {request.method} {request.url.path}. The routes are listed at /docs."
             response = problem_response(error.status_code, HTTPStatus(error.status_code).name.lower(), detail)
             response.headers.update(error.headers or {})
             return response
         case ClientDisconnect():
-            return problem_response(400, "upload_incomplete", "The connection closed before the upload ended.")
+            return problem_response(400, "upload_incomplete", "The connection closed before the request was answered.")
         case Interrupted():
             return problem_response(503, "shutting_down", "The service is shutting down. Send the request again later.")
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):
             return _response_to(request, DiskFull())
+        case OSError(errno=errno.EMFILE | errno.ENFILE):
+            detail = "The service has as many files and connections open as it may. Send the request again later."
+            return problem_response(503, "too_many_open_files", detail)
     return problem_response(500, "internal_error", "The service failed unexpectedly. Its log has the cause.")
 
 

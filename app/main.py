@@ -21,7 +21,7 @@ _PROBLEM: dict[str, Any] = {
 }
 
 
-def create_api(service: Service) -> FastAPI:
+def create_api(service: Service, max_uploads: int) -> FastAPI:
     api = FastAPI(
         title="onnxfit",
         version=__version__,
@@ -32,14 +32,17 @@ def create_api(service: Service) -> FastAPI:
     )
     api.state.service = service
     install_error_handlers(api)
-    api.add_middleware(RequestMiddleware, service=service)
+    api.add_middleware(RequestMiddleware, service=service, max_uploads=max_uploads)
     for routes in (train, models, datasets, jobs, artifacts, example, session, health):
         api.include_router(routes.router)
-    if service.settings.access.keys:
-        document = api.openapi()
-        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-        for path, operations in document["paths"].items():
-            for operation in operations.values():
-                operation["security"] = [{"key": []}] if path.startswith(GUARDED) else []
     install_page(api)
+    if service.settings.access.keys:  # last, as FastAPI describes the routes anew whenever one is added
+        _describe_keys(api.openapi())
     return api
+
+
+def _describe_keys(document: dict[str, Any]) -> None:
+    document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            operation["security"] = [{"key": []}] if path.startswith(GUARDED) else []

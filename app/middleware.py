@@ -4,13 +4,17 @@ import logging
 import re
 import secrets
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from fastapi import Request
-from starlette.datastructures import MutableHeaders
+import anyio
+from fastapi import Request, Response
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.errors import problem_response, render_error
+from app.errors import Stalled, problem_response, render_error
 from app.service import Service
+from onnxfit.core.errors import Unavailable
 from workers.logs import logged_as
 
 logger = logging.getLogger(__name__)
@@ -21,9 +25,11 @@ _REQUEST_ID = re.compile(r"[\w.:-]{1,100}", re.ASCII)
 
 
 class RequestMiddleware:
-    def __init__(self, app: ASGIApp, service: Service) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, service: Service, max_uploads: int) -> None:
+        self._app = _with_range_problems(app)
         self._service = service
+        self._max_uploads = max_uploads
+        self._uploads = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -47,13 +53,33 @@ class RequestMiddleware:
 
         with logged_as(request_id=request_id):
             try:
-                handler = self._service.settings.access.refusal(request) or _oversized(request) or self._app
-                await handler(scope, receive, answer)
+                handler = self._service.settings.access.refusal(request) or _oversized(request)
+                if handler:
+                    await handler(scope, receive, answer)
+                else:
+                    with self._counted(request):
+                        await self._app(scope, _impatient(receive, self._service.settings.idle_seconds), answer)
             except Exception as error:
                 response = render_error(request, error)
                 if not status:
                     await response(scope, receive, answer)
             self._record(request, status, location, time.monotonic() - started)
+
+    @contextmanager
+    def _counted(self, request: Request) -> Iterator[None]:
+        """Turn an upload away before its body is read, if there is no room for it."""
+        if request.method != "POST" or request.scope["path"] not in _UPLOADS:
+            yield
+            return
+        self._service.checks.refuse_if_full()
+        if self._uploads >= self._max_uploads:
+            detail = f"{self._uploads} uploads are under way, as many as the service's limit on open files allows."
+            raise Unavailable("too_many_uploads", f"{detail} Send the request again later.")
+        self._uploads += 1
+        try:
+            yield
+        finally:
+            self._uploads -= 1
 
     def _record(self, request: Request, status: int, location: str, seconds: float) -> None:
         route = getattr(request.scope.get("route"), "path", None)
@@ -75,3 +101,49 @@ def _oversized(request: Request) -> ASGIApp | None:
     if int(request.headers.get("content-length", 0)) > MAX_JSON_BYTES:
         return problem_response(413, "upload_too_large", f"A JSON body may have {MAX_JSON_BYTES >> 20} MiB.")
     return None
+
+
+def _impatient(receive: Receive, seconds: float) -> Receive:
+    """Limit the wait for each piece of a request's body. After the last, a route only waits for its client to go."""
+    has_more = True
+
+    async def receive_in_time() -> Message:
+        nonlocal has_more
+        with anyio.move_on_after(seconds if has_more else None):
+            message = await receive()
+            has_more = message.get("more_body", False)
+            return message
+        raise Stalled("upload_stalled", f"Nothing of the request came for {seconds:g} s (`--idle-seconds`).")
+
+    return receive_in_time
+
+
+def _with_range_problems(app: ASGIApp) -> ASGIApp:
+    """Starlette answers a bad `Range` by itself, in plain text."""
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        is_replaced = False
+
+        async def answer(message: Message) -> None:
+            nonlocal is_replaced
+            if message["type"] == "http.response.start" and (problem := _range_problem(message)):
+                is_replaced = True
+                await problem(scope, receive, send)
+            elif not is_replaced:
+                await send(message)
+
+        await app(scope, receive, answer)
+
+    return serve
+
+
+def _range_problem(start: Message) -> Response | None:
+    headers = Headers(raw=start["headers"])
+    if start["status"] not in (400, 416) or not headers.get("content-type", "").startswith("text/plain"):
+        return None
+    if start["status"] == 400:
+        return problem_response(400, "invalid_range", "The `Range` header is malformed. One example is `bytes=0-99`.")
+    size = headers["content-range"].rpartition("/")[2]
+    response = problem_response(416, "range_not_satisfiable", f"The `Range` lies beyond the file's {size} bytes.")
+    response.headers["Content-Range"] = headers["content-range"]
+    return response

@@ -2,15 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, TypeVar, TypeVarTuple
+from typing import Annotated
 
 import anyio
 from fastapi import Depends, Header, Request
 
 from app.access import Access
+from app.check_queue import CheckQueue
 from app.measurements import Measurements
 from onnxfit.config.job import Config
 from onnxfit.core.uploads import Limits
@@ -19,12 +20,8 @@ from onnxfit.store.integrity import verify_uploads
 from onnxfit.store.records import Job, Json
 from onnxfit.store.store import Store, StoreSettings
 from onnxfit.store.uploads import NewUpload, UploadIds
-from workers.isolation import Bounds, run_isolated
-from workers.machine import available_cores
+from workers.isolation import Bounds
 from workers.queue import dispatch, make_celery
-
-T = TypeVar("T")
-Arguments = TypeVarTuple("Arguments")
 
 
 @dataclass(frozen=True)
@@ -35,6 +32,8 @@ class ApiSettings:
     max_upload_bytes: int
     limits: Limits
     check_bounds: Bounds
+    max_waiting_checks: int
+    idle_seconds: float
     retention_days: float
 
 
@@ -44,22 +43,11 @@ class Service:
         self.store = Store(settings.store)
         self.celery = make_celery(settings.broker_url)
         self.measurements = Measurements(self.store)
-        self.stopping = False
-        # Their own limit, so that slow checks never use up the threads that answer status polls.
-        self._checks = anyio.CapacityLimiter(max(2, min(8, available_cores())))
-
-    async def check(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-        """Run a function of `workers.in_child.checks` in a child process."""
-
-        def run() -> T:
-            bounds = self.settings.check_bounds
-            return run_isolated(function, *arguments, bounds=bounds, interrupted=lambda: self.stopping)
-
-        return await anyio.to_thread.run_sync(run, limiter=self._checks)
+        self.checks = CheckQueue(settings.check_bounds, settings.max_waiting_checks)
 
     async def verify(self, ids: UploadIds) -> None:
         """Raise a `Fault` if a stored file of these uploads is damaged or missing. It reads them whole."""
-        await anyio.to_thread.run_sync(verify_uploads, self.store, ids, limiter=self._checks)
+        await anyio.to_thread.run_sync(verify_uploads, self.store, ids, limiter=self.checks.slots)
 
     def submit(self, submission: jobs.Submission, ids: UploadIds, preview: Json, new: Sequence[NewUpload] = ()) -> Job:
         job = jobs.add_job(self.store, submission, ids, preview, new)

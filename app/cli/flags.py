@@ -54,6 +54,10 @@ class ApiFlags:
     max_megapixels: Annotated[float, _amount("max-megapixels", "The largest image.")] = 250
     check_seconds: Annotated[float, _amount("check-seconds", "The longest check of an upload; 0 for any.")] = 3600
     check_memory_gib: Annotated[float, _amount("check-memory-gib", "For such a check; 0 for half of all.")] = 0
+    max_waiting_checks: Annotated[int, option("max-waiting-checks", "The most checks in line.", min=0)] = 256
+    idle_seconds: Annotated[
+        float, option("idle-seconds", "The silence after which a client is dropped.", min=1, max=86_400)
+    ] = 120
     retention_days: Annotated[float, _amount("retention-days", "Delete older jobs and uploads; 0 keeps them.")] = 0
 
 

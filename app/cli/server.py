@@ -10,6 +10,7 @@ from types import FrameType
 
 import uvicorn
 
+from app.connections import allow_more_files, protocol_with_idle_limit
 from app.main import create_api
 from app.service import ApiSettings, Service
 from onnxfit.core.errors import Problem
@@ -53,11 +54,15 @@ class Server:
 
         class Uvicorn(uvicorn.Server):
             def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-                service.stopping = True
+                service.checks.stopping = True
                 super().handle_exit(sig, frame)
 
         config = uvicorn.Config(
-            create_api(service), log_config=None, access_log=False, timeout_graceful_shutdown=_SHUTDOWN_SECONDS
+            create_api(service, max_uploads=allow_more_files()),
+            http=protocol_with_idle_limit(service.settings.idle_seconds),
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
         url = f"http://{self._host}:{self._socket.getsockname()[1]}"
         print(f"onnxfit is ready at {url} and keeps its data in {service.settings.store.data_dir}", flush=True)

@@ -33,6 +33,8 @@ def api_settings(common: CommonFlags, flags: ApiFlags, broker_url: str) -> ApiSe
         int(flags.max_upload_gib * _GIB),
         Limits(int(flags.max_unpacked_gib * _GIB), flags.max_members, int(flags.max_megapixels * 1e6)),
         Bounds(flags.check_seconds or math.inf, memory, time_flag="--check-seconds", memory_flag="--check-memory-gib"),
+        flags.max_waiting_checks,
+        flags.idle_seconds,
         flags.retention_days,
     )
 

@@ -26,7 +26,7 @@ async def upload_dataset(request: Request, response: Response, service: CurrentS
     """Upload a dataset, and get its row count and its arrays, columns or classes."""
     with service.store.files.scratch() as folder:
         part = (await receive(request, folder, service.settings.max_upload_bytes, ["file"]))["file"]
-        report = await service.check(checks.describe_dataset, staged_dataset(part, service))
+        report = await service.checks.run(request, checks.describe_dataset, staged_dataset(part, service))
         new = uploads.new_dataset(part.filename, part.file, report)
         dataset = await run_in_threadpool(uploads.add_upload, service.store, new)
     response.headers["Location"] = f"/v1/datasets/{dataset.id}"

@@ -1,6 +1,6 @@
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from app import schemas
@@ -26,7 +26,7 @@ Sample = Annotated[
 
 @router.post("", status_code=202)
 async def create_job(
-    body: schemas.NewJob, response: Response, service: CurrentService, key: IdempotencyKey = None
+    request: Request, body: schemas.NewJob, response: Response, service: CurrentService, key: IdempotencyKey = None
 ) -> schemas.Job:
     """Start a job on files that were uploaded before."""
     ids = (body.model_id, body.dataset_id, body.validation_dataset_id)
@@ -37,7 +37,7 @@ async def create_job(
             limits = service.settings.limits
             spec = await run_in_threadpool(uploads.job_spec, service.store, ids, config, folder, limits)
             try:
-                preview = await service.check(checks.preview, spec)
+                preview = await service.checks.run(request, checks.preview, spec)
             except (Refusal, TooLarge, Fault):
                 await service.verify(ids)  # a file that was damaged in the store is not the upload's fault
                 raise

@@ -34,7 +34,7 @@ async def upload_model(request: Request, response: Response, service: CurrentSer
     """Upload a model, and get its report."""
     with service.store.files.scratch() as folder:
         parts = await receive(request, folder, service.settings.max_upload_bytes, ["file"], list(SIDECAR))
-        report = await service.check(checks.inspect_model, staged_model(parts, "file"))
+        report = await service.checks.run(request, checks.inspect_model, staged_model(parts, "file"))
         model = await run_in_threadpool(uploads.add_upload, service.store, new_model(parts, "file", report))
     response.headers["Location"] = f"/v1/models/{model.id}"
     return upload_view(model)
@@ -54,11 +54,13 @@ def get_model(model_id: schemas.PathId, service: CurrentService) -> Any:
 
 
 @router.get("/{model_id}/repaired", response_class=FileResponse, responses=DOWNLOAD)
-async def get_repaired_model(model_id: schemas.PathId, service: CurrentService, folder: Scratch) -> FileResponse:
+async def get_repaired_model(
+    request: Request, model_id: schemas.PathId, service: CurrentService, folder: Scratch
+) -> FileResponse:
     """The model in one file, with the report's repairs and no training-mode node. Needs no dataset."""
     await run_in_threadpool(integrity.verify_model, service.store, model_id)
     files = await run_in_threadpool(uploads.model_files, service.store, model_id, folder)
-    await service.check(checks.write_repaired, files, folder / "repaired.onnx")
+    await service.checks.run(request, checks.write_repaired, files, folder / "repaired.onnx")
     return FileResponse(folder / "repaired.onnx", media_type="application/octet-stream", filename="repaired.onnx")
 
 

@@ -12,6 +12,7 @@ from onnxfit.compiler import branches, opaque
 from onnxfit.compiler.builder import Unsupported
 from onnxfit.compiler.sequences import Traced
 from onnxfit.compiler.tensor import DependsOnData, Mismatch, Tensor, index_into, stack
+from onnxfit.model.edit import root, stored
 
 if TYPE_CHECKING:
     from onnxfit.compiler.tracer import Tracer
@@ -55,6 +56,7 @@ def _call(tracer: Tracer, body: ir.Graph, arguments: list[Any], least_outputs: i
         raise Mismatch(f"its subgraph takes {len(body.inputs)} inputs, and gets {len(arguments)}")
     if len(body.outputs) < least_outputs:
         raise Mismatch(f"its subgraph has {len(body.outputs)} outputs, and needs {least_outputs}")
+    tracer.unrolling.count(body)
     tracer.values.update(zip(body.inputs, arguments, strict=True))
     return tracer.trace(body, list(body.outputs))
 
@@ -75,6 +77,14 @@ def _known_to_the_loop(x: Tensor) -> Tensor:
     return x
 
 
+def _keeps_its_condition(body: ir.Graph) -> bool:
+    if not body.outputs or len(body.inputs) < 2:
+        return False
+    condition = root(body.outputs[0])
+    constant = stored(condition)
+    return condition is body.inputs[1] if constant is None else bool(constant.all())
+
+
 def _loop(tracer: Tracer, body: ir.Graph, inputs: list[Any]) -> list[Traced]:
     if len(inputs) < 2:
         raise Mismatch("it needs a place for a trip count and one for a condition")
@@ -84,13 +94,15 @@ def _loop(tracer: Tracer, body: ir.Graph, inputs: list[Any]) -> list[Traced]:
     go_on = condition or g.constant(np.bool_(True))
     rows: list[list[Any]] = []
     trips = math.inf if limit is None else _known_to_the_loop(limit).first_int()
-    while len(rows) < trips and (condition is None or _known_to_the_loop(go_on).known.all()):
-        if len(rows) == MAX_ITERATIONS:
-            raise Unsupported(f"it repeats more than {MAX_ITERATIONS:,} times")
-        iteration = g.constant(np.int64(len(rows)))
-        go_on, *results = _call(tracer, body, [iteration, go_on, *state], least_outputs=1 + carried)
-        state = results[:carried]
-        rows.append(results[carried:])
+    runs_to_its_end = condition is None or (_known_to_the_loop(go_on).known.all() and _keeps_its_condition(body))
+    with tracer.unrolling.repeating(body, int(min(trips, MAX_ITERATIONS)) if runs_to_its_end else 1):
+        while len(rows) < trips and (condition is None or _known_to_the_loop(go_on).known.all()):
+            if len(rows) == MAX_ITERATIONS:
+                raise Unsupported(f"it repeats more than {MAX_ITERATIONS:,} times")
+            iteration = g.constant(np.int64(len(rows)))
+            go_on, *results = _call(tracer, body, [iteration, go_on, *state], least_outputs=1 + carried)
+            state = results[:carried]
+            rows.append(results[carried:])
     if not rows and len(body.outputs) > 1 + carried:
         raise DependsOnData("the shape of an empty loop's outputs is unknown")
     return [*state, *(stack(column, 0) for column in zip(*rows, strict=True))]

@@ -22,6 +22,7 @@ from onnxfit.compiler.schemas import OPSET, default_attributes, infer_types, sch
 from onnxfit.compiler.sequences import SEQUENCE_OPS, Traced, as_tensor
 from onnxfit.compiler.tape import Origin
 from onnxfit.compiler.tensor import DependsOnData, Mismatch, Tensor, as_list
+from onnxfit.compiler.unrolling import Unrolling
 from onnxfit.compiler.versions import ModelNode, modernise
 from onnxfit.core.arrays import as_training_array
 from onnxfit.core.errors import Problem, Refusal
@@ -50,6 +51,7 @@ class Tracer:
     values: dict[ir.Value, Traced | None] = field(default_factory=dict)
     given: Container[ir.Value] = ()
     """Those among `values` that are fed, so that what computes them is left out."""
+    unrolling: Unrolling = field(default_factory=Unrolling)
 
     def trace(self, graph: ir.Graph | ir.Function, outputs: Sequence[ir.Value]) -> list[Traced]:
         for node in nodes_needed_for(graph, outputs, self.given):

@@ -7,6 +7,7 @@ from typing import Annotated, Any, get_args
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from onnxfit.core.errors import listing
+from onnxfit.core.unicode import with_valid_text
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 Weight = Annotated[float, Field(ge=0, le=1e9)]
@@ -18,6 +19,7 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _explain_unknown_keys(cls, given: Any) -> Any:
+        given = with_valid_text(given)
         if isinstance(given, str) and "name" in cls.model_fields:
             return {"name": given}
         if not isinstance(given, Mapping | cls):

@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from typing import IO
 
 from onnxfit.core.errors import Refusal
+from onnxfit.core.unicode import valid_text
 from onnxfit.core.uploads import DatasetFile
 from onnxfit.data.cache import check_count, check_size, converted
 from onnxfit.data.damage import damage_refused
@@ -102,7 +103,7 @@ class Archive:
                 yield Member(self._clean(info.filename), info.file_size, partial(archive.open, info), is_link)
 
     def _tar_members(self) -> Iterator[Member]:
-        with damage_refused(self.file), tarfile.open(self.file.path, errors="replace") as archive:
+        with damage_refused(self.file), tarfile.open(self.file.path, encoding="utf-8") as archive:
             while info := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
                 name = self._clean(f"{info.name}/" if info.isdir() else info.name)
@@ -117,7 +118,7 @@ class Archive:
 
     def _clean(self, name: str) -> str:
         """Return a name with composed accents and single forward slashes. A folder's ends with one."""
-        parts = unicodedata.normalize("NFC", name).replace("\\", "/").split("/")
+        parts = unicodedata.normalize("NFC", valid_text(name)).replace("\\", "/").split("/")
         if ".." in parts or _ABSOLUTE_PATH.match(name):
             raise self._refusal(f"holds the path {name!r}, which leads out of the archive")
         path = "/".join(part for part in parts if part not in ("", "."))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from onnxfit.core.unicode import valid_text
 from onnxfit.model.class_outputs import class_outputs, source_of, table_of
 from onnxfit.model.edit import input_of
 
@@ -24,7 +25,7 @@ def model_class_names(model: ir.Model) -> list[str] | None:
         return None
     if not isinstance(names, list) or len(names) < 2:
         return None
-    return [str(name) for name in names]
+    return [valid_text(str(name)) for name in names]
 
 
 def ultralytics_names(model: ir.Model) -> list[str]:

@@ -78,3 +78,10 @@ def test_prometheus_counts_jobs_and_requests_by_route(client, files):
     assert values["onnxfit_jobs", "succeeded"] == len(client.get("/v1/jobs?status=succeeded&limit=1000").json()["data"])
     assert values["onnxfit_workers", "cpu"] == 1
     assert values["onnxfit_requests_total", "GET", "/v1/jobs/{job_id}", "200"] > 0
+
+
+def test_the_openapi_document_asks_for_the_key(guarded):
+    document = guarded.get("/openapi.json").json()
+    assert document["components"]["securitySchemes"] == {"key": {"type": "http", "scheme": "bearer"}}
+    assert document["paths"]["/v1/jobs"]["get"]["security"] == [{"key": []}]
+    assert document["paths"]["/healthz"]["get"]["security"] == []

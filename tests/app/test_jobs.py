@@ -33,6 +33,10 @@ def test_upload_train_and_download(client, files, engine):
         content = client.get(entry["url"]).content
         assert (len(content), hashlib.sha256(content).hexdigest()) == (entry["size"], entry["sha256"])
     assert client.head(listed[0]["url"]).headers["content-length"] == str(listed[0]["size"])
+    problem(client.get(listed[0]["url"], headers={"Range": "bytes=x"}), 400, "invalid_range")
+    beyond = client.get(listed[0]["url"], headers={"Range": "bytes=99999999-"})
+    problem(beyond, 416, "range_not_satisfiable")
+    assert beyond.headers["content-range"] == f"bytes */{listed[0]['size']}"
     part = client.get(listed[0]["url"], headers={"Range": "bytes=4-7"})
     assert (part.status_code, part.content) == (206, b"ODTC")
 

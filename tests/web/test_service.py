@@ -61,3 +61,21 @@ def test_the_page_says_that_the_service_is_away_and_catches_up(browser, files, t
             client.post(f"/v1/jobs/{job['id']}/cancel")
             expect(page.get_by_text("Connected again")).to_be_visible()
             expect_status(page, "Cancelled")
+
+
+def test_the_api_can_be_tried_out_with_a_key(browser, tmp_path):
+    with (
+        running("serve", "--port", 0, "--data-dir", tmp_path / "data", api_keys=KEY) as process,
+        client_of(process) as client,
+        open_page(browser, client.base_url) as page,
+    ):
+        page.goto("/docs")
+        page.get_by_role("button", name="Authorize").first.click()
+        page.locator("#auth-bearer-value").fill(KEY)
+        page.get_by_role("button", name="Apply credentials").click()
+        page.get_by_role("button", name="Close").last.click()
+        page.locator('[data-path="/v1/workers"]').click()
+        press(page, "Try it out")
+        with page.expect_response("**/v1/workers") as answer:
+            press(page, "Execute")
+        assert answer.value.status == 200

@@ -10,6 +10,7 @@ from onnxfit.config.data import DataConfig
 from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Notice, Refusal, listing
+from onnxfit.core.unicode import valid_text
 from onnxfit.data.arrays import joining
 from onnxfit.data.dataset import Dataset, Needs, Reading
 from onnxfit.data.names import CLASS_LIST_NAMES, by_split, find_array, split_of
@@ -164,4 +165,4 @@ def _decide_part(names: list[str], needs: Needs) -> ArrayPart:
 
 
 def _texts(array: Array) -> list[str]:
-    return [item.decode(errors="replace") if isinstance(item, bytes) else item for item in array.tolist()]
+    return [valid_text(item) for item in array.tolist()]
