@@ -85,7 +85,8 @@ def _codes(weight: QuantisedTensor, values: Array) -> Array:
 
 
 def _remarks(weights: Weights, tensors: Arrays) -> list[Notice]:
-    outgrown = [name for name, weight in weights.items() if _has_outgrown_its_range(weight, tensors[name])]
+    own = [name for name in weights if name in tensors]  # a tied copy has no values of its own
+    outgrown = [name for name in own if _has_outgrown_its_range(weights[name], tensors[name])]
     detail = (
         f"Many weights in {listing(outgrown)} grew to the end of their quantised range, and were held there. The "
         "figures include that. To change the model this much, train the float model and quantise the result."

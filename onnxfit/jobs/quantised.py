@@ -9,12 +9,11 @@ from onnxfit.adapters.adapter import Adapted
 from onnxfit.adapters.float_head import FloatHead, quantised_head
 from onnxfit.adapters.float_weights import FloatWeights
 from onnxfit.config.job import Config
-from onnxfit.core.errors import Notice, Refusal, listing
-from onnxfit.model.edit import input_of, name_of, root, stored_input
+from onnxfit.core.errors import Notice, Refusal, Remedy, listing
+from onnxfit.model.edit import name_of, root, stored_input
 from onnxfit.model.flow import nodes_needed_for
 from onnxfit.model.network import Network
 from onnxfit.model.quantisation import (
-    DEQUANTISE,
     grid_of,
     is_integer,
     is_qdq,
@@ -22,6 +21,7 @@ from onnxfit.model.quantisation import (
     type_range,
     untrainable_form,
 )
+from onnxfit.model.quantised_outputs import dequantised_outputs
 
 _WAY_OUT = (
     "Train the float model and quantise the result, or quantise it in the QDQ form with integers "
@@ -35,6 +35,13 @@ def before_deciding(adapted: Adapted, config: Config) -> Adapted:
     if (forms := _untrainable_forms(network.model)) and not _has_parameter_behind_them(network):
         detail = f"No parameter can be trained: the model is quantised {forms}. {_WAY_OUT}"
         raise Refusal("no_gradient" if network.parameters else "nothing_to_train", detail, upload="model")
+    if config.replace_head and (codes := [name_of(output) for output in dequantised_outputs(network.model)]):
+        detail = (
+            f"The output {codes[0]!r} is quantised, for a range that holds only for the old head. Export the model "
+            "with a float output, or train the float model and quantise the result."
+        )
+        remedies = [Remedy.setting("Keep the head", "replace_head", False)]
+        raise Refusal("no_head", detail, remedies=remedies, setting="replace_head")
     head = quantised_head(network.model) if config.replace_head else None
     return adapted.then(head) if head else adapted
 
@@ -86,11 +93,11 @@ def _has_parameter_behind_them(network: Network) -> bool:
 
 def _describe_limits(output: ir.Value) -> str | None:
     node = root(output).producer()
-    if node is None or not is_qdq(node, DEQUANTISE) or input_of(node, 2) is None:
+    if node is None or not is_qdq(node):
         return None
     zero = stored_input(node, 2)
     grid = grid_of(node, ()) if zero is not None and zero.size == 1 and is_integer(zero.dtype) else None
     if zero is None or grid is None:
         return None
     low, high = grid.values(np.array(type_range(zero.dtype)))
-    return f"The output {output.name!r} stays between {low:.3g} and {high:.3g}."
+    return f"The values of output {output.name!r} stay between {low:.3g} and {high:.3g}."

@@ -20,6 +20,7 @@ from onnxfit.model.load import load
 from onnxfit.model.normalise import normalise
 from onnxfit.model.outline import from_outline
 from onnxfit.model.parameters import Parameter
+from onnxfit.model.quantised_outputs import remove_dequantised_outputs, with_dequantised_outputs
 from onnxfit.model.validity import refused_if_invalid
 
 
@@ -77,6 +78,7 @@ class Network:
             detail = f"The outputs {listing(dropped)} are training-mode statistics; the returned model lacks them."
             notices.append(Notice("outputs_removed", detail))
         rewritten = _wiring(upload) != _wiring(randomness.without_randomness(model))
+        model = with_dequantised_outputs(model)
         return cls(upload, model, tuple(repairs.layers), tuple(defined), rewritten, tuple(notices))
 
     def with_model(self, model: ir.Model, added_layers: Iterable[Layer] = ()) -> "Network":
@@ -91,7 +93,9 @@ class Network:
     @cached_property
     def returned_model(self) -> ir.Model:
         """The model that the user gets. It has no regularisers, but still samples where that is part of an output."""
-        return randomness.without_regularisers(self.model)
+        model = randomness.without_regularisers(self.model)
+        remove_dequantised_outputs(model)
+        return model
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
@@ -104,6 +108,11 @@ class Network:
     @property
     def statistics(self) -> list[str]:
         return [name for layer in self.running_layers for name in (layer.mean, layer.variance)]
+
+
+def in_measured_form(returned: ir.Model) -> ir.Model:
+    """Return a returned model in the form of `inference_model`, with the values that a job's figures rest on."""
+    return with_dequantised_outputs(randomness.without_randomness(returned))
 
 
 def _wiring(model: ir.Model) -> list[object]:

@@ -9,7 +9,7 @@ from onnxfit.model.edit import name_of, values_by_name
 from onnxfit.model.export import as_float32, frozen_tensors
 from onnxfit.model.inference import part_for
 from onnxfit.model.last_layers import last_layers
-from onnxfit.model.randomness import without_randomness
+from onnxfit.model.network import in_measured_form
 from onnxfit.model.reference import TOLERANCE, relative_error
 from onnxfit.training.recalibration import Recalibration
 from onnxfit.training.setup import Setup
@@ -51,7 +51,7 @@ def _confirm_equivalent(setup: Setup, adapted: Arrays, deployed: Arrays) -> None
     if not setup.adapted.scaffolds:
         return
     feeds = setup.training.first(setup.batching.own_rows or 2, setup.input_names)
-    merged_model = without_randomness(setup.adapted.deployed_model)
+    merged_model = in_measured_form(setup.adapted.deployed_model)
 
     def error_in(outputs: Sequence[str]) -> float:
         actual = Compiled(setup.network.inference_model, outputs, adapted, setup.batching).predict(feeds)
