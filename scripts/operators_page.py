@@ -31,11 +31,24 @@ They train with every attribute, under these conditions:
 
 | Operator | Condition |
 |---|---|
-| If, Loop, Scan | The branch and the number of iterations follow from constants and shapes. Loops are unrolled. |
+| Loop, Scan | The number of iterations follows from constants and shapes. They are unrolled. |
+| If | Its condition follows from constants and shapes, or else [both branches can run](#an-if-on-the-data). |
 | Compress, Pad, Reshape, Resize, Slice, TopK, sequences | Sizes and positions follow from constants and shapes. |
 | DFT, STFT | A transform has at most 4,096 points. |
 | Resize | `keep_aspect_ratio_policy` must not round a size up. |
 | RNN, GRU, LSTM | They are unrolled, so the compiled graph grows with the sequence. |
+
+### An If on the data
+
+Both branches are computed, and each row takes the results of its own. A branch learns only from the rows that take it.
+This needs branches that give tensors of the same shapes, with no custom operator and no shape or loop that depends on
+the data. Otherwise the If passes no gradient, and the 422 says why.
+
+### Infinities and NaN
+
+What a Where or an If discards has no part in a gradient, even if it is infinite or NaN: `Where(x > 0, Log(x), 0)`
+trains, and so does attention with a fully masked row. A Where may stand up to two matrix products behind such a value.
+The gradient of a root at 0 is 0, as that of a norm is in PyTorch.
 
 ## These have a zero gradient
 
@@ -50,6 +63,11 @@ They compute masks, indices and shapes, and never stand in the way.
 Nor does any operator of another domain, such as `com.microsoft`. A model's report lists such nodes under `unsupported`.
 They still run, if the installed ONNX Runtime has them in opset 18 or in their own domain. So the layers behind them
 train once those in front are frozen, and the 422 gives that `freeze`.
+
+## ONNX's node tests
+
+`tests/compiler/conformance/` compiles every test of `onnx.backend.test.case.node`, on both runtime packages. Each must
+give its outputs, and finite gradients. `exceptions.py` lists the kinds that do not, with their reasons.
 
 ## Adding an operator
 

@@ -30,7 +30,7 @@ def show_model(report: ModelReport, everything: bool) -> None:
     if report.trainable:
         say(plain("It can be trained.", "bold green"))
     elif report.parameters:
-        say(plain("It cannot be trained as a whole.", "bold yellow"), "--freeze what lies before those nodes.")
+        say(plain("It cannot be trained as a whole.", "bold yellow"))  # a warning says why, and what helps
     else:
         say(plain("It has no parameters to train.", "bold red"))
 

@@ -14,28 +14,26 @@ from onnxfit.compiler.lowerings.normalization import batch_standardize, per_chan
 from onnxfit.compiler.tensor import DependsOnData, Tensor
 from onnxfit.compiler.versions import ModelNode
 from onnxfit.config.job import BatchNormConfig
-from onnxfit.core.errors import Refusal
+from onnxfit.core.errors import Refusal, Remedy
 from onnxfit.model.batchnorm.layer import Layer
 
 AXES = [0, 2]
 
 
 class TrainingRewrite:
-    def __init__(self, layers: Iterable[Layer], config: BatchNormConfig) -> None:
+    def __init__(self, layers: Iterable[Layer], config: BatchNormConfig, only_rows: int | None = None) -> None:
+        """`only_rows` is the one batch size that the model takes, if it takes no other."""
         self.overrides: dict[str, Lowering] = {layer.name: partial(self._lower, layer) for layer in layers}
         self.updates: dict[str, Tensor] = {}
         """The next value of each statistic, once the model has been traced."""
         self._config = config
+        self._only_rows = only_rows
 
     def _lower(self, layer: Layer, n: ModelNode) -> Tensor:
         x, (scale, bias, _, _) = channels_of(layer, n)
         count = x.count(AXES)
         if count < 2:
-            detail = (
-                f"BatchNormalization {layer.name!r} would see one value a channel, which has no variance. "
-                'Use a `batch_size` of 2 or more, or set `batchnorm.mode` to "frozen".'
-            )
-            raise Refusal("batch_too_small", detail)
+            raise self._too_small(layer)
         y, moments = batch_standardize(x, layer.epsilon, scale, bias)
         momentum = layer.momentum if self._config.momentum is None else self._config.momentum
         correction = count / (count - 1) if self._config.variance == "sample" else 1
@@ -44,6 +42,14 @@ class TrainingRewrite:
             running = self.updates.get(name, stored)  # a layer that is called twice updates twice
             self.updates[name] = running * momentum + value.reshape(running.shape) * (1 - momentum)
         return y.reshape(n.x.shape)
+
+    def _too_small(self, layer: Layer) -> Refusal:
+        cause = f"BatchNormalization {layer.name!r} would see one value a channel, which has no variance."
+        advice = "The model takes no larger batch, so" if self._only_rows else "Use a `batch_size` of 2 or more, or"
+        detail = f'{cause} {advice} set `batchnorm.mode` to "frozen".'
+        layers = {name: "frozen" for name, mode in self._config.layers.items() if mode == "train"}
+        remedy = Remedy.setting("Freeze the statistics", "batchnorm", {"mode": "frozen", "layers": layers})
+        return Refusal("batch_too_small", detail, remedies=[remedy], setting="batchnorm.mode")
 
 
 def channels_of(layer: Layer, n: ModelNode) -> tuple[Tensor, list[Tensor]]:

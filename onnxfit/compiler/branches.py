@@ -4,17 +4,31 @@ The condition is one element, so such a model takes one row at a time. vmap repl
 each row. `gradients/masking.py` keeps the branch that is not taken out of the gradients.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
+import onnx_ir as ir
 from onnx import TensorProto
 
 from onnxfit.compiler.opaque import is_opaque
 from onnxfit.compiler.sequences import Traced
 from onnxfit.compiler.tensor import FLOAT, INT64, DependsOnData, Mismatch, Tensor
 from onnxfit.core.errors import Refusal
+from onnxfit.model.edit import nodes_of
+from onnxfit.model.flow import downstream
 
 Branch = Callable[[], list[Traced]]
 """Traces a branch, and returns its results."""
+
+
+def branches_on(model: ir.Model, inputs: Container[str], outputs: Container[str]) -> bool:
+    """Say whether these inputs decide an If on the way to these outputs.
+
+    Rows that run together then share one branch. No probe can rule that out, as all of its rows may take the same.
+    """
+    graph = model.graph
+    varying = downstream(graph, [value for value in graph.inputs if value.name in inputs])
+    results = [y for node in nodes_of(model, "If") if node.inputs[0] in varying for y in node.outputs]
+    return any(value.name in outputs for value in downstream(graph, results))
 
 
 def select(condition: Tensor, then_branch: Branch, else_branch: Branch) -> list[Traced]:

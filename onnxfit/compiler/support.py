@@ -1,19 +1,21 @@
 """Which operators pass a gradient, and why the others do not."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from onnxfit.compiler.gradients import RULES, ZERO_GRADIENT
+from onnxfit.compiler.gradients.blame import DATA_SHAPED, NO_RULE
+from onnxfit.compiler.gradients.walk import Blocked
 from onnxfit.compiler.lowerings import LOWERINGS, why_not_lowered
 from onnxfit.compiler.sequences import SEQUENCE_OPS
 from onnxfit.compiler.tape import Origin
 from onnxfit.compiler.tracer import EXPANDED
 from onnxfit.compiler.versions import RENAMED
-from onnxfit.model.edit import input_of, is_standard, name_of, subgraphs_of
-from onnxfit.model.flow import content_inputs, data_inputs, downstream
+from onnxfit.model.edit import is_standard, name_of
+from onnxfit.model.flow import downstream, nodes_needed_for
 from onnxfit.model.ml.obstacles import why_no_gradient
-from onnxfit.model.parameters import Parameter
 from onnxfit.model.quantisation import is_qdq, untrainable_form, why_untrainable
 
 CONTROL_FLOW = ("If", "Loop", "Scan")
@@ -28,30 +30,29 @@ class Blocker:
     reason: str
 
 
-def find_blockers(model: ir.Model, parameters: dict[str, Parameter]) -> list[Blocker]:
-    """Return every node that a gradient could reach but not pass."""
-    data = downstream(model.graph, data_inputs(model.graph))
-    weights = [value for node in model.graph.all_nodes() for value in content_inputs(node) if value.name in parameters]
-    varying = data | downstream(model.graph, weights)
-    blockers = []
-    for node in model.graph.all_nodes():
-        if not any(value in varying for value in node.outputs):
-            continue
-        if reason := _why_not(node, varying):
-            blockers.append(Blocker(name_of(node), Origin.of(node).op, reason))
-    return blockers
+def blockers_of(blocked: Blocked, model: ir.Model) -> list[Blocker]:
+    """Return the nodes at which the reverse walk stopped."""
+    nodes = {node.name: node for node in model.graph.all_nodes()}
+    return [
+        Blocker(origin.name, origin.op, (origin.name in nodes and own_reason(nodes[origin.name])) or reason)
+        for origin, reason in blocked.reasons.items()
+    ]
 
 
-def _why_not(node: ir.Node, varying: set[ir.Value]) -> str | None:
-    op = node.op_type
+def own_reason(node: ir.Node) -> str | None:
+    """Return why such a node never passes a gradient, wherever it stands."""
     if is_qdq(node) or untrainable_form(node):
         return why_untrainable(node)
     if not is_standard(node):
         return why_no_gradient(node) or why_not_lowered(node)
-    if op in _DATA_SHAPED or (op in ("Compress", "TopK") and input_of(node, 1) in varying):
-        return "the shape of its output depends on the data"
-    if op == "If" and node.inputs[0] in varying:
-        return "its condition depends on the data"
-    if op == "Loop" and any(value in varying for value in (*node.inputs[:2], subgraphs_of(node)[0].outputs[0])):
-        return "its number of iterations depends on the data"
-    return None if op in TRAINABLE or op in ZERO_GRADIENT else "onnxfit has no gradient for this operator"
+    if node.op_type in _DATA_SHAPED:
+        return DATA_SHAPED
+    return None if node.op_type in TRAINABLE or node.op_type in ZERO_GRADIENT else NO_RULE
+
+
+def scan_for_blockers(model: ir.Model, sources: Iterable[ir.Value], outputs: Iterable[ir.Value]) -> list[Blocker]:
+    """Return the nodes between these values that never pass a gradient. It serves where a model cannot be traced."""
+    varying = downstream(model.graph, sources)
+    nodes = ir.traversal.RecursiveGraphIterator(nodes_needed_for(model.graph, outputs))  # type: ignore[arg-type]
+    reasons = {node: own_reason(node) for node in nodes if varying.intersection(node.outputs)}
+    return [Blocker(name_of(node), Origin.of(node).op, reason) for node, reason in reasons.items() if reason]

@@ -7,14 +7,13 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxfit.adapters.linear import with_linear_weights
-from onnxfit.compiler.support import find_blockers
 from onnxfit.core.errors import Notice
 from onnxfit.core.ports import Port
 from onnxfit.jobs.quantised import untrainable_notices
+from onnxfit.jobs.trainability import Verdict, judge_trainability
 from onnxfit.model.edit import name_of, stored, values_by_name
 from onnxfit.model.flow import data_inputs
 from onnxfit.model.ml.linear import linear_nodes
-from onnxfit.model.ml.obstacles import find_obstacle
 from onnxfit.model.network import Network
 from onnxfit.model.outline import to_outline
 from onnxfit.model.parameters import Parameter, is_float
@@ -24,21 +23,17 @@ from onnxfit.model.validity import complaint_about, refused_if_invalid
 
 def describe_model(network: Network) -> dict[str, Any]:
     with refused_if_invalid(lambda: to_outline(network.upload).proto):
-        return _describe(with_linear_weights(network).network)
+        return _describe(with_linear_weights(network).network, judge_trainability(network))
 
 
-def _describe(network: Network) -> dict[str, Any]:
+def _describe(network: Network, verdict: Verdict) -> dict[str, Any]:
     graph = network.model.graph
     parameters = network.parameters
-    blockers = find_blockers(network.model, parameters)
-    obstacle = find_obstacle(network)
     notices = [*network.notices, *confirm_repairs_without_data(network), *_checker_notices(network)]
     if quantised := untrainable_notices(network.model):
         notices += quantised
-    elif obstacle:
-        notices.append(Notice(obstacle.code if parameters else "no_parameters", obstacle.detail))
-    elif not parameters:
-        notices.append(Notice("no_parameters", "The model has no float weights, so there is nothing to train."))
+    elif verdict.refusal:
+        notices.append(Notice(verdict.refusal.code if parameters else "no_parameters", verdict.refusal.detail))
     ops = {name_of(node): node.op_type for node in linear_nodes(network.upload)}
     return {
         "inputs": [_port(value) for value in data_inputs(graph)],
@@ -47,8 +42,8 @@ def _describe(network: Network) -> dict[str, Any]:
         "parameters": [_parameter(parameter, ops) for parameter in parameters.values()],
         "constants": _constants(network),
         "parameter_count": sum(math.prod(parameter.shape) for parameter in parameters.values()),
-        "trainable": bool(parameters) and not blockers and not obstacle,
-        "unsupported": [asdict(blocker) for blocker in blockers],
+        "trainable": verdict.refusal is None,
+        "unsupported": [asdict(blocker) for blocker in verdict.blockers],
         "batchnorm": [layer.describe() for layer in network.layers],
         "warnings": [asdict(notice) for notice in notices],
     }

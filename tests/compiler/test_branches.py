@@ -44,6 +44,16 @@ def test_each_row_takes_its_own_branch(batch, engine):
     assert_one_step(branching("g = Gemm(h, second) p = Tanh(g)", batch=batch), forward, engine)
 
 
+@pytest.mark.parametrize("batch", [1, "n"])
+def test_rows_do_not_share_a_branch_because_a_probe_saw_only_one(batch):
+    """The condition reads the first row of a batch, and holds for one row among many."""
+    condition = "lead = Gather(z, first) c = Greater(lead, ten)"
+    model = branching("p = Gemm(h, second)", batch=batch, condition=condition)
+    x = normal(200, 3)
+    x[77] = 100 * tensors_of(model)["gate"][:, 0]
+    assert changed(model, fit(model, {"x": x, "y": normal(200, 2)}, loss="mse")) == {"front", "second"}
+
+
 def test_a_nan_in_the_other_branch_stays_there():
     layers = "a = Gemm(s, second) b = Tanh(a) d = Gemm(b, second) f = Softmax(d) p = Gemm(f, second)"
 

@@ -94,14 +94,14 @@ def test_a_model_without_standard_operators_runs(loaded, standard_opset):
     run = open_model(network.inference_model, ["label"], CPU)
     assert list(run({"x": np.array([[0, 1], [-1, -1]])})["label"]) == ["dog", "émeu"]
     assert class_table(network.model) == ["cat", "dog", "émeu"]
-    assert not describe_model(network)["trainable"]
+    assert describe_model(network)["trainable"]
 
 
-def test_a_model_without_standard_operators_has_nothing_to_train():
+def test_a_model_without_standard_operators_trains():
     model = make_model(CLASSIFIER, imports=ML)
     del model.opset_import[0]
-    with refused("nothing_to_train"):
-        fit(model, {"x": normal(6, 2), "y": labels(6, 3)})
+    (node,) = fit(model, {"x": normal(6, 2), "y": labels(6, 3)}).model.graph.node
+    assert all(onnx.helper.get_node_attr_value(node, "intercepts"))
 
 
 @pytest.mark.parametrize(

@@ -9,16 +9,11 @@ import pytest
 from tests.support import changed, fit, labels, make_model, norm_tensors, normal, refused, report_of
 
 LOOP = """b (int64 i, bool go, float[n, 4] v) => (bool more, float[n, 4] half) {
-    half = Mul(v, scale) top = ReduceMax<keepdims = 0>(half) more = Greater(top, scale) }"""
+    half = Mul(v, scale) top = ReduceMax<keepdims = 0>(half) more = IsNaN(top) }"""
 BLOCKERS = {
     "quantised": ("[odd] q, step, zero = DynamicQuantizeLinear(h) b = DequantizeLinear(q, step, zero)", "quantised"),
     "custom": ("[odd] b = com.microsoft.SampleOp(h)", "com.microsoft"),
     "loop": (f'[odd] b = Loop<body = {LOOP}>("", yes, h)', "iterations"),
-    "branch": (
-        "top = ReduceMax<keepdims = 0>(h) c = Greater(top, scale) [odd] b = If<then_branch = t () => (float[n, 4] p) "
-        "{ p = Tanh(h) }, else_branch = e () => (float[n, 4] q) { q = Neg(h) }>(c)",
-        "condition",
-    ),
     "no rule": ("square = Reshape(h, squares) [odd] d = Det(square) b = Mul(h, d)", "no gradient"),
 }
 DATA = {"x": normal(8, 4), "y": labels(8, 3)}
@@ -59,7 +54,7 @@ def test_recalibration_needs_no_gradient(nodes):
 def test_a_blocker_on_an_output_without_a_loss_is_no_obstacle():
     text = "m (float[n, 4] x) => (float[n, 3] y, int64[2, k] found) { y = Gemm(x, w) [odd] found = NonZero(y) }"
     model = make_model(text, {"w": (4, 3)})
-    assert [node["op"] for node in report_of(model)["unsupported"]] == ["NonZero"]
+    assert report_of(model)["trainable"]
     assert changed(model, fit(model, DATA)) == {"w"}
 
 

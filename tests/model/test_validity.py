@@ -135,7 +135,7 @@ def test_the_checker_names_what_is_wrong(tmp_path):
         network.Network.load(ModelFiles(tmp_path / "m.onnx"))
 
 
-@pytest.mark.parametrize(("module", "function"), [(network, "repair_batchnorm"), (model_report, "find_blockers")])
+@pytest.mark.parametrize(("module", "function"), [(network, "repair_batchnorm"), (model_report, "judge_trainability")])
 def test_our_own_exception_on_a_valid_model_is_no_refusal(tmp_path, monkeypatch, module, function):
     def broken(*arguments):
         raise AttributeError("ours")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from onnxfit.compiler.builder import Unsupported
 from onnxfit.compiler.gradients import RULES, ZERO_GRADIENT
-from onnxfit.compiler.gradients.blame import DATA_SHAPED, Blame, is_data_shaped, why_no_rule
+from onnxfit.compiler.gradients.blame import DATA_SHAPED, ON_INTEGERS, culprits, is_data_shaped, why_no_rule
 from onnxfit.compiler.gradients.masking import Guards
 from onnxfit.compiler.gradients.straight_through import with_straight_through
 from onnxfit.compiler.tape import Origin, TapeEntry
@@ -15,10 +15,12 @@ from onnxfit.compiler.tensor import FLOAT, DependsOnData, Tensor, add_all
 class Blocked(Exception):
     """Some variables lie behind nodes that pass no gradient."""
 
-    def __init__(self, reasons: dict[Origin, str], behind: list[Tensor]) -> None:
+    def __init__(self, reasons: dict[Origin, str], behind: list[Tensor], reached: list[Tensor]) -> None:
         super().__init__(reasons)
         self.reasons = reasons
         self.behind = behind
+        self.reached = reached
+        """The variables that would get their whole gradient."""
 
 
 def gradients(loss: Tensor, variables: Sequence[Tensor]) -> dict[Tensor, Tensor]:
@@ -34,6 +36,8 @@ def gradients(loss: Tensor, variables: Sequence[Tensor]) -> dict[Tensor, Tensor]
             g.origin = entry.origin
             if any(output in cut_off for output in entry.outputs):
                 cut_off.update(entry.given)
+                if not _has_rule(entry):  # the gradient would stop here next
+                    failures.append((entry, why_no_rule(entry)))
             if not any(output in pending for output in entry.outputs):
                 continue
             try:
@@ -44,9 +48,9 @@ def gradients(loss: Tensor, variables: Sequence[Tensor]) -> dict[Tensor, Tensor]
                 failures.append((entry, str(error)))
                 cut_off.update(entry.given)
         if failures:
-            blame = Blame(g.tape)
-            reasons = dict(blame(entry, reason) for entry, reason in reversed(failures))
-            raise Blocked(reasons, [x for x in variables if x in cut_off])
+            behind = [x for x in variables if x in cut_off]
+            reached = [x for x in variables if x in pending and x not in cut_off]
+            raise Blocked(culprits(g.tape, failures[::-1]), behind, reached)
         return {x: add_all(pending[x]) for x in variables if x in pending}
 
 
@@ -68,10 +72,13 @@ def _active_entries(tape: Iterable[TapeEntry], variables: Iterable[Tensor]) -> t
         if entry.op in ZERO_GRADIENT or not any(x in active for x in entry.given):
             continue
         tainted = any(x in active and x.dtype != FLOAT for x in entry.given)
-        opaque = entry.rule is None and entry.op not in RULES
-        active.update(y for y in entry.outputs if y.dtype == FLOAT or opaque or tainted)
+        active.update(y for y in entry.outputs if y.dtype == FLOAT or tainted or not _has_rule(entry))
         entries.append(entry)
     return entries, active
+
+
+def _has_rule(entry: TapeEntry) -> bool:
+    return entry.rule is not None or entry.op in RULES
 
 
 def _apply_rule(entry: TapeEntry, pending: dict[Tensor, list[Tensor]], guards: Guards) -> list[tuple[Tensor, Tensor]]:
@@ -84,7 +91,7 @@ def _apply_rule(entry: TapeEntry, pending: dict[Tensor, list[Tensor]], guards: G
         raise DependsOnData(DATA_SHAPED)
     floats = [y for y in entry.outputs if y.dtype == FLOAT]
     if not floats or (entry.op == "Cast" and entry.x.dtype != FLOAT):
-        raise Unsupported("it works on integers that were computed from trained weights")
+        raise Unsupported(ON_INTEGERS)
     dys = [add_all(pending.pop(y)) if y in pending else entry.g.zeros(y.shape) for y in floats]
     if not any(dy.size for dy in dys):
         return []

@@ -127,7 +127,7 @@ class ImageReader(Reader):
 
     def _no_labels(self, reason: str) -> Refusal:
         advice = "Pack only a folder for each class, or `images/` with `masks/`."
-        advice += " The tasks `predict` and `recalibrate` need no labels."
+        advice += " The task `predict` needs no labels."
         tables = [name for name in self._album.other_files() if name.lower().endswith((".csv", ".tsv", ".parquet"))]
         if tables:
             advice += f" Labels are not read from {listing(tables, 3)}; to train on a table, upload it by itself."

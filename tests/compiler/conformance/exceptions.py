@@ -24,7 +24,7 @@ EXCEPTIONS = [
     Kind(
         "opset 18, which jobs are compiled to, has no 8-bit floats and no types of under 8 bits",
         [REFUSED],
-        r"cast.*(FLOAT[468]|INT[24])|(de)?quantizelinear_(e[45]m|float[468]|u?int[24]|blocked|u?int16)",
+        r"cast.*(FLOAT[468]|INT[24])|quantizelinear_(e[45]m|float[468])",
     ),
     Kind(
         "opset 18 lacks these operators on text, files and bits, or their signed and string forms",
@@ -44,14 +44,14 @@ EXCEPTIONS = [
     Kind(
         "these operators pass no gradient",
         [BLOCKED],
-        r"det_|roialign|optional_get_element_(optional_)?tensor|dynamicquantizelinear(?!.*expanded)"
-        r"|dequantizelinear(_axis)?$|ai_onnx_ml_(array_feature_extractor|binarizer)",
+        r"det_|roialign|optional_get_element_(optional_)?tensor|dynamicquantizelinear(?!.*expanded)",
     ),
     Kind(
         "at inference, draws become their mean and BatchNormalization uses its running statistics",
         [OTHER_OUTPUTS],
         r"bernoulli|training_dropout(?!_zero_ratio)|batchnorm_\w+_training_mode",
     ),
+    Kind("integers of under 8 bits are held in a wider type", [OTHER_OUTPUTS], r"quantizelinear_u?int[24]"),
     Kind(
         "the answer is lost in float32's rounding",
         [OTHER_OUTPUTS],
