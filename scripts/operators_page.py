@@ -7,7 +7,9 @@ from pathlib import Path
 import onnx
 
 from onnxfit.compiler.gradients import ZERO_GRADIENT
+from onnxfit.compiler.lowerings import CUSTOM_LOWERINGS
 from onnxfit.compiler.support import CONTROL_FLOW, TRAINABLE
+from onnxfit.model.ml import DOMAIN as ML_DOMAIN
 
 PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
 
@@ -34,9 +36,20 @@ They train with every attribute, under these conditions:
 | Loop, Scan | The number of iterations follows from constants and shapes. They are unrolled. |
 | If | Its condition follows from constants and shapes, or else [both branches can run](#an-if-on-the-data). |
 | Compress, Pad, Reshape, Resize, Slice, TopK, sequences | Sizes and positions follow from constants and shapes. |
+| QuantizeLinear, DequantizeLinear | They form a pair with integer codes, whose gradient passes straight through. |
 | DFT, STFT | A transform has at most 4,096 points. |
 | Resize | `keep_aspect_ratio_policy` must not round a size up. |
 | RNN, GRU, LSTM | They are unrolled, so the compiled graph grows with the sequence. |
+
+### Outside the standard set
+
+ONNX Runtime's fused operators. Where a form of one is not covered, the model's report and the 422 say which.
+
+{_names(op for domain, op in CUSTOM_LOWERINGS if domain != ML_DOMAIN)}
+
+Of `{ML_DOMAIN}`, LinearClassifier and LinearRegressor train, and these may stand in front of them:
+
+{_names(op for domain, op in CUSTOM_LOWERINGS if domain == ML_DOMAIN)}
 
 ### An If on the data
 
@@ -60,9 +73,9 @@ They compute masks, indices and shapes, and never stand in the way.
 
 {_names(rest)}
 
-Nor does any operator of another domain, such as `com.microsoft`. A model's report lists such nodes under `unsupported`.
-They still run, if the installed ONNX Runtime has them in opset 18 or in their own domain. So the layers behind them
-train once those in front are frozen, and the 422 gives that `freeze`.
+Nor does any other operator of another domain. Such nodes still run, if the installed ONNX Runtime has them in opset 18
+or in their own domain, so they matter only between a trained weight and the loss. There, a model's report lists them
+under `unsupported`. The layers behind them train once those in front are frozen, and the 422 gives that `freeze`.
 
 ## ONNX's node tests
 
@@ -75,6 +88,7 @@ give its outputs, and finite gradients. `exceptions.py` lists the kinds that do 
 |---|---|---|
 | can be restated in others that train | a function with `@lowers("Op")` | its family's file in `lowerings/` |
 | needs a gradient of its own | a function with `@rule("Op")` | its family's file in `gradients/` |
+| belongs to another domain | a function with `@lowers_custom("domain", "Op")` | `lowerings/` |
 | has an ONNX function body | its name in `EXPANDED` | `tracer.py` |
 
 Then add a line to `tests/compiler/gradients/cases.py`, and run `make docs`. From that line, the tests check the

@@ -11,6 +11,7 @@ from onnxfit.core.errors import Notice
 from onnxfit.core.ports import Port
 from onnxfit.jobs.quantised import untrainable_notices
 from onnxfit.jobs.trainability import Verdict, judge_trainability
+from onnxfit.model.doubtful import weights_in_custom_operators
 from onnxfit.model.edit import name_of, stored, values_by_name
 from onnxfit.model.flow import data_inputs
 from onnxfit.model.ml.linear import linear_nodes
@@ -30,6 +31,7 @@ def _describe(network: Network, verdict: Verdict) -> dict[str, Any]:
     graph = network.model.graph
     parameters = network.parameters
     notices = [*network.notices, *confirm_repairs_without_data(network), *_checker_notices(network)]
+    notices += weights_in_custom_operators(network)
     if quantised := untrainable_notices(network.model):
         notices += quantised
     elif verdict.refusal:
