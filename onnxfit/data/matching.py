@@ -162,11 +162,8 @@ def _subject(port: Port, source: str, dataset: Dataset) -> str:
 
 def _fed_type(port: Port, as_deployed: bool) -> np.dtype:
     """Return the type that an input is fed in, or refuse an input that no dataset can feed."""
-    if port.dtype is None or port.shape == ():
-        detail = f"Input {port.name!r} is not a tensor with rows along its first axis, so it cannot be fed."
-        raise Refusal("unsupported_input", detail, upload="model")
-    if any("batch" in str(dim).lower() for dim in (port.shape or ())[1:]):
-        detail = f"Input {port.name!r} {port.describe()} must have its batch axis first."
+    if port.dtype is None:
+        detail = f"Input {port.name!r} is not a tensor, so it cannot be fed."
         raise Refusal("unsupported_input", detail, upload="model")
     if port.takes_text:
         return np.dtype(object if as_deployed else np.int64)

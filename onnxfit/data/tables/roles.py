@@ -40,6 +40,7 @@ class _Assigner:
         self.roles = Roles(sheet)
         self.has_header = bool(sheet.facts["header"])
         self.needs_labels = needs.labelled and not needs.every_row
+        self.spent = {column for name in needs.spent_arrays for column in self.columns.find(name)}
 
     def assign(self) -> Roles:
         needs = self.needs
@@ -51,7 +52,7 @@ class _Assigner:
         if needs.every_row:  # The targets were only needed to tell the features.
             roles = Roles(roles.sheet, inputs=roles.inputs)
         used = {column for columns in (*roles.inputs.values(), *roles.targets.values()) for column in columns}
-        unused = self.columns.names(column for column in self.columns.all if column not in used)
+        unused = self.columns.names(column for column in self.columns.all if column not in used | self.spent)
         if unused and not needs.config.features:
             detail = f"The columns {listing(unused)} are not used. To choose, set `data.features`."
             roles.notices.append(Notice("columns_unused", detail))
@@ -148,7 +149,7 @@ class _Assigner:
             taken = set(self._named_features())
         else:
             taken = {column for entry in needs.inputs for column in columns.find(columns.of_input(entry.port.name))}
-        free = [i for i in columns.all if not (i in taken or columns.is_index(i) or columns.is_padding(i))]
+        free = [i for i in columns.all if not (i in taken | self.spent or columns.is_index(i) or columns.is_padding(i))]
         if not free or (taken and needs.every_row):
             return None
         try:
@@ -229,7 +230,7 @@ class _Assigner:
 
     def _guess_features(self, entry: InputSpec, width: int | None) -> list[int]:
         columns = self.columns
-        targets = {column for found in self.roles.targets.values() for column in found}
+        targets = {column for found in self.roles.targets.values() for column in found} | self.spent
         own = columns.find(entry.port.name)  # A Parquet list may be named after the input.
         if (len(own) > 1 or entry.port.takes_text) and len(own) == width and targets.isdisjoint(own):
             return own
