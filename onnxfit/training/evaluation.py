@@ -1,15 +1,18 @@
 """Measures a model as it is compiled, on every row of some examples."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 
 import onnx
 
 from onnxfit.compiler.backend import PLAIN, Backend
 from onnxfit.core.arrays import Arrays
+from onnxfit.core.errors import Refusal
 from onnxfit.data.examples import Examples
 from onnxfit.engines.buffers import Buffer
 from onnxfit.engines.program import LOSS
 from onnxfit.objectives.metrics import Evaluation
+from onnxfit.objectives.padding import measured_batches
 from onnxfit.runtime.sessions import Device, open_session, run_session
 from onnxfit.training.setup import Setup
 
@@ -20,10 +23,10 @@ Observer = Callable[[Arrays], Arrays]
 """From a batch to what the objective's meter reads."""
 
 
-def evaluation_graph(setup: Setup, backend: Backend = PLAIN) -> onnx.ModelProto:
+def evaluation_graph(setup: Setup, backend: Backend = PLAIN, rows: int | None = None) -> onnx.ModelProto:
     """Return the graph that gives a batch's loss, and then what the objective's meter reads."""
     forward = setup.forward(setup.network.inference_model, backend)
-    batch = forward.inputs_like(setup.training.first(1), setup.config.rows_a_pass)
+    batch = forward.inputs_like(setup.training.first(1), rows or setup.config.rows_a_pass)
     loss = setup.objective.loss(forward, batch)
     return forward.graph(batch, {LOSS: loss.mean} | loss.observed)
 
@@ -37,8 +40,9 @@ class Evaluator:
         self._setup = setup
         self._device = device
         self._on_batch = on_batch
-        self._session = open_session(evaluation_graph(setup, backend), device)
-        self._weights = [item.name for item in self._session.get_inputs() if item.name in setup.tensors]
+        self._session_for = cache(lambda rows: open_session(evaluation_graph(setup, backend, rows), device))
+        inputs = self._session_for(setup.config.rows_a_pass).get_inputs()
+        self._weights = [item.name for item in inputs if item.name in setup.tensors]
         self.examples = measured_examples(setup)
 
     def of_tensors(self, tensors: Arrays, examples: Examples | None = None) -> Evaluation:
@@ -61,12 +65,21 @@ class Evaluator:
 
         def observe(batch: Arrays) -> Arrays:
             self._on_batch()
-            return run_session(self._session, batch | {name: buffer.value for name, buffer in weights.items()})
+            session = self._session_for(len(next(iter(batch.values()))))
+            return run_session(session, batch | {name: buffer.value for name, buffer in weights.items()})
 
         return observe
 
     def _measure(self, observe: Observer, examples: Examples) -> Evaluation:
-        meter = self._setup.objective.meter()
-        for batch, rows in examples.filled_batches(self._setup.config.rows_a_pass):
-            meter.add(observe(batch), batch, rows)
+        setup = self._setup
+        size = setup.config.rows_a_pass
+        meter = setup.objective.meter()
+        for batch, rows in measured_batches(setup.objective, examples, size, setup.batching):
+            try:
+                observed = observe(batch)
+            except Refusal:
+                if rows == size or len(examples) < size:
+                    raise
+                continue  # a loss may need more rows than the last batch has, as the hardest k of them do
+            meter.add(observed, batch, rows)
         return meter.result()
