@@ -13,7 +13,7 @@ LIBRARY_TESTS := $(wildcard $(addprefix tests/,adapters compiler engines exports
 # The tests start dozens of Python processes, which would each compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo serve test test-all test-quick test-slow test-portable lint docs exports bench bench-accuracy bench-data bench-memory bench-models bench-service clean
+.PHONY: demo serve test test-all test-quick test-slow test-portable lint docs exports bench bench-accuracy bench-data bench-memory bench-models bench-rates bench-service clean
 
 demo: $(MAIN)/demo.done
 	$(MAIN)/bin/python -m scripts.demo
@@ -67,6 +67,9 @@ bench-data: $(MAIN)/test.done
 
 bench-memory: $(MAIN)/installed.done
 	$(MAIN)/bin/python -m benchmarks.large_model
+
+bench-rates: $(MAIN)/installed.done benchmarks/models/rates.done
+	$(MAIN)/bin/python -m benchmarks.default_rates $(BENCH_FLAGS)
 
 bench-service: $(MAIN)/test.done
 	$(MAIN)/bin/python -m benchmarks.service_load
