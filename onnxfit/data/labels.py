@@ -36,6 +36,13 @@ def are_within_unit(array: Array) -> bool:
     return first_offender(array, lambda chunk: (chunk < 0) | (chunk > 1)) is None
 
 
+def distinct(array: Array, ignored: int) -> Array:
+    """Return the whole numbers that are there, in rising order."""
+    present = np.unique(np.concatenate([np.unique(chunk) for _, chunk in chunks(array)]))
+    whole = np.clip(present.astype(float), -(2**53), 2**53).astype(np.int64)
+    return np.asarray(whole[whole != ignored])
+
+
 def are_among(array: Array, names: Collection[str]) -> bool:
     """Tell whether each row is one number, and that number is the name of a class."""
     numerals = [float(name) for name in names if has_numerals([name])]
@@ -83,10 +90,9 @@ def as_indices(source: str, codes: Array, texts: Sequence[str], names: Sequence[
     positions = alike | exact
     found = [positions.get(text, positions.get(folded(text))) for text in texts]
     if unknown := [text for text, index in zip(texts, found, strict=True) if index is None]:
-        detail = (
-            f"{source!r} has the labels {listing(unknown)}, which are not among the classes {listing(names)}. "
-            "Correct them, or list the labels in `data.classes`, one for each of the model's outputs."
-        )
+        detail = f"{source!r} has the labels {listing(unknown)}, which are not among the classes {listing(names)}."
+        if len(texts) <= len(names):
+            detail += " If they are other names for those, list one for each in `data.classes`."
         raise _other_classes(detail, "data.classes")
     return np.asarray(np.array(found, np.int32)[codes])
 

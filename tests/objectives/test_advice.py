@@ -25,6 +25,7 @@ CASES = {
     "two outputs that fit": (two_heads(), {"y": Y}, {}, ["Use policy", "Use value"]),
     "one output that fits": (two_heads(), {"y": normal(12, 3)}, {}, ["Use policy"]),
     "more classes": (linear(), {"y": labels(12, 5)}, {}, [HEAD]),
+    "classes from 1": (linear(), {"y": Y + 1}, {}, ["The labels name the outputs, in their order", HEAD]),
     "more classes, and no head": (linear(then="Sin"), {"y": labels(12, 5)}, {}, []),
     "more classes in evaluation": (linear(), {"y": labels(12, 5)}, {"task": "evaluate"}, []),
     "more classes beside another loss": (two_heads(), {"policy": labels(12, 5), "value": X[:, 0]}, {}, []),

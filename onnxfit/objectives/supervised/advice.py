@@ -16,7 +16,8 @@ from onnxfit.data.remedies import NEW_HEAD
 from onnxfit.objectives.request import Request
 
 _MOST_TRIALS = 8
-_MOST_SENTENCES = 2
+_MOST_SENTENCES = 3
+_LONGEST_SETTING = 200
 _ABOUT_THE_INPUTS = ("data.divide_by", "data.layout", "data.size", "data.channel_order")
 
 
@@ -92,4 +93,7 @@ def _sentence(remedy: Remedy) -> str:
         return "Set `replace_head` to true for a last layer sized to the dataset."
     if isinstance(name := remedy.config.get("loss"), str):
         return f"{remedy.label}: set `loss` to `{name}`."
-    return f"{remedy.label}: add {json.dumps(remedy.config, ensure_ascii=False)} to the config."
+    settings = json.dumps(remedy.config, ensure_ascii=False)
+    if len(settings) > _LONGEST_SETTING:
+        return f"{remedy.label}: see the remedies."
+    return f"{remedy.label}: add {settings} to the config."

@@ -9,7 +9,6 @@ from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Notice, Refusal, Remedy, listing
 from onnxfit.data import labels
 from onnxfit.data.dataset import Dataset
-from onnxfit.data.examples import chunks
 from onnxfit.data.matching import check_numbers
 from onnxfit.data.remedies import NEW_HEAD
 from onnxfit.model.classes import are_positions, model_class_names
@@ -103,7 +102,7 @@ def choose_classes(request: Request, dataset: Dataset, settings: dict[str, LossC
 
 def count_classes(output: str, settings: LossConfig, target: Array) -> int:
     """Return how many classes the labels index."""
-    present = _distinct(target, settings.ignore_index)
+    present = labels.distinct(target, settings.ignore_index)
     classes = int(present.max(initial=0)) + 1
     if classes > MAX_CLASSES or (settings.name == "auto" and classes > 2 * len(present) + _SPARE_CLASSES):
         raise _not_classes(output, settings, present, "classes numbered from 0")
@@ -137,7 +136,7 @@ def _own_numbers(
     numbers = known if known and labels.has_numerals(known) else site.table
     if not labels.has_numerals(numbers) or are_positions(numbers) or not _are_labels(array, len(numbers)):
         return None
-    present = _distinct(array, settings.ignore_index)
+    present = labels.distinct(array, settings.ignore_index)
     strays = [label for label in map(str, present.tolist()) if label not in numbers]
     if strays and not request.spec.config.data.classes:
         detail = f"{source!r} has the labels {listing(strays)}, but the model's classes are {listing(numbers)}."
@@ -151,7 +150,7 @@ def _new_numbers(site: Site, settings: LossConfig, array: Array) -> list[str] | 
     has_rows_of_scores = array.size != len(array) and labels.are_within_unit(array)
     if has_rows_of_scores or settings.name not in ("auto", "cross_entropy") or not labels.are_whole(array):
         return None
-    present = _distinct(array, settings.ignore_index)
+    present = labels.distinct(array, settings.ignore_index)
     if settings.name == "auto" and len(present) > array.size / 2 + _SPARE_CLASSES:
         raise _not_classes(site.output, settings, present, "classes")
     return [str(label) for label in present.tolist()] if len(present) > 1 else None
@@ -161,12 +160,6 @@ def _are_labels(array: Array, classes: int) -> bool:
     """Tell labels from rows that have a value for each class, and from fractions."""
     has_rows_of_scores = classes in array.shape[1:] and labels.are_within_unit(array)
     return not has_rows_of_scores and labels.are_whole(array)
-
-
-def _distinct(target: Array, ignored: int) -> Array:
-    present = np.unique(np.concatenate([np.unique(chunk) for _, chunk in chunks(target)]))
-    whole = np.clip(present.astype(float), -(2**53), 2**53).astype(np.int64)
-    return np.asarray(whole[whole != ignored])
 
 
 def _renumbered(dataset: Dataset, source: str, names: list[str], ignored: int) -> Labels:

@@ -9,7 +9,7 @@ from onnxfit.config.loss import LossConfig, LossName
 from onnxfit.core.arrays import Array, Shape
 from onnxfit.core.errors import Notice, Refusal, Remedy
 from onnxfit.data.examples import chunks, first_offender
-from onnxfit.data.labels import are_whole
+from onnxfit.data.labels import are_whole, distinct
 from onnxfit.data.matching import check_numbers
 from onnxfit.data.remedies import NEW_HEAD
 from onnxfit.objectives.chances import Scale
@@ -89,15 +89,8 @@ def check_targets(term: Term, target: Array) -> None:
             raise refusal("invalid_value", found, rule, NEW_HEAD)
         classes = np.int64(term.classes)
         if found := first_offender(target, lambda chunk: ((chunk < 0) | (chunk >= classes)) & (chunk != ignored)):
-            rule = (
-                f"output {term.output!r} has the classes 0 to {term.classes - 1}. If the labels are the classes' "
-                "names, list them in `data.classes`, one for each output."
-            )
-            label = int(found[1])
-            remedies = [NEW_HEAD]
-            if label < 0 or label in _USUAL_IGNORED:
-                remedies.append(loss_remedy(f"{label} means unlabelled", term.output, term.name, ignore_index=label))
-            raise refusal("label_out_of_range", found, rule, *remedies)
+            rule = f"output {term.output!r} has the classes 0 to {term.classes - 1}."
+            raise refusal("label_out_of_range", found, rule, *_for_stray_label(term, target, int(found[1])))
     elif term.name == "cross_entropy":
         if found := _not_probabilities(term, target):
             rule = f"cross-entropy needs values that sum to 1 along axis {term.class_axis}."
@@ -126,6 +119,17 @@ def with_class_weights(term: Term, target: Array) -> Term:
         detail = f"`class_weights` has {len(weights)} entries, but output {term.output!r} has {classes} classes."
         raise Refusal("invalid_loss", detail, setting="loss")
     return _with_settings(term, class_weights=weights)
+
+
+def _for_stray_label(term: Term, target: Array, label: int) -> list[Remedy]:
+    remedies = []
+    present = distinct(target, term.settings.ignore_index).tolist()
+    if len(present) == term.classes:
+        remedies.append(Remedy.setting("The labels name the outputs, in their order", "data.classes", present))
+    remedies.append(NEW_HEAD)
+    if label < 0 or label in _USUAL_IGNORED:
+        remedies.append(loss_remedy(f"{label} means unlabelled", term.output, term.name, ignore_index=label))
+    return remedies
 
 
 def _with_settings(term: Term, **changes: object) -> Term:
