@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnxfit.core.arrays import Array
-from onnxfit.core.errors import Refusal
+from onnxfit.core.errors import Refusal, listing
 from onnxfit.core.ports import InputSpec
+from onnxfit.data import remedies
 from onnxfit.data.categories import Cells, check_categories, spellings_of
 from onnxfit.data.tables.checks import check_features
 from onnxfit.data.tables.sheet import MAX_LABELS, Sheet
@@ -29,6 +30,17 @@ def check_input(
         categories = intake.categories.get(index)
         if categories or entry.port.takes_text:
             check_categories(_cells(sheet, column, entry, spellings_of(categories)), categories, as_deployed)
+
+
+def check_header(sheet: Sheet, columns: list[int], entry: InputSpec) -> None:
+    """Refuse a header that the model would take as a row. Among cells of text, nothing else tells the two apart."""
+    names = [sheet.fields[column].name for column in columns]
+    found = [entry.intake.categories.get(index) for index in range(len(columns))]
+    are_known = [item and name in (*item.known, *spellings_of(item)) for name, item in zip(names, found, strict=True)]
+    if sheet.facts["header"] and all(are_known):
+        detail = f"The first row holds {listing(names, 4)}, which are among the model's categories, so it may be data."
+        advice = "Set `data.header` to true or false."
+        raise Refusal("ambiguous_header", f"{detail} {advice}", remedies=remedies.HEADER, setting="data.header")
 
 
 def spellings_for(entry: InputSpec, columns: list[int]) -> Spellings | None:

@@ -19,7 +19,7 @@ from onnxfit.data.dataset import Dataset, DecidedT, Needs, Reading
 from onnxfit.data.examples import chunks
 from onnxfit.data.reader import Reader
 from onnxfit.data.tables.checks import check_for_totals, check_target
-from onnxfit.data.tables.features import Spellings, check_input, coded_texts, spellings_for
+from onnxfit.data.tables.features import Spellings, check_header, check_input, coded_texts, spellings_for
 from onnxfit.data.tables.names import folded
 from onnxfit.data.tables.roles import Roles, assign_roles
 from onnxfit.data.tables.sheet import Sheet
@@ -86,6 +86,8 @@ class TableReader(Reader, Generic[DecidedT]):
         inputs = []
         for entry in needs.inputs:
             columns = roles.inputs[entry.port.name]
+            if len(needs.inputs) == 1 and "delimiter" in sheet.facts and needs.config.header is None:
+                check_header(sheet, columns, entry)
             check_input(sheet, columns, entry, guessed_target, needs.as_deployed)
             inputs.append(Selection(name=entry.port.name, columns=columns, spellings=spellings_for(entry, columns)))
         _check_targets(roles, needs)
