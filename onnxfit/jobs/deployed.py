@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,7 +24,6 @@ from onnxfit.model.inference import open_model
 from onnxfit.model.network import Network
 from onnxfit.model.reference import TOLERANCE, relative_error
 from onnxfit.objectives.probing import DENSE_ENDINGS, OutputForm, Probe, varied_rows
-from onnxfit.objectives.provenance import trained_losses
 from onnxfit.runtime.sessions import CPU, Device
 
 Results = dict[str, Any]
@@ -35,8 +33,6 @@ _DATA_SHAPED = ("NonZero", "NonMaxSuppression", "Unique", "Compress")
 _KEEP_VALUES = ("Identity", "Cast", "QuantizeLinear", "DequantizeLinear")
 _REARRANGING = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Gather", "Slice")
 _SQUASHING = ("LogSoftmax", "Softmax", "Sigmoid")
-_LAYERS = ("Gemm", "MatMul", "Conv", "Add", "Regressor")
-_DISTORTIONS = (-3, 10)
 
 
 def open_rows_first(
@@ -94,11 +90,7 @@ def probe_deployed(network: Network, outputs: Sequence[str], inputs: Examples, r
     for name, result in results.items():
         shape = result.shape if only_rows else (rows, *result.shape[1:])
         ending, softmax_axis, is_dense = _placed_ending(model, values[name], shape, layout.place(name))
-        is_within_unit = ending == "Softmax"
-        is_open = result.dtype.kind == "f" and not ending.endswith((*_LAYERS, *_SQUASHING))
-        if is_open and name not in trained_losses(model):  # training takes all but a Sigmoid for logits
-            is_within_unit = _stays_within_unit(run, name, inputs, only_rows or min(rows, PROBE_ROWS))
-        forms[name] = OutputForm(shape, ending, softmax_axis, is_dense, is_within_unit)
+        forms[name] = OutputForm(shape, ending, softmax_axis, is_dense)
     return Probe(rows, Batching(only_rows=only_rows, layout=layout), forms, results, notices=notices)
 
 
@@ -211,20 +203,3 @@ def _is_clipped_sigmoid(node: ir.Node) -> bool:
 
 def _source(node: ir.Node) -> ir.Node | None:
     return node.inputs[0].producer() if node.inputs and node.inputs[0] else None
-
-
-def _stays_within_unit(run: Callable[[Arrays], Results], output: str, inputs: Examples, rows: int) -> bool:
-    """Tell probabilities from logits, where the graph does not.
-
-    Distorted rows are tried too, so that the answer does not rest on the few that a small file has.
-    """
-    for batch, _ in inputs.sample(SAMPLE_ROWS, seed=0).filled_batches(rows):
-        distorted = [
-            {name: x * factor if x.dtype.kind == "f" else x for name, x in batch.items()} for factor in _DISTORTIONS
-        ]
-        for feeds in (batch, *distorted):
-            with suppress(Refusal):  # a float may be one of the categories of an encoder
-                values = run(feeds)[output]
-                if (values < 0).any() or (values > 1).any():
-                    return False
-    return True

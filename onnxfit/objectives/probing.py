@@ -33,17 +33,6 @@ class OutputForm:
     softmax_axis: int | None = None
     is_dense: bool = False
     """It comes from a dense layer, which writes its units last, and they have stayed there."""
-    stays_within_unit: bool = False
-    """Its values were seen to lie from 0 to 1 on many rows, and do not come straight from a layer."""
-
-    @property
-    def is_a_chance(self) -> bool:
-        return self.ending == "Sigmoid" or self.stays_within_unit
-
-    @property
-    def threshold(self) -> float:
-        """The value above which a lone score means yes."""
-        return 0.5 if self.is_a_chance else 0
 
 
 @dataclass(frozen=True)
