@@ -123,6 +123,11 @@ def test_a_row_that_is_sure_and_wrong_keeps_its_gradient(nodes, w):
     assert np.abs(outcome.tensors["w"]).max() == pytest.approx(50 - LR)
 
 
+def test_a_spelled_out_sigmoid_may_overflow():
+    model = ending_in(1, "n = Neg(z) e = Exp(n) s = Add(e, one) y = Reciprocal(s)", [[-200], [1], [0], [0]])
+    assert np.isfinite(fit(model, {"x": np.eye(4), "y": np.zeros(4)}).tensors["w"]).all()
+
+
 def test_a_logit_that_starts_between_0_and_1_stays_a_logit():
     model = ending_in(1, "t = Add(z, half) y = Mul(t, half)", np.zeros((4, 1)))
     outcome = fit(model, {"x": X, "y": np.ones(12)})

@@ -33,7 +33,7 @@ _SLOPES: dict[str, Callable[[TapeEntry], Tensor | float]] = {
     "Cast": lambda s: 1,
     "Neg": lambda s: -1,
     "Abs": lambda s: s.x.apply("Sign"),
-    "Exp": lambda s: s.y,
+    "Exp": lambda s: s.g.op("Min", s.y, s.y.like(3e38)),  # where it overflows, 1 / (1 + exp(x)) has the slope 0
     "Log": lambda s: 1 / s.x,
     "Sqrt": lambda s: s.y.equals(0).where(0, 0.5 / s.y),  # a norm's or a deviation's subgradient at 0, as in PyTorch
     "Reciprocal": lambda s: -s.y * s.y,
