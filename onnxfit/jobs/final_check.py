@@ -19,8 +19,8 @@ from onnxfit.jobs.deployed import Results, open_rows_first, with_row_axis
 from onnxfit.model.edit import name_of, values_by_name
 from onnxfit.model.flow import inputs_needed_for
 from onnxfit.model.load import load
+from onnxfit.model.network import in_measured_form
 from onnxfit.model.quantisation import is_quantised
-from onnxfit.model.randomness import without_randomness
 from onnxfit.model.reference import TOLERANCE, has_16_bit, relative_error
 from onnxfit.model.sampling import random_outputs
 from onnxfit.objectives.metrics import LOSS, Evaluation
@@ -86,8 +86,8 @@ class FinalCheck:
 
     def _compare(self, model: ir.Model, tensors: Arrays) -> _Comparison:
         setup = self.setup
-        if random_outputs(model):  # the figures rest on each draw's mean
-            model = without_randomness(model)
+        if random_outputs(model) or is_quantised(model):
+            model = in_measured_form(model)
         size = setup.config.rows_a_pass
         sample = measured_examples(setup).sample(_ROWS, seed=0)
         if self.evaluator is None:

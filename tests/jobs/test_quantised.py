@@ -137,6 +137,39 @@ def test_a_weight_that_overshot_its_range_comes_back():
     assert outcome.tensors["codes"].item() == pytest.approx(100, abs=1)
 
 
+def test_a_tied_weight_stays_tied_in_its_codes():
+    text = """m (float[n, 4] x) => (float[n, 4] y) {
+        w = DequantizeLinear(codes, step) v = DequantizeLinear(copy, step) h = MatMul(x, w) y = MatMul(h, v) }"""
+    codes = np.rint(W * 50).astype(np.int8)
+    model = make_model(text, {"codes": codes, "copy": codes.T.copy(), "step": np.float32(0.02)})
+    outcome = fit(model, {"x": X, "y": X}, loss="mse")
+    assert changed(model, outcome) == {"codes", "copy"}
+    np.testing.assert_array_equal(outcome.tensors["codes"].T, outcome.tensors["copy"])
+
+
+def with_codes_as_output():
+    text = """m (float[n, 4] x) => (uint8[n, 3] y) {
+        w = DequantizeLinear(codes, step) h = MatMul(x, w) y = QuantizeLinear(h, step, zero) }"""
+    return make_model(text, {"codes": np.rint(W * 50).astype(np.int8), "step": np.float32(0.01), "zero": np.uint8(20)})
+
+
+def test_an_output_of_codes_is_trained_and_measured_by_their_values():
+    model = with_codes_as_output()
+    outcome = fit(model, {"x": X, "y": Y}, loss="mse", epochs=3)
+    assert ops_of(outcome.model) == ops_of(model)
+    assert changed(model, outcome) == {"codes"}
+    values = (predict(outcome.model, x=X).astype(np.float32) - 20) * 0.01
+    assert outcome.report["metrics"]["after"]["loss"] == pytest.approx(np.mean((values - Y) ** 2), rel=1e-5)
+    assert "between -0.2 and 2.35" in outcome.warnings["quantised"]
+
+
+def test_an_output_of_codes_takes_no_new_head():
+    data = {"x": X, "y": Y.argmax(axis=1)}
+    with refused("no_head", "'y' is quantised") as caught:
+        fit(with_codes_as_output(), data, replace_head=True)
+    assert fit(with_codes_as_output(), data, **caught.value.remedies[0].config).report["trained"] == ["codes"]
+
+
 @pytest.fixture(scope="module")
 def images():
     x = normal(256, 1, 4, 4)

@@ -9,6 +9,7 @@ from onnxfit.core.rows import RowLayout
 from onnxfit.model.class_outputs import KEEP_LABELS, ClassOutput, class_outputs, source_of
 from onnxfit.model.edit import name_of, root, stored_input
 from onnxfit.model.flow import downstream, nodes_needed_for
+from onnxfit.model.quantised_outputs import dequantised_outputs
 
 _KEEP_ORDER = (
     *KEEP_LABELS,
@@ -75,11 +76,13 @@ def find_sites(model: ir.Model) -> Sites:
     values = {found.output: found.scores for found in made}
     floats = [output for output in graph.outputs if output not in values and _is_float(Port.of(output))]
     values |= {output: output for output in floats}
+    quantised = {} if floats else dequantised_outputs(model)
+    values |= quantised
     sites = {
         name_of(output): _site(graph, output, values[output], made) for output in graph.outputs if output in values
     }
 
-    scores = [name_of(output) for output in floats]
+    scores = [name_of(output) for output in (*floats, *quantised)]
     labels: list[str] = []
     sidelines = []
     for found in sorted(made, key=lambda item: not item.is_dictionaries):
