@@ -1,11 +1,13 @@
 """Finds a way to run a model on the wanted number of rows, and checks the compiled graph against the model."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
 
+from onnxfit.compiler.branches import branches_on
 from onnxfit.compiler.forward import FREE_BATCH, Batching, Forward
 from onnxfit.compiler.independence import PROBE_ROWS, RowCheck, probe_batches
 from onnxfit.compiler.probe_weights import find_repeated, in_place_of_zeros
@@ -101,22 +103,28 @@ def fit_batch(plain: Compiled, sample: Rows, rows: int, draws: bool, check: RowC
     def trial_at(size: int) -> _Trial:
         return _try(plain, sample, size, check)
 
+    branches = branches_on(plain.model, sample.first(1), set(plain.outputs) - set(check.by_design))
     if fixed := check.own_rows(plain.model, sample.first(1)):
         trial = trial_at(fixed)
         if trial.mixed:
             raise _mixed_in_fixed_batch(trial)
-        return _lift(plain, trial, sample, rows, draws)
+        return _lift(plain, trial, sample, rows, draws, may_be_free=not branches)
 
     # A batch that is declared free is often baked in as 1 all the same.
     try:
         trial = trial_at(PROBE_ROWS)
     except Refusal as refusal:
         try:
-            return _lift(plain, trial_at(1), sample, rows, draws)
+            return _lift(plain, trial_at(1), sample, rows, draws, may_be_free=not branches)
         except Refusal:
             raise refusal from None
     if trial.mixed:
         return _row_by_row(plain, trial, trial_at, sample, rows)
+    if branches:  # each row takes its own branch, unless the model cannot be rebatched
+        with suppress(Refusal):
+            fit = _lift(plain, trial_at(1), sample, rows, draws, may_be_free=False)
+            if fit.batching.baked_rows:
+                return fit
     feeds = sample.first(PROBE_ROWS)
     places = {name: trial.layout.place(name) for name in plain.outputs}
     is_one_row = any(places[name].merged_behind and len(x) == 1 for name, x in trial.run(feeds).items())

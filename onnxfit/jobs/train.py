@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxfit.adapters.linear import with_linear_weights
 from onnxfit.adapters.restored_batchnorm import RestoredBatchNorm, find_folded
 from onnxfit.adapters.tied_weights import find_ties
 from onnxfit.config.job import Config
@@ -23,12 +22,12 @@ from onnxfit.engines.state import State
 from onnxfit.jobs.feature_scales import scale_notices, standardizations
 from onnxfit.jobs.plan import Plan
 from onnxfit.jobs.planning import plan_of, resolved_config, tensor_fields, with_recalibration
-from onnxfit.jobs.quantised import before_deciding, quantisation_notices, with_float_weights
+from onnxfit.jobs.preparing import adapted_for_training
+from onnxfit.jobs.quantised import quantisation_notices, with_float_weights
 from onnxfit.jobs.results import Results, write_results
 from onnxfit.jobs.run import Run
 from onnxfit.jobs.verdicts import judge_training
 from onnxfit.model.doubtful import weights_in_custom_operators
-from onnxfit.model.ml.obstacles import find_obstacle
 from onnxfit.model.network import Network
 from onnxfit.model.quantisation import is_quantised
 from onnxfit.model.selection import select_trained
@@ -51,10 +50,7 @@ from onnxfit.training.unmoved import doubtful_notices
 
 
 def plan(spec: JobSpec, network: Network) -> Plan:
-    adapted = with_linear_weights(network, for_new_head=bool(spec.config.replace_head))
-    if obstacle := find_obstacle(adapted.network):
-        raise obstacle
-    request = Request(spec, before_deciding(adapted, spec.config), trains=True)
+    request = Request(spec, adapted_for_training(network, spec.config), trains=True)
     decision = decide(request)
     config = resolved_config(spec.config, decision)
     if config.early_stopping and decision.split.validation is None:

@@ -117,7 +117,7 @@ def test_each_mistake_is_shown_where_it_was_made(refused_page, tmp_path):
     expect(card(page, "Model").get_by_role("alert")).to_contain_text("not an ONNX model")
     choose(page, "model", files["model"])
     field(page, "Add the weights file").set_input_files(tmp_path / "weights.data")
-    expect(card(page, "Model")).to_contain_text("Every layer can be trained")
+    expect(card(page, "Model")).to_contain_text("It can be trained")
 
     drop = """(zone, bytes) => {
         const dataTransfer = new DataTransfer();

@@ -38,11 +38,10 @@ const nodeList = (label, rows) =>
   );
 
 function verdict({ trainable, unsupported }) {
-  if (trainable) return notice("good", "Every layer can be trained.");
+  if (trainable) return notice("good", "It can be trained.");
   if (!unsupported.length) return null; // a warning says why
-  const remedy = "What comes after can be trained if what lies before is frozen. The other tasks need no gradient.";
   return [
-    notice("warning", `No gradient passes ${plural(unsupported.length, "node")}. ${remedy}`),
+    notice("warning", `No gradient passes ${plural(unsupported.length, "node")}.`), // a warning says what helps
     nodeList(
       "Nodes that block training",
       unsupported.map(({ name, op, reason }) => [name, `${op}: ${reason}`]),
