@@ -12,6 +12,7 @@ from onnxfit.core.ports import Port
 from onnxfit.jobs.quantised import untrainable_notices
 from onnxfit.jobs.trainability import Verdict, judge_trainability
 from onnxfit.model.doubtful import weights_in_custom_operators
+from onnxfit.model.early_layer_norm import raise_opset_for_layer_norm
 from onnxfit.model.edit import name_of, stored, values_by_name
 from onnxfit.model.flow import data_inputs
 from onnxfit.model.ml.linear import linear_nodes
@@ -76,7 +77,8 @@ def _port(value: ir.Value) -> dict[str, Any]:
 
 
 def _checker_notices(network: Network) -> list[Notice]:
-    complaint = complaint_about(to_outline(network.inference_model).proto)
-    if complaint is None:
-        return []
-    return [Notice("checker_failed", f"onnx.checker rejects the model, and will the result: {complaint}")]
+    model = network.inference_model.clone()
+    notices = raise_opset_for_layer_norm(model)
+    if complaint := complaint_about(to_outline(model).proto):
+        notices.append(Notice("checker_failed", f"onnx.checker rejects the model, and will the result: {complaint}"))
+    return notices

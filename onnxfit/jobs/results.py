@@ -16,6 +16,7 @@ from onnxfit.engines.state import State
 from onnxfit.jobs.final_check import FinalCheck
 from onnxfit.jobs.run import Run
 from onnxfit.model.batchnorm.layer import Layer
+from onnxfit.model.early_layer_norm import raise_opset_for_layer_norm
 from onnxfit.model.export import lost_in_rounding, write_model
 from onnxfit.objectives.metrics import Evaluation
 from onnxfit.training.evaluation import Evaluator
@@ -42,6 +43,7 @@ def write_results(run: Run, setup: Setup, evaluator: Evaluator | None, results: 
     state = results.state
     model = setup.adapted.deployed_model.clone()
     model.metadata_props.update(run.plan.metadata)
+    relabelled = raise_opset_for_layer_norm(model)
     path = run.folder / "model.onnx"
     merged = merge_scaffolds(setup, state.tensors)
     clipped = [replace(notice, about="result") for notice in write_model(model, merged, path)]
@@ -50,6 +52,7 @@ def write_results(run: Run, setup: Setup, evaluator: Evaluator | None, results: 
     notices = [
         *results.verdicts,
         *FinalCheck(setup, evaluator, run.folder).confirm(path, state.tensors),
+        *relabelled,
         *clipped,
         *setup.adapted.remarks(setup.tensors | state.tensors),
         *unmoved_notices(setup, results.without_gradient, lost if state.step else []),

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from onnxfit.model.doubtful import doubtful_constants, weights_in_custom_operators
+from onnxfit.model.doubtful import doubtful_constants
 from onnxfit.model.network import Network
-from tests.support import changed, fit, make_model, normal
+from tests.support import changed, fit, make_model, normal, report_of
 
 ANGLES = np.arange(6)[:, None] / 100 ** (np.arange(4) / 4)
 SINES = np.stack([np.sin(ANGLES), np.cos(ANGLES)], axis=-1).reshape(6, 8)
@@ -97,6 +97,14 @@ def test_the_exporters_word_decides(name, table, op, kind, is_parameter):
 def test_weights_of_an_unknown_operator_are_named():
     text = "m (float[n, 4] x) => (float[n, 3] y) { h = acme.Magic(x, inside, rate) y = Gemm(h, w) }"
     model = make_model(text, {"inside": (4, 4), "rate": np.float32(2), "w": (4, 3)}, imports=', "acme": 1')
-    (notice,) = weights_in_custom_operators(Network.from_proto(model))
-    assert notice.detail.startswith("'inside' may be weights")
-    assert "acme.Magic" in notice.detail
+    warnings = {warning["code"]: warning["detail"] for warning in report_of(model)["warnings"]}
+    assert warnings["weights_in_custom_operator"].startswith("'inside' may be weights")
+    assert "acme.Magic" in warnings["weights_in_custom_operator"]
+
+
+def test_a_job_that_trains_around_such_weights_names_them():
+    text = "m (float[n, 8] x) => (float[n, 3] y) { h = com.microsoft.CDist(x, centres) y = Gemm(h, w) }"
+    model = make_model(text, {"centres": (4, 8), "w": (4, 3)}, imports=', "com.microsoft": 1')
+    outcome = fit(model, {"x": normal(6, 8), "y": normal(6, 3)}, loss="mse")
+    assert changed(model, outcome) == {"w"}
+    assert "'centres'" in outcome.warnings["weights_in_custom_operator"]

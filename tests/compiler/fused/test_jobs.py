@@ -94,6 +94,15 @@ def test_every_weight_of_a_fused_transformer_trains_with_either_form_of_mask(eng
     assert report_of(model)["trainable"]
 
 
+def test_a_layer_norm_in_an_opset_that_lacks_it_comes_back_valid():
+    text = "m (float[n, 4] x) => (float[n, 3] y) { h = LayerNormalization(x, gamma, beta) y = Gemm(h, w) }"
+    model = make_model(text, {"gamma": (4,), "beta": (4,), "w": (4, 3)}, opset=14)
+    assert [warning["code"] for warning in report_of(model)["warnings"]] == ["opset_raised"]
+    outcome = fit(model, {"x": normal(6, 4), "y": labels(6, 3)})
+    assert "opset_raised" in outcome.warnings
+    assert [entry.version for entry in outcome.model.opset_import] == [17]
+
+
 def test_an_id_beyond_a_fused_table_is_refused():
     with refused("invalid_value", "id 5", "only 5 ids"):
         fit(bert(), TOKENS | {"ids": TOKENS["ids"] + 1})
