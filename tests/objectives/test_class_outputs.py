@@ -6,9 +6,14 @@ import numpy as np
 import onnx
 import pytest
 
+from onnxfit.adapters.adapter import Adapted
+from onnxfit.jobs.choice import own_choice
+from onnxfit.model.network import Network
+from onnxfit.objectives.registry import decide
+from onnxfit.objectives.request import Request
 from onnxfit.runtime.sessions import open_session
 from tests.exports.files import export_files
-from tests.support import fit, labels, linear, make_model, normal, predict, refused, tensors_of
+from tests.support import fit, labels, linear, make_model, normal, predict, refused, spec_of, tensors_of
 
 X = normal(24, 4)
 BEST = X[:, :3].argmax(axis=1)
@@ -71,6 +76,14 @@ def test_texts_may_name_a_table_of_numbers():
     named = fit(classifier(), {"x": X, "y": np.array(["a", "b", "c"])[BEST]}).model
     assert (predict(named, x=X) == BEST + 1).all()
     assert fit(named, {"x": X[BEST < 2], "y": BEST[BEST < 2] + 1}).baseline["accuracy"] == 1
+
+
+@pytest.mark.parametrize(("y", "new_head"), [(BEST + 1, False), (np.array(["a", "b", "c"])[BEST], True)])
+def test_the_results_label_is_read_back_as_classes(tmp_path, y, new_head):
+    spec = spec_of(tmp_path, classifier(), {"x": X, "y": y}, {"replace_head": new_head})
+    choice = own_choice(decide(Request(spec, Adapted(Network.load(spec.model)), trains=True)))
+    assert (choice.label, choice.scores) == ("label", "p")
+    assert (choice.indices(y) == BEST).all()
 
 
 def test_rows_of_scores_are_in_the_tables_order():
