@@ -249,6 +249,12 @@ def test_a_float_head_trains_behind_dynamically_quantised_layers(quantise, image
     assert "ConvInteger" in outcome.warnings["quantised_form"]
 
 
+def test_dynamic_quantisation_is_named(quantise, images):
+    model = quantise(dynamic=True, weight_type=quantization.QuantType.QUInt8)
+    with refused("no_gradient", "quantised dynamically"):
+        fit(model, images)
+
+
 def test_float8_is_named():
     text = "m (float[n, 4] x) => (float[n, 3] y) { w = DequantizeLinear(codes, step) y = MatMul(x, w) }"
     model = make_model(text, {"codes": W.astype(ml_dtypes.float8_e4m3fn), "step": np.float32(1)}, 19, 9)
