@@ -41,6 +41,10 @@ class Survey:
         """Return the arrays of this name from every split and file, each with its name there."""
         return [(key, array) for arrays in self._arrays for key, array in arrays.items() if _is_called(key, [name])]
 
+    def values_of(self, port: Port) -> list[Array]:
+        """Return the arrays, or the tables' columns, that have an input's name."""
+        return [array for _, array in self.named(port.name)] or self._columns(port)
+
     def others(self, names: Collection[str]) -> Arrays:
         """Return the dataset's arrays that have none of these names and are no target, without their splits."""
         taken = [*names, *self.targets, *map(str, self.config.targets), *TARGET_NAMES, *CLASS_LIST_NAMES]
@@ -55,11 +59,10 @@ class Survey:
             found = [array for key, array in others.items() if len(others) == 1 or _is_called(key, INPUT_NAMES)]
         return found[0] if found else None
 
-    def columns(self, port: Port) -> list[Array]:
-        """Return the column of a scalar input's name from each table."""
+    def _columns(self, port: Port) -> list[Array]:
         config = self.config.model_copy(update={"features": [port.name]})
-        one_value = Port(port.name, port.dtype, (None, 1))
-        needs = Needs([InputSpec(one_value, one_value.shape)], [], config, labelled=False, every_row=True)
+        any_width = Port(port.name, port.dtype, (None, None))
+        needs = Needs([InputSpec(any_width, any_width.shape)], [], config, labelled=False, every_row=True)
         found: list[Array] = []
         for file, reader in zip(self.files, self._readers, strict=True):
             with suppress(Refusal):

@@ -26,6 +26,8 @@ def is_state(value: ir.Value) -> bool:
     arrival = arrival_of(value)
     if arrival and arrival.is_state:
         return True
+    if port.shape[-1] == 1 and len(port.shape) < 3:  # a table's column may have any name
+        return False
     return bool(_STARTING_STATE.fullmatch(port.name) or (_CARRIED.search(port.name) and _is_returned(value)))
 
 

@@ -119,20 +119,22 @@ class Fed:
         return [0, *range(1, last), None]
 
 
-def choose_axes(inputs: Sequence[Fed], keeps_apart: Callable[[Reading], float]) -> Reading:
-    """`keeps_apart` runs the model, and gives the share of its outputs that keep rows apart; -1 if it does not run."""
+def choose_axes(inputs: Sequence[Fed], keeps_apart: Callable[[Reading], float]) -> tuple[Reading, bool]:
+    """Return the axes, and whether they are a mere guess.
+
+    `keeps_apart` runs the model, and gives the share of its outputs that keep rows apart; -1 if it does not run.
+    """
     names = [item.port.name for item in inputs]
     readings = [dict(zip(names, axes, strict=True)) for axes in _combinations(inputs)]
-    best = readings[0]
-    if len(readings) > 1:
-        shares = []
-        for reading in readings:
-            shares.append(keeps_apart(reading))
-            if shares[-1] == 1:
-                break
-        best = readings[shares.index(max(shares))]
+    shares = []
+    for reading in readings:
+        shares.append(keeps_apart(reading) if len(readings) > 1 else 1)
+        if shares[-1] == 1:
+            break
+    best = readings[shares.index(max(shares))]
     _check_against_names(inputs, best)
-    return best
+    is_named = any(named_axis(item.port) is not None for item in inputs)
+    return best, max(shares) == 0 and shares.count(0) > 1 and not is_named
 
 
 def _combinations(inputs: Sequence[Fed]) -> list[list[Axis]]:
@@ -143,8 +145,15 @@ def _combinations(inputs: Sequence[Fed]) -> list[list[Axis]]:
         item = inputs[index]
         longer = [chosen | {index: axis} for chosen, axis in itertools.product(partial, item.options)]
         agreeing = [x for x in longer if all(_agree(item, x[index], inputs[other], x[other]) for other in x)]
-        partial = (agreeing or longer[:1])[:_MOST_READINGS]
+        alike = [x for x in agreeing if _are_alike(inputs, x)]
+        partial = (alike or agreeing or longer[:1])[:_MOST_READINGS]
     return [[chosen[index] for index in range(len(inputs))] for chosen in partial]
+
+
+def _are_alike(inputs: Sequence[Fed], chosen: Mapping[int, Axis]) -> bool:
+    """A batch is seldom free in one input and fixed in another."""
+    dims = [inputs[index].dim(axis) for index, axis in chosen.items() if axis is not None]
+    return len({isinstance(dim, int) for dim in dims}) <= 1
 
 
 def _agree(first: Fed, first_axis: Axis, second: Fed, second_axis: Axis) -> bool:

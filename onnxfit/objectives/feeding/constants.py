@@ -90,6 +90,10 @@ def find_unfed(inputs: Sequence[ir.Value], survey: Survey) -> dict[str, Unfed]:
     if unknown := [name for name in configured if name not in names]:
         detail = f"`data.constants` names {listing(unknown)}, but the model's inputs are {listing(names)}."
         raise Refusal("invalid_config", detail, setting="data.constants")
+    ports = [Port.of(value) for value in inputs if value.name in configured]
+    if not_numeric := [port.name for port in ports if port.dtype is None or port.takes_text]:
+        detail = f"`data.constants` names {listing(not_numeric)}, but only a tensor of numbers can be a constant."
+        raise Refusal("invalid_config", detail, setting="data.constants")
     unfed = {name: Unfed(inputs[names.index(name)], "given", np.array(value)) for name, value in configured.items()}
     if len(unfed) == len(inputs) > 0:
         detail = "`data.constants` names all of the model's inputs, so the dataset would feed none."
@@ -115,7 +119,7 @@ def _absent_states(inputs: Sequence[ir.Value], survey: Survey) -> dict[str, Unfe
     absent = {}
     for value in inputs:
         kind: Kind | None = "empty" if is_cache(value) else "zero" if is_state(value) else None
-        if kind and not any(array.size for _, array in survey.named(name_of(value))):
+        if kind and not any(array.size for array in survey.values_of(Port.of(value))):
             absent[name_of(value)] = Unfed(value, kind, sources=[key for key, _ in survey.named(name_of(value))])
     if not absent:
         return {}
@@ -139,14 +143,15 @@ def _absent_states(inputs: Sequence[ir.Value], survey: Survey) -> dict[str, Unfe
 
 def _beside_caches(inputs: Sequence[ir.Value], survey: Survey) -> dict[str, Unfed]:
     """Return what a decoder's first call takes. Where rows are padded in front, the positions are the user's to say."""
-    masks = [mask for _, mask in survey.named("attention_mask") if mask.ndim == 2 and mask.dtype.kind in "biuf"]
+    given = {name_of(x): survey.values_of(Port.of(x)) for x in inputs if x.name in _BESIDE_CACHES}
+    masks = [mask for mask in given.get("attention_mask", ()) if mask.ndim == 2 and mask.dtype.kind in "biuf"]
     has_gaps = any((chunk[:, 1:] > chunk[:, :-1]).any() for mask in masks for _, chunk in chunks(mask))
     found = {}
     for value in inputs:
         name = name_of(value)
         kind = _BESIDE_CACHES.get(name)
         is_plain = value.shape is not None and 0 < len(value.shape) <= 2
-        if kind and is_plain and not survey.named(name) and not (name == "position_ids" and has_gaps):
+        if kind and is_plain and not given[name] and not (name == "position_ids" and has_gaps):
             found[name] = Unfed(value, kind)
     return found
 
@@ -154,12 +159,17 @@ def _beside_caches(inputs: Sequence[ir.Value], survey: Survey) -> dict[str, Unfe
 def _from_dataset(value: ir.Value, others: Sequence[ir.Value], survey: Survey) -> Unfed | None:
     """Return the input's one value, if the dataset has it without rows, or in every row for a scalar."""
     port = Port.of(value)
-    if port.shape is None or not all(isinstance(dim, int) for dim in port.shape):
+    if (
+        port.dtype is None
+        or port.takes_text
+        or port.shape is None
+        or not all(isinstance(dim, int) for dim in port.shape)
+    ):
         return None
     size = math.prod(map(int, filter(None, port.shape)))
     is_scalar = port.shape == () or (size == 1 and _chooses_branch(value))
     named = survey.named(port.name)
-    arrays = [array for _, array in named] or (survey.columns(port) if is_scalar else [])
+    arrays = survey.values_of(port) if named or is_scalar else []
     if not arrays and is_scalar:
         raise _missing_scalar(value)
     if not arrays or any(array.dtype.kind not in "biuf" or not array.size for array in arrays):
@@ -172,9 +182,9 @@ def _from_dataset(value: ir.Value, others: Sequence[ir.Value], survey: Survey) -
         first = arrays[0]
         rows = survey.array_for(name_of(others[0]), alone=len(others) == 1)
         is_whole = first.shape == port.shape and size <= _MOST_VALUES
-        has_free_axis = any(not isinstance(dim, int) for dim in Port.of(others[0]).shape or ())
+        is_one_batch = port.shape[:1] == (Port.of(others[0]).shape or ())[:1] and len(set(port.shape[-2:])) > 1
         lacks_rows = rows is not None and rows.shape[:1] != first.shape[:1]
-        is_constant = is_whole and has_free_axis and lacks_rows and all(np.array_equal(x, first) for x in arrays)
+        is_constant = is_whole and not is_one_batch and lacks_rows and all(np.array_equal(x, first) for x in arrays)
     return Unfed(value, "given", np.array(first), [key for key, _ in named] or [port.name]) if is_constant else None
 
 

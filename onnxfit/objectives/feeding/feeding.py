@@ -1,5 +1,6 @@
 """How each of a model's inputs is fed: from the dataset along which axis, or with a constant."""
 
+import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfit.compiler.independence import PROBE_ROWS, find_place, probe_batches
-from onnxfit.core.arrays import Arrays, Shape
+from onnxfit.core.arrays import Array, Arrays, Shape
 from onnxfit.core.errors import Notice, Refusal, listing
 from onnxfit.core.ports import InputSpec, Port
 from onnxfit.core.rows import Place, RowLayout
@@ -34,6 +35,8 @@ class Feeding:
     axes: Reading
     configured: Mapping[str, Axis]
     """The config's `batch_axes`."""
+    is_guessed: bool = False
+    """The model runs with several axes for its rows, and no output tells which is meant, as with a loss."""
 
     @classmethod
     def decide(cls, model: ir.Model, survey: Survey) -> "Feeding":
@@ -47,8 +50,12 @@ class Feeding:
 
         outputs = [name_of(value) for value in model.graph.outputs if Port.of(value).dtype is not None]
         opened = cache(lambda: open_model(model, outputs, CPU))
-        axes = choose_axes(list(fed.values()), lambda reading: replace(draft, axes=reading)._share_kept_apart(opened))
-        return replace(draft, axes=axes)
+
+        def keeps_apart(reading: Reading) -> float:
+            return replace(draft, axes=reading)._share_kept_apart(opened)
+
+        axes, is_guessed = choose_axes(list(fed.values()), keeps_apart)
+        return replace(draft, axes=axes, is_guessed=is_guessed)
 
     @property
     def inputs(self) -> list[InputSpec]:
@@ -85,7 +92,11 @@ class Feeding:
         filled = {word: [n for n, item in self.unfed.items() if item.kind == k] for k, word in _FILLED_WITH.items()}
         parts = [f"{word} for {listing(names, 4)}" for word, names in filled.items() if names]
         detail = f"The dataset lacks some inputs, so the model gets {'; '.join(parts)}."
-        return [Notice("inputs_filled", detail)] if parts else []
+        notices = [Notice("inputs_filled", detail)] if parts else []
+        if self.is_guessed:
+            detail = f"Nothing shows where the model has its rows, so `data.batch_axes` is {json.dumps(self.axes)}."
+            notices.append(Notice("batch_axis_guessed", f"{detail} For a model that takes time first, set it."))
+        return notices
 
     @property
     def _batch_dims(self) -> list[int | str | None]:
@@ -130,9 +141,15 @@ class Feeding:
             batches = [batch | shared for batch in probe_batches(sample, rows)]
             layout = self.layout({name: array.shape[1:] for name, array in batches[0].items()})
             results = [opened()(layout.feeds(batch)) for batch in batches]
-            places = [find_place([np.asarray(x[name]) for x in results], rows) for name in results[0]]
-            return sum(place is not None for place in places) / max(1, len(places))
+            outputs = [[np.asarray(x[name]) for x in results] for name in results[0]]
+            kept_apart = [seen for seen in outputs if not any(map(_has_nan, seen)) and find_place(seen, rows)]
+            return len(kept_apart) / max(1, len(outputs))
         return -1
+
+
+def _has_nan(array: Array) -> bool:
+    """Such an output proves nothing. A mask that is read along the wrong axis gives one."""
+    return array.dtype.kind == "f" and bool(np.isnan(array).any())
 
 
 def _check_batch_axes(model: ir.Model, batch_axes: Mapping[str, Axis]) -> None:

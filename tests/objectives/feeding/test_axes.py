@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 from onnxfit.core.rows import Place
+from onnxfit.jobs.deployed import open_rows_first
+from onnxfit.jobs.plan import Plan
+from onnxfit.runtime.sessions import CPU
 from tests.objectives.feeding.models import (
     DATA,
     SWAP,
@@ -20,7 +23,22 @@ from tests.objectives.feeding.models import (
     logits_of,
     ports_of,
 )
-from tests.support import LR, fit, make_model, norm_tensors, normal, numeric_gradient, predict, refused, tensors_of
+from tests.support import (
+    LR,
+    ONE_STEP,
+    fit,
+    make_model,
+    mlp,
+    mlp_data,
+    norm_tensors,
+    normal,
+    numeric_gradient,
+    predict,
+    refused,
+    spec_of,
+    stored_plan,
+    tensors_of,
+)
 
 FLAT = {"flat": [-1, 4]}
 GRUS = {
@@ -58,6 +76,7 @@ def test_a_recurrent_model_trains_like_its_twin(form):
 
 
 @pytest.mark.parametrize("form", ["time first", "no batch axis"])
+@pytest.mark.slow
 def test_micro_batches_give_the_same_step(form, engine):
     assert_same_weights(fit(GRUS[form][0], DATA, engine, micro_batch_size=3), trained_twin())
 
@@ -72,7 +91,7 @@ def test_it_is_evaluated_and_predicted_with_its_rows_first(form):
     np.testing.assert_allclose(np.load(io.BytesIO(predicted.files["predictions.npz"]))["y"], expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("dims", ["s0, s1", "4, 4"])
+@pytest.mark.parametrize("dims", [pytest.param("s0, s1", marks=pytest.mark.slow), "4, 4"])
 def test_a_probe_finds_the_axis_where_the_graph_is_silent(dims):
     outcome = fit(attention(dims), DATA)
     twin = fit(attention(dims, "Identity"), DATA, loss={"name": "cross_entropy", "class_axis": 2})
@@ -91,12 +110,14 @@ def test_a_table_feeds_a_model_without_a_batch_axis():
 
 
 @pytest.mark.parametrize("form", ["time first", "no batch axis", "[T*N, V]"])
+@pytest.mark.slow
 def test_it_gets_a_new_head(form):
     outcome = fit(GRUS[form][0], {"x": X, "y": Y % 3}, replace_head=True)
     x = X[0] if form == "no batch axis" else X.swapaxes(0, 1)
     assert predict(outcome.model, x=x).shape[-1] == 3
 
 
+@pytest.mark.slow
 def test_a_name_that_contradicts_the_graph_is_left_to_the_user():
     model = gru("float[batch, T, 3] x", "float[batch, T, 4] y")
     with refused("ambiguous_batch_axis", "batch_first") as caught:
@@ -106,6 +127,7 @@ def test_a_name_that_contradicts_the_graph_is_left_to_the_user():
     assert "rows_mixed" in by_name.warnings
 
 
+@pytest.mark.slow
 def test_a_wrong_axis_for_an_output_is_refused_with_the_right_one():
     model = GRUS["time first"][0]
     with refused("invalid_config", "axis 1") as caught:
@@ -152,6 +174,14 @@ def test_a_loss_in_the_graph_may_mix_rows():
     assert "rows_mixed" not in outcome.warnings
 
 
+@pytest.mark.slow
+def test_an_axis_that_only_a_loss_follows_is_called_a_guess():
+    text = "m (float[s0, s1, 3] x) => (float loss) { z = MatMul(x, w) loss = ReduceMax<keepdims = 0>(z) }"
+    model = make_model(text, {"w": (3, 4)})
+    assert '{"x": 0}' in fit(model, {"x": X}, loss="output").warnings["batch_axis_guessed"]
+    assert "batch_axis_guessed" not in fit(model, {"x": X}, loss="output", data={"batch_axes": {"x": 1}}).warnings
+
+
 def test_a_weight_that_is_repeated_for_each_row_stays_so(engine):
     def model(rows, token):
         text = f"m (float[{rows}, 3] x) => (float[{rows}, 4] y) {{ h = Add(x, token) y = MatMul(h, w) }}"
@@ -172,6 +202,7 @@ def convolutional(dims, order, norm="n = Identity(c)"):
     return make_model(text, tensors | (norm_tensors("bn", 5) if "bn" in norm else {}))
 
 
+@pytest.mark.slow
 def test_batchnorm_is_restored_and_recalibrated_along_the_rows():
     data = {"x": X, "y": Y[:, 0]}
     outcome, twin = fit(convolutional("T, rows", [1, 2, 0]), data), fit(convolutional("rows, T", [0, 2, 1]), data)
@@ -186,11 +217,21 @@ def test_batchnorm_is_restored_and_recalibrated_along_the_rows():
 
 
 @pytest.mark.parametrize("form", ["time first", "one row", "no batch axis"])
+@pytest.mark.slow
 def test_frozen_features_are_cached_by_row(form, monkeypatch):
     monkeypatch.setattr("onnxfit.training.feature_cache._LEAST_WORK_A_BYTE", 0)
     outcome = fit(GRUS[form][0], DATA, train_only=["head"])
     assert any("once, as all before it is frozen" in message for message in outcome.messages)
     np.testing.assert_allclose(outcome.tensors["head"], trained_twin().tensors["head"], atol=1e-6)
+
+
+def test_a_plan_without_a_layout_has_its_rows_first(tmp_path):
+    spec = spec_of(tmp_path, mlp(), mlp_data(), ONE_STEP)
+    stored = stored_plan(spec).model_dump(mode="json") | {"batching": {"baked_rows": None, "only_rows": None}}
+    setup = Plan.read(stored).open(spec)
+    batch = setup.training.first(2, ["x"])
+    run = open_rows_first(setup.network.inference_model, ["y"], setup.batching, CPU)
+    np.testing.assert_allclose(run(batch)["y"], predict(mlp(), **batch), atol=1e-6)
 
 
 @pytest.mark.parametrize(("place", "subscripts"), [(Place(1, 1), "nab->anb"), (Place(1, 5), "nab->abn")])

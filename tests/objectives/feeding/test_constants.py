@@ -17,7 +17,7 @@ def loss_from(states):
     return pytest.approx(cross_entropy(results["y"].swapaxes(0, 1)), rel=1e-5)
 
 
-@pytest.mark.parametrize("rows", ["n", 1, 2])
+@pytest.mark.parametrize("rows", ["n", *(pytest.param(rows, marks=pytest.mark.slow) for rows in (1, 2))])
 @pytest.mark.parametrize("task", ["train", "evaluate"])
 def test_a_state_is_given_by_row_or_else_zero(rows, task):
     model = with_state(rows)
@@ -27,6 +27,7 @@ def test_a_state_is_given_by_row_or_else_zero(rows, task):
     assert "zeros for 'memory'" in absent.warnings["inputs_filled"]
 
 
+@pytest.mark.slow
 def test_a_misnamed_state_is_not_taken_for_an_absent_one():
     data = DATA | {"start": STATES}
     with refused("missing_input", "'memory'", "'start'") as caught:
@@ -34,6 +35,14 @@ def test_a_misnamed_state_is_not_taken_for_an_absent_one():
     assert fit(with_state(), data, **caught.value.remedies[0].config).metrics["loss"] == loss_from(0 * STATES)
 
 
+def test_a_column_that_is_named_like_a_state_is_read():
+    text = "m (float[n, 1] a, float[n, 1] c0) => (float[n, 1] y) { s = Add(a, c0) y = MatMul(s, w) }"
+    model = make_model(text, {"w": np.float32([[1]])})
+    outcome = fit(model, b"a,c0,y\n1,2,3.5\n2,5,7.5\n", task="evaluate")
+    assert outcome.metrics["loss"] == pytest.approx(0.25)
+
+
+@pytest.mark.slow
 def test_a_constant_is_repeated_for_each_row():
     outcome = fit(with_state(), DATA, data={"constants": {"memory": STATES[0].tolist()}})
     assert outcome.metrics["loss"] == loss_from(STATES[[0] * ROWS])
@@ -107,6 +116,17 @@ def test_a_constant_must_fit_an_input(constants, code):
 def test_a_constant_is_an_array_of_numbers(value):
     with refused("invalid_config", "constants"):
         parse_config({"data": {"constants": {"rate": value}}})
+
+
+@pytest.mark.parametrize("rows", ["n", 2])
+def test_a_mask_that_all_rows_share_is_given_once(rows):
+    text = f"""m (float[{rows}, 3] x, float[3, 3] mask) => (float[{rows}, 4] y) {{
+        e = Exp(mask) h = MatMul(x, e) y = MatMul(h, w)
+    }}"""
+    model = make_model(text, {"w": (3, 4)})
+    mask = np.triu(np.full((3, 3), -np.inf, np.float32), 1)
+    expected = cross_entropy(FEATURES @ np.exp(mask) @ tensors_of(model)["w"], LABELS)
+    assert fit(model, {"x": FEATURES, "mask": mask, "y": LABELS}).metrics["loss"] == pytest.approx(expected, rel=1e-5)
 
 
 def decoder():
