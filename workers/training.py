@@ -3,7 +3,7 @@
 import signal
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from onnxfit.store.results import artifacts
 from onnxfit.store.staging import Staged
 from onnxfit.store.store import Store, StoreSettings
 from onnxfit.store.uploads import job_spec
+from onnxfit.training.resume import trained_in
 from workers.isolation import Interrupted
 
 _FLUSH_SECONDS = 1
@@ -50,7 +51,7 @@ def run_attempt(settings: StoreSettings, attempt: Attempt, threads: int, scratch
     try:
         try:
             device = Device.parse(job.device or "", config.tf32, threads)
-            plan = _plan(store, writer, job, spec)
+            plan = _plan(store, writer, job, spec, saved)
             run_job(Run(plan, spec, job.engine or "", device, recorder, scratch, saved))
         finally:
             recorder.flush()
@@ -61,11 +62,11 @@ def run_attempt(settings: StoreSettings, attempt: Attempt, threads: int, scratch
     return "succeeded"
 
 
-def _plan(store: Store, writer: AttemptWriter, job: Job, spec: JobSpec) -> Plan:
+def _plan(store: Store, writer: AttemptWriter, job: Job, spec: JobSpec, saved: Mapping[str, Path]) -> Plan:
     """A job from a release that stored no plans is planned now, once."""
     stored = store.patiently(lambda: stored_plan(store, job.id))
     if stored is None:
-        record = plan_job(spec).record()
+        record = plan_job(replace(spec, trained_before=trained_in(saved))).record()
         writer.update([], [], {key: record[key] for key in ("plan", "metric_definitions")})
         stored = record["plan"]
     return Plan.read(stored).resumed(spec.config)

@@ -12,3 +12,5 @@ class JobSpec:
     dataset: DatasetFile
     validation: DatasetFile | None
     config: Config
+    trained_before: list[str] | None = None
+    """What the checkpoint of a job without a stored plan trains. The job goes on with those, whatever else is found."""

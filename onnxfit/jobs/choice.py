@@ -44,7 +44,11 @@ def own_choice(decision: Decision) -> Choice | None:
             continue
         axis = sites[term.output].chosen_along(len(term.shape) + 1, decision.probe.batching.layout)
         if axis in (None, term.class_axis) and not label.ranks_several:
-            return Choice(label=name_of(label.output), scores=term.output, table=label.table or positions(term.classes))
+            table = label.table or positions(term.classes)
+            names = decision.objective.class_names or []
+            # The user reads a label as the dataset's class of that name, wherever the model has it.
+            order = names if set(names) == set(table) else table
+            return Choice(label=name_of(label.output), scores=term.output, table=order)
     return None
 
 

@@ -15,6 +15,7 @@ from onnxfit.compiler.independence import RowCheck
 from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.errors import Fault, Notice, Refusal
 from onnxfit.core.uploads import ModelFiles
+from onnxfit.jobs.choice import Choice
 from onnxfit.jobs.deployed import Results, open_rows_first, with_row_axis
 from onnxfit.model.edit import name_of, values_by_name
 from onnxfit.model.flow import inputs_needed_for
@@ -23,14 +24,16 @@ from onnxfit.model.network import in_measured_form
 from onnxfit.model.quantisation import is_quantised
 from onnxfit.model.reference import TOLERANCE, has_16_bit, relative_error
 from onnxfit.model.sampling import random_outputs
-from onnxfit.objectives.metrics import LOSS, Evaluation
+from onnxfit.objectives.metrics import Metric, leading_metric
+from onnxfit.objectives.supervised.meter import label_column
 from onnxfit.runtime.sessions import CPU
 from onnxfit.training.evaluation import Evaluator, measured_examples
 from onnxfit.training.setup import Setup
 
 _ROWS = 128
-_FIGURE_TOLERANCE = 0.02
-"""By how much a share, such as the accuracy, may differ. Another figure may differ by this share of itself."""
+_NOTICEABLE = 0.02
+_BEYOND_TIES = 0.1
+"""Scores that saturate are tied, where the label is chosen in front of them."""
 _REPORT_IT = "This is a fault in onnxfit; please report it. The checkpoint holds the training."
 
 
@@ -39,8 +42,23 @@ class _Comparison:
     rows: int
     error: float
     """The largest relative error among the outputs that the figures rest on."""
-    differences: list[str]
-    """The figures that differ, in words."""
+    metric: Metric | None = None
+    reported: float = 0
+    actual: float = 0
+
+    def falls_short(self, by: float) -> bool:
+        """Tell whether the file's figure is worse: a share by this much, and any other by this share of itself."""
+        if self.metric is None:
+            return False
+        loss = self.reported - self.actual if self.metric.better == "higher" else self.actual - self.reported
+        return not loss <= by * (1 if self.metric.format == "percent" else abs(self.reported))
+
+    def describe(self) -> str:
+        finding = f"outputs that are {self.error:.2g} off those that were measured"
+        if self.metric and self.falls_short(_NOTICEABLE):
+            show = self.metric.show
+            finding = f"{self.metric.label.lower()} {show(self.actual)} instead of {show(self.reported)}"
+        return f"On {self.rows} rows, ONNX Runtime gives model.onnx {finding}."
 
 
 @dataclass(frozen=True)
@@ -48,6 +66,7 @@ class FinalCheck:
     setup: Setup
     evaluator: Evaluator | None
     """None if the job has no figures. The model then only has to run."""
+    choice: Choice | None
     folder: Path
 
     def confirm(self, path: Path, tensors: Arrays) -> list[Notice]:
@@ -61,15 +80,19 @@ class FinalCheck:
             detail = f"model.onnx could not be tried, as this ONNX Runtime does not run the upload either. {failure}"
             return [Notice("unchecked", detail, about="result")]
 
-        is_inexact = has_16_bit(model) or is_quantised(model)  # the runtime fuses Q/DQ into integer kernels
-        # Where float32 outputs agree, only ties can move a figure. Outputs in fewer bits never quite agree.
-        if not (found.differences if is_inexact else found.error > TOLERANCE):
-            return []
-        findings = found.differences or [f"outputs that are {found.error:.2g} off those that were measured"]
-        detail = f"On {found.rows} rows, ONNX Runtime gives model.onnx {', '.join(findings)}."
-        if is_inexact:
+        is_worse = found.falls_short(_NOTICEABLE)
+        detail = found.describe()
+        if has_16_bit(model) or is_quantised(model):  # its outputs never quite agree
             detail += " The job's figures are those of float32, and the model computes in fewer bits."
-        elif found.differences and self._agreed_at_the_start():
+            return [Notice("result_differs", detail, about="result")] if is_worse else []
+
+        if found.error > TOLERANCE:
+            is_wrong = is_worse and self._agreed_at_the_start()
+        elif self.choice and is_worse:
+            is_wrong = found.falls_short(_BEYOND_TIES)
+        else:
+            return []
+        if is_wrong:
             raise Fault("result_mismatch", f"{detail} {_REPORT_IT}")
         return [Notice("result_differs", detail, about="result")]
 
@@ -90,11 +113,13 @@ class FinalCheck:
             model = in_measured_form(model)
         size = setup.config.rows_a_pass
         sample = measured_examples(setup).sample(_ROWS, seed=0)
-        if self.evaluator is None:
+        values = setup.objective.observed_values()
+        if self.evaluator is None or not values:
             self._opened(model, [])(sample.first(size))
-            return _Comparison(size, 0, [])
+            return _Comparison(size, 0)
 
-        run = self._opened(model, setup.outputs)
+        choice = self.choice
+        run = self._opened(model, [*values.values(), *([choice.label] if choice else [])])
         observe = self.evaluator.observer(tensors)
         as_measured = self.evaluator.examples.sample(_ROWS, seed=0)  # the same rows, which may be cached features
         reported, actual = setup.objective.meter(), setup.objective.meter()
@@ -102,11 +127,19 @@ class FinalCheck:
         for (batch, rows), (twin, _) in zip(sample.filled_batches(size), as_measured.filled_batches(size), strict=True):
             observed = observe(twin)
             results = run(batch)
-            outputs = {name: _like(observed[name], results[name]) for name in setup.outputs if name in observed}
+            outputs = {name: _like(observed[name], results[value]) for name, value in values.items()}
             error = max([error, *(relative_error(outputs[name], observed[name]) for name in outputs)])
+            if choice and choice.scores:
+                outputs[label_column(choice.scores)] = choice.indices(with_row_axis(results[choice.label], size))
             reported.add(observed, twin, rows)
             actual.add(observed | outputs, twin, rows)
-        return _Comparison(len(sample), error, self._differences(reported.result(), actual.result()))
+
+        metrics = setup.objective.metrics()
+        expected, found = reported.result().headline(metrics), actual.result().headline(metrics)
+        metric = leading_metric(metrics, expected)
+        if metric is None:
+            return _Comparison(len(sample), error)
+        return _Comparison(len(sample), error, metric, expected[metric.name], found.get(metric.name, math.nan))
 
     def _opened(self, model: ir.Model, inner_values: Sequence[str]) -> Callable[[Arrays], Results]:
         """Return a function from a batch of any size to these values, which also runs all of the model's outputs."""
@@ -132,18 +165,6 @@ class FinalCheck:
         fed = {value.name for value in inputs_needed_for(deployed.graph, wanted)}
         needs = {name_of(y): {x.name for x in inputs_needed_for(model.graph, [y])} for y in model.graph.outputs}
         return [name for name, inputs in needs.items() if inputs <= fed]
-
-    def _differences(self, reported: Evaluation, actual: Evaluation) -> list[str]:
-        metrics = self.setup.objective.metrics()
-        expected, found = reported.headline(metrics), actual.headline(metrics)
-        leading = [metric for metric in metrics if metric != LOSS and metric.name in expected][:1]
-        differences = []
-        for metric in leading:
-            want, got = expected[metric.name], found.get(metric.name, math.nan)
-            allowed = _FIGURE_TOLERANCE * (1 if metric.format == "percent" else abs(want))
-            if not abs(got - want) <= allowed:
-                differences.append(f"{metric.label.lower()} {metric.show(got)} instead of {metric.show(want)}")
-        return differences
 
 
 def _like(measured: Array, result: Array) -> Array:

@@ -11,6 +11,7 @@ from onnxfit.config.spec import JobSpec
 from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Fault, Notice
 from onnxfit.core.progress import Progress
+from onnxfit.jobs.choice import Choice
 from onnxfit.model.batchnorm.layer import Role
 from onnxfit.model.export import frozen_tensors, read_tensors
 from onnxfit.model.network import Network
@@ -42,6 +43,8 @@ class Plan(Decided):
     """The trained tensors that follow `optimizer.head_lr`, where it differs from `lr`."""
     updating: list[str] = []
     """The BatchNormalization nodes whose statistics change."""
+    choice: Choice | None = None
+    """The resulting model's own label, which is held to the reported figures."""
     recalibration_passes: int = 1
     details: dict[str, Any] = {}
     """What only this kind of job has decided."""

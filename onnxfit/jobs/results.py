@@ -51,7 +51,7 @@ def write_results(run: Run, setup: Setup, evaluator: Evaluator | None, results: 
     del merged
     notices = [
         *results.verdicts,
-        *FinalCheck(setup, evaluator, run.folder).confirm(path, state.tensors),
+        *FinalCheck(setup, evaluator, run.plan.choice, run.folder).confirm(path, state.tensors),
         *relabelled,
         *clipped,
         *setup.adapted.remarks(setup.tensors | state.tensors),

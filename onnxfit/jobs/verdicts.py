@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from onnxfit.core.arrays import Arrays
 from onnxfit.core.errors import Notice, Remedy
-from onnxfit.objectives.metrics import LOSS, Evaluation, Metric
+from onnxfit.objectives.metrics import LOSS, Evaluation, Metric, leading_metric
 from onnxfit.training.evaluation import Evaluator
 from onnxfit.training.recalibration import Recalibration
 from onnxfit.training.resume import History
@@ -40,8 +40,8 @@ def worse_than_baseline(setup: Setup, before: Evaluation, after: Evaluation) -> 
     """The leading metric decides. Where it has not changed, or there is none, the loss does."""
     metrics = setup.objective.metrics()
     old, new = before.headline(metrics), after.headline(metrics)
-    leading = [metric for metric in metrics if metric != LOSS and metric.name in old and metric.name in new][:1]
-    judges = [*leading, LOSS]
+    leading = leading_metric(metrics, old.keys() & new.keys())
+    judges = [leading, LOSS] if leading else [LOSS]
     gains = [_gain(metric, old[metric.name], new[metric.name]) for metric in judges]
     if next(filter(None, gains), 0) >= 0:
         return []

@@ -1,6 +1,6 @@
 """Figures that describe themselves, so that the API, the command line and the page can show any of them."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -18,6 +18,11 @@ class Metric:
 
 
 LOSS = Metric("loss", "Loss", "lower")
+
+
+def leading_metric(metrics: Iterable[Metric], measured: Container[str]) -> Metric | None:
+    """Return the one that a model is judged by, beside its loss."""
+    return next((metric for metric in metrics if metric != LOSS and metric.name in measured), None)
 
 
 @dataclass(frozen=True)

@@ -104,6 +104,13 @@ class Objective(Decided):
         """Return a step's batch with any columns that its passes need to know about the whole."""
         return batch
 
+    def observed_values(self) -> dict[str, str]:
+        """Return the model's values that its meter reads row by row, by their names there.
+
+        The returned model must give the same.
+        """
+        return {}
+
     def takes_padding(self) -> bool:
         """Tell whether its meter can leave out the rows that only fill a batch up."""
         return True

@@ -58,6 +58,11 @@ class History:
         return cls(**json.loads(path.read_text())["history"])
 
 
+def trained_in(saved: Mapping[str, Path]) -> list[str] | None:
+    """Return the names of the tensors that an earlier attempt trained, if it left a state."""
+    return list(read_checkpoint(saved[LAST]).trained) if LAST in saved else None
+
+
 def read_state(path: Path, program: Program) -> State:
     state = read_checkpoint(path, program.state_shapes)
     if {name: array.shape for name, array in state.tensors.items()} != program.state_shapes:

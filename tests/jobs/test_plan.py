@@ -8,11 +8,23 @@ import pytest
 from onnxfit.core.errors import Fault, Problem
 from onnxfit.engines.checkpoint import read_checkpoint
 from onnxfit.jobs import train
-from onnxfit.jobs.kinds import run_job
+from onnxfit.jobs.kinds import plan_job, run_job
 from onnxfit.jobs.plan import Plan
 from onnxfit.jobs.run import Run
 from onnxfit.training.resume import LAST
-from tests.support import ONE_STEP, ONE_THREAD, Outcome, fit, mlp, mlp_data, normal, spec_of, stored_plan, tensors_of
+from tests.support import (
+    ONE_STEP,
+    ONE_THREAD,
+    Outcome,
+    fit,
+    make_model,
+    mlp,
+    mlp_data,
+    normal,
+    spec_of,
+    stored_plan,
+    tensors_of,
+)
 
 TABLE = "\n".join(
     ["id;a;b;c;d;e;f;kind", *(f"{row};{';'.join(map(str, x))};{'xyz'[row % 3]}" for row, x in enumerate(normal(30, 6)))]
@@ -23,8 +35,8 @@ GUESSES = [
     "onnxfit.data.preparation.choose_preparation",
     "onnxfit.objectives.supervised.objective.bind",
     "onnxfit.objectives.supervised.objective.plan_augmentation",
-    "onnxfit.jobs.train.select_trained",
-    "onnxfit.jobs.train.find_folded",
+    "onnxfit.jobs.train_plan.select_trained",
+    "onnxfit.jobs.train_plan.find_folded",
     "onnxfit.jobs.planning.updating_layers",
     "onnxfit.jobs.planning.choose_passes",
     "onnxfit.objectives.probing.fit_batch",
@@ -87,3 +99,13 @@ def test_frozen_weights_are_in_the_users_checkpoint_but_not_in_the_state(engine,
     (tmp_path / "last").write_bytes(outcome.for_resuming[LAST])
     assert read_checkpoint(tmp_path / "last").tensors.keys() == {"head_w", "head_b"}
     np.testing.assert_array_equal(outcome.state.untrained["body_w"], tensors_of(mlp())["body_w"])
+
+
+def test_a_job_without_a_stored_plan_goes_on_with_what_its_checkpoint_trains(tmp_path):
+    """A release without plans trained a weight and its transposed copy apart, and took `pe` for a constant."""
+    text = "m (float[n, 4] x) => (float[n, 4] y) { h = MatMul(x, w) p = Add(h, pe) y = MatMul(p, copy) }"
+    model = make_model(text, {"w": normal(4, 8), "copy": normal(4, 8).T.copy(), "pe": (8,)})
+    spec = spec_of(tmp_path, model, {"x": normal(6, 4), "y": normal(6, 4)}, ONE_STEP)
+    assert plan_job(spec).trained == ["w", "pe"]
+    earlier = plan_job(replace(spec, trained_before=["w", "copy"]))
+    assert (earlier.trained, earlier.adapters) == (["w", "copy"], [])

@@ -150,3 +150,19 @@ def test_a_file_whose_other_output_crashes_fails_the_job(monkeypatch):
     with_damaged_file(monkeypatch, add_output)
     with pytest.raises(Fault, match="The trained model does not run"):
         fit(linear(3), RIGHT)
+
+
+def test_a_file_whose_label_is_not_the_measured_class_fails_the_job(monkeypatch):
+    text = """m (float[n, 3] x) => (float[n, 3] y, int64[n] label) {
+        y = MatMul(x, w) label = ArgMax<axis = 1, keepdims = 0>(y) }"""
+    model = make_model(text, tensors_of(GOOD))
+    assert fit(model, RIGHT).verdicts == [{}]
+    with_damaged_file(monkeypatch, lambda proto: setattr(proto.graph.node[1], "op_type", "ArgMin"))
+    with pytest.raises(Fault, match=r"accuracy 0\.0% instead of 100\.0%"):
+        fit(model, RIGHT)
+
+
+def test_a_bias_that_a_normalisation_cancels_is_not_named():
+    outcome = fit(mlp(), mlp_data(), epochs=3, dropout=False, optimizer={"name": "sgd", "lr": 1e-3})
+    np.testing.assert_array_equal(outcome.tensors["body_b"], tensors_of(mlp())["body_b"])
+    assert "weights_not_trained" not in outcome.warnings

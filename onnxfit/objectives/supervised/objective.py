@@ -129,6 +129,9 @@ class Supervised(Objective):
     def augmented(self, batch: Arrays, rng: np.random.Generator) -> Arrays:
         return self.augmentation.apply(batch, rng) if self.augmentation else batch
 
+    def observed_values(self) -> dict[str, str]:
+        return {term.output: term.value for term in self.terms if not term.spans_batch}
+
     def takes_padding(self) -> bool:
         return not any(term.spans_batch for term in self.terms)
 
