@@ -46,6 +46,9 @@ x-gpu-worker: &gpu-worker
   environment:
     <<: *worker-environment
     ONNXFIT_DEVICE: cuda
+    # On a card that the runtime has no code for, the driver compiles it. Each new container would do so again.
+    CUDA_CACHE_PATH: /data/cuda-cache
+    CUDA_CACHE_MAXSIZE: 4294967296
   deploy:
     replicas: ${ONNXFIT_GPUS:-1}
     resources:

@@ -1,14 +1,15 @@
-# One image for the API and the workers. RUNTIME is the extra that chooses ONNX Runtime.
+# One image for the API and the workers. RUNTIME is the extra that chooses ONNX Runtime; by default, the
+# one for this architecture's CPU. `ondevice-gpu` installs only on Python 3.11.
 # The GPU extras bring CUDA's libraries as wheels, so the host needs only NVIDIA's driver and container toolkit.
 FROM python:3.11.13-slim-bookworm AS build
-ARG RUNTIME=ondevice
+ARG RUNTIME
 WORKDIR /source
-COPY pyproject.toml README.md requirements/constraints.txt ./
+COPY pyproject.toml README.md requirements/constraints.txt docker/extra.sh ./
 COPY app app
 COPY onnxfit onnxfit
 COPY workers workers
 RUN python -m venv /opt/onnxfit \
- && /opt/onnxfit/bin/pip install --no-cache-dir --constraint constraints.txt ".[${RUNTIME}]"
+ && /opt/onnxfit/bin/pip install --no-cache-dir --constraint constraints.txt ".[${RUNTIME:-$(sh extra.sh)}]"
 
 FROM python:3.11.13-slim-bookworm
 RUN useradd --uid 10001 --create-home onnxfit && install -d -o onnxfit -g onnxfit /data

@@ -49,6 +49,26 @@ def test_every_service_is_pinned_checked_and_restarted_and_only_the_api_is_publi
     assert re.search(r"^USER [1-9]", (ROOT / "docker/Dockerfile").read_text(), re.M)
 
 
+@pytest.mark.parametrize(("machine", "extra"), [("x86_64", "ondevice"), ("aarch64", "cpu")])
+def test_the_images_runtime_follows_the_architecture(machine, extra, tmp_path):
+    (tmp_path / "uname").write_text(f"#!/bin/sh\necho {machine}\n")
+    (tmp_path / "uname").chmod(0o755)
+    requirement = re.search(r'"\.\[.*\]"', (ROOT / "docker/Dockerfile").read_text())[0]
+
+    def installed(**arguments):
+        environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}"} | arguments
+        return subprocess.check_output(["sh", "-c", f"echo {requirement}"], cwd=ROOT / "docker", env=environment)
+
+    assert installed() == f".[{extra}]\n".encode()
+    assert installed(RUNTIME="gpu") == b".[gpu]\n"
+
+
+def test_a_gpu_worker_keeps_the_drivers_compiled_kernels_on_its_volume(services):
+    for name in ("worker-gpu", "worker-cuda13"):
+        (volume,) = services[name]["volumes"]
+        assert Path(services[name]["environment"]["CUDA_CACHE_PATH"]).is_relative_to(volume["target"])
+
+
 def test_its_commands_and_environment_train_a_model(services, files, tmp_path):
     require_program("redis-server"), require_program("initdb")
     with ExitStack() as stack:
