@@ -33,7 +33,7 @@ They train with every attribute, under these conditions:
 
 | Operator | Condition |
 |---|---|
-| Loop, Scan | The number of iterations follows from constants and shapes. They are unrolled. |
+| Loop, Scan | The number of iterations follows from constants and shapes. They are unrolled: a Loop up to 10,000 times, and all together to 500,000 nodes. |
 | If | Its condition follows from constants and shapes, or else [both branches can run](#an-if-on-the-data). |
 | Compress, Pad, Reshape, Resize, Slice, TopK, sequences | Sizes and positions follow from constants and shapes. |
 | QuantizeLinear, DequantizeLinear | They form a pair with integer codes, whose gradient passes straight through. |
