@@ -1,5 +1,6 @@
 """Checks the values that a model looks up among its categories."""
 
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -59,10 +60,10 @@ def unknown_categories(subject: str, cells: Cells, categories: Categories) -> li
 
 
 def spellings_of(categories: Categories | None) -> dict[str, str]:
-    """Return the categories that have spaces around them, by their text without those, as a table's cells are read."""
+    """Return the categories by the other ways in which a table holds them: trimmed, and with either form of accents."""
     known = [text for text in (categories.known if categories else ()) if isinstance(text, str)]
-    padded = {text.strip(): text for text in known if text != text.strip()}
-    return {bare: padded[bare] for bare in padded.keys() - set(known)}
+    spellings = {unicodedata.normalize(form, text.strip()): text for text in known for form in ("NFC", "NFD")}
+    return {cell: spellings[cell] for cell in spellings.keys() - set(known)}
 
 
 def _unknown_rows(cells: Cells, known: Sequence[str | int]) -> Array:

@@ -43,7 +43,7 @@ class Columns:
 
     def of_input(self, name: str) -> str | int:
         """Return how to find an input's column. skl2onnx replaces the spaces and punctuation in a column's name."""
-        renamed = [item for item in self._fields if as_identifier(item.name) == name]
+        renamed = [item for item in self._fields if folded(as_identifier(item.name)) == folded(name)]
         return renamed[0].position if len(renamed) == 1 and not self.find(name) else name
 
     def require(self, names: Sequence[str | int], origin: str, setting: str | None = None) -> list[int]:

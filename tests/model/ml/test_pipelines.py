@@ -2,6 +2,7 @@
 
 import csv
 import io
+import unicodedata
 
 import numpy as np
 import pytest
@@ -65,7 +66,12 @@ def test_a_pipeline_trains_on_what_its_front_makes_of_a_table(engine):
     assert report_of(CLASSIFIER)["trainable"]
 
 
-@pytest.mark.parametrize("save", [parquet, arrays_of])
+def with_capitals_and_decomposed_accents(columns):
+    table = csv_of({name.upper(): values for name, values in columns.items()})
+    return unicodedata.normalize("NFD", table.decode()).encode()
+
+
+@pytest.mark.parametrize("save", [parquet, arrays_of, with_capitals_and_decomposed_accents])
 def test_so_it_does_from_other_formats(save):
     assert_took_one_step(fit(CLASSIFIER, save(COLUMNS | {"label": ANSWERS})))
 
