@@ -18,7 +18,7 @@ from onnxfit.core.ports import Port
 from onnxfit.core.progress import Listener, Progress
 from onnxfit.core.rows import FIRST, Place, RowLayout, rows_of
 from onnxfit.data.examples import Examples
-from onnxfit.model.edit import attribute, nodes_of, stored_input, values_by_name
+from onnxfit.model.edit import attribute, nodes_of, stored_input, subgraphs_of, values_by_name
 from onnxfit.model.flow import data_inputs, downstream
 from onnxfit.model.inference import open_model
 from onnxfit.model.network import Network
@@ -158,6 +158,8 @@ def _placed_ending(model: ir.Model, output: ir.Value, shape: Shape, place: Place
     """Return `_ending`, and whether the output is dense. It has this shape once its rows are first."""
     has_new_axis = place.axis is None or place.merged_behind is not None
     own_rank = len(shape) - has_new_axis
+    while (node := output.producer()) and node.op_type == "If":  # its branches are taken to end alike
+        output = subgraphs_of(node)[0].outputs[output.index() or 0]
     op, softmax_axis = _ending(output, own_rank, model.opset_imports[""])
     is_dense = op in DENSE_ENDINGS and _has_units_last(output, shape)
     is_flat = has_new_axis and own_rank == 2 and place.axis != 1  # [N*T, V] or [T, V]

@@ -150,6 +150,21 @@ def test_a_decoder_starts_with_an_empty_cache(arrays, task):
     assert outcome.metrics["loss"] == pytest.approx(cross_entropy(logits), rel=1e-5)
 
 
+@pytest.mark.parametrize("task", ["train", "evaluate"])
+def test_a_merged_decoder_takes_the_branch_of_a_first_call(task):
+    text = """m (int64[b, s] ids, float[b, p, 4] past, bool[1] use_cache_branch) => (float[b, s, 4] logits) {
+        e = Gather(table, ids)
+        logits = If(use_cache_branch) <
+            then_branch = later () => (float[b, s, 4] u) { seen = ReduceSum(past) u = Add(e, seen) },
+            else_branch = first () => (float[b, s, 4] v) { v = MatMul(e, w) }
+        >
+    }"""
+    model = make_model(text, {"table": (4, 4), "w": (4, 4)})
+    table, w = tensors_of(model).values()
+    outcome = fit(model, {"ids": Y[::-1], "labels": Y}, task=task)
+    assert outcome.metrics["loss"] == pytest.approx(cross_entropy(table[Y[::-1]] @ w), rel=1e-5)
+
+
 def test_the_positions_of_rows_that_are_padded_in_front_are_not_guessed():
     mask = np.tile([0, 1, 1, 1], (ROWS, 1))
     with refused("missing_input", "'position_ids'"):
