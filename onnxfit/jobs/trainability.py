@@ -15,7 +15,7 @@ from onnxfit.compiler.builder import Builder
 from onnxfit.compiler.gradients.walk import Blocked, gradients
 from onnxfit.compiler.sequences import as_tensor
 from onnxfit.compiler.support import Blocker, blockers_of, own_reason, scan_for_blockers
-from onnxfit.compiler.tensor import FLOAT, Tensor, add_all
+from onnxfit.compiler.tensor import FLOAT, INT64, Tensor, add_all
 from onnxfit.compiler.tracer import Tracer
 from onnxfit.compiler.versions import training_type
 from onnxfit.config.job import Config
@@ -185,9 +185,11 @@ def _guesses(declared: Sequence[Sequence[int | str | None]]) -> Iterator[tuple[S
 
 
 def _input(g: Builder, value: ir.Value, shape: Shape) -> Tensor:
-    """A scalar is a constant, as in a job, where it is the same in every row."""
+    """A scalar is a constant, as in a job, where it is the same in every row. Text is fed as numbers."""
     assert value.dtype is not None
-    if not shape and value.dtype != ir.DataType.STRING:
+    if value.dtype == ir.DataType.STRING:
+        return g.input(name_of(value), INT64, shape)
+    if not shape:
         return g.constant(as_training_array(np.ones((), value.dtype.numpy())))
     return g.input(name_of(value), training_type(value.dtype), shape)
 
