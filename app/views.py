@@ -1,14 +1,21 @@
 """Records as the API shows them."""
 
-from collections.abc import Sequence
-from typing import Any
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from app import schemas
+from onnxfit.core.server_paths import without_paths
 from onnxfit.store import records
 from onnxfit.store.attempts import queues_of
+from onnxfit.store.line import queue_positions
 from onnxfit.store.store import Store
 from onnxfit.store.workers import live_workers
 
+Record = TypeVar("Record", bound=records.Listed)
+View = TypeVar("View", bound=BaseModel)
 _REMEDIES = {
     "ondevice": "That engine needs the extra `ondevice` or `ondevice-gpu`.",
     "cuda": "Start `onnxfit serve` or `onnxfit worker` with `--device cuda`.",
@@ -19,22 +26,62 @@ def upload_view(upload: records.Upload) -> dict[str, Any]:
     return upload.report | dict(schemas.Upload.model_validate(upload))
 
 
-def job_views(store: Store, jobs: Sequence[records.Job]) -> list[schemas.Job]:
-    """A queued job that no live worker can take says what it waits for."""
-    views = [schemas.Job.model_validate(job) for job in jobs]
-    workers = live_workers(store) if any(job.status == "queued" for job in jobs) else []
-    served = {queue for worker in workers for queue in queues_of(worker)}
-    for job, view in zip(jobs, views, strict=True):
-        if job.status == "queued" and job.queue not in served:
-            needs = [f"the {key} {job.config[key]!r}" for key in ("engine", "device") if job.config[key] != "auto"]
-            wanted = f"a worker with {' and '.join(needs)}" if needs else "a worker"
-            remedies = [
-                _REMEDIES[choice] for choice in (job.config["engine"], job.config["device"]) if choice in _REMEDIES
-            ]
-            detail = " ".join([f"The job waits for {wanted}, and none is running.", *remedies])
-            view.warnings.append(schemas.Notice(code="no_worker", detail=detail))
-    return views
+def upload_views(uploads: Sequence[records.Upload], report: type[View]) -> list[View]:
+    return _readable(uploads, lambda upload: report.model_validate(upload_view(upload)))
 
 
 def job_view(store: Store, job: records.Job) -> schemas.Job:
-    return job_views(store, [job])[0]
+    view = _plain_job_view(job)
+    _explain_waits(store, [job], [view])
+    return view
+
+
+def job_views(store: Store, jobs: Sequence[records.Job]) -> list[schemas.Job]:
+    views = _readable(jobs, _plain_job_view)
+    _explain_waits(store, jobs, views)
+    return views
+
+
+def event_view(event: records.Json) -> records.Json:
+    return event | {"message": without_paths(event["message"])}
+
+
+def _readable(listed: Sequence[Record], view: Callable[[Record], View]) -> list[View]:
+    """Leave out a record that cannot be shown, so that it does not hide all the others."""
+    views = []
+    for record in listed:
+        try:
+            views.append(view(record))
+        except (ValidationError, TypeError) as error:
+            logging.getLogger(__name__).error("The damaged %s %s is not listed: %s", record.noun, record.id, error)
+    return views
+
+
+def _plain_job_view(job: records.Job) -> schemas.Job:
+    view = schemas.Job.model_validate(job)
+    for message in [*view.warnings, view.error]:
+        if message:
+            message.detail = without_paths(message.detail)
+    return view
+
+
+def _explain_waits(store: Store, jobs: Sequence[records.Job], views: Sequence[schemas.Job]) -> None:
+    """Give each queued job its place in line. One that no live worker can take also says what it waits for."""
+    queued = {job.id: job for job in jobs if job.status == "queued"}
+    if not queued:
+        return
+    served = [queues_of(worker) for worker in live_workers(store)]
+    places = queue_positions(store, list(queued.values()), served)
+    for view in views:
+        if job := queued.get(view.id):
+            view.queue_position = places[job.id]
+            if not any(job.queue in queues for queues in served):
+                view.warnings.append(_no_worker(job))
+
+
+def _no_worker(job: records.Job) -> schemas.Notice:
+    needs = [f"the {key} {job.config[key]!r}" for key in ("engine", "device") if job.config[key] != "auto"]
+    wanted = f"a worker with {' and '.join(needs)}" if needs else "a worker"
+    remedies = [_REMEDIES[choice] for choice in (job.config["engine"], job.config["device"]) if choice in _REMEDIES]
+    detail = " ".join([f"The job waits for {wanted}, and none is running.", *remedies])
+    return schemas.Notice(code="no_worker", detail=detail)

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx
+import psutil
 import psycopg
 import redis
 
@@ -73,6 +74,22 @@ class Server:
     def stop(self) -> None:
         self._process.send_signal(self.stop_signal)
         self._process.wait()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Its sockets stay open, and nothing answers on them."""
+        server = psutil.Process(self._process.pid)
+        server.suspend()  # first, so that it starts no more children
+        children = server.children(recursive=True)
+        try:
+            for child in children:
+                with suppress(psutil.NoSuchProcess):
+                    child.suspend()
+            yield
+        finally:
+            for process in (*children, server):
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
 
     @contextmanager
     def running(self) -> Iterator["Server"]:

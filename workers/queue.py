@@ -2,23 +2,24 @@
 
 import logging
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import product
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from celery import Celery
 from kombu.exceptions import OperationalError
-from kombu.transport import sqlalchemy
+from redis import RedisError
 
 from onnxfit.core.errors import Unavailable, one_line
 from onnxfit.store.jobs import queue_name
 from onnxfit.store.records import Job
+from workers import sqlite_broker
 
 TASK = "onnxfit.run_job"
 _SILENCE_SECONDS = 5
 _SQLITE = "sqla+sqlite:///"
-sqlalchemy.Transport.polling_interval = 0.2  # as an option it would be passed on to SQLAlchemy, which refuses it
+sqlite_broker.install()
 
 
 def embedded_broker_url(data_dir: Path) -> str:
@@ -61,7 +62,7 @@ def check_broker(celery: Celery) -> None:
             connection.ensure_connection(max_retries=0)
             for engine, device in product(("auto", "ondevice", "portable"), ("auto", "cpu", "cuda")):
                 connection.default_channel.queue_declare(queue_name(engine, device))
-    except (OperationalError, KeyError, ValueError) as error:  # the last two for a malformed URL
+    except (OperationalError, RedisError, KeyError, ValueError) as error:  # the last two for a malformed URL
         detail = f"The job queue cannot be reached: {one_line(error)} Start Redis, or correct `--broker-url`."
         raise Unavailable("broker_unavailable", detail) from error
 
@@ -76,7 +77,8 @@ def dispatch(celery: Celery, job: Job) -> None:
 
 
 def drop_delivered(broker_url: str) -> None:
-    """Delete the messages that were delivered, which the SQLite transport never does."""
+    """Delete the messages that were delivered, which the SQLite transport never does. A full disk puts that off."""
     if broker_url.startswith(_SQLITE):
-        with closing(sqlite3.connect(unquote(broker_url.removeprefix(_SQLITE)))) as database, database:
+        path = unquote(broker_url.removeprefix(_SQLITE))
+        with suppress(sqlite3.OperationalError), closing(sqlite3.connect(path)) as database, database:
             database.execute("DELETE FROM kombu_message WHERE NOT visible")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from onnxfit.config.job import parse_config
 from onnxfit.config.spec import JobSpec
-from onnxfit.core.errors import Notice, Unavailable
+from onnxfit.core.errors import Notice, Problem
 from onnxfit.core.json_safe import json_safe
 from onnxfit.core.progress import Cancelled, Progress
 from onnxfit.core.uploads import Limits
@@ -72,7 +72,7 @@ def _plan(store: Store, writer: AttemptWriter, job: Job, spec: JobSpec, saved: M
     return Plan.read(stored).resumed(spec.config)
 
 
-def _explain_wait(writer: AttemptWriter, outage: Unavailable) -> None:
+def _explain_wait(writer: AttemptWriter, outage: Problem) -> None:
     if outage.code != "database_unavailable":
         writer.update([], [f"Waiting. {outage.detail}"], {})
 

@@ -6,8 +6,8 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
@@ -17,7 +17,7 @@ from celery import signals
 from celery.exceptions import SecurityWarning
 
 from onnxfit.config.job import parse_config
-from onnxfit.core.errors import Problem, Remedy, Unavailable
+from onnxfit.core.errors import DiskFull, Fault, Problem, Remedy, Unavailable
 from onnxfit.runtime.installed import installed_runtime
 from onnxfit.store import workers
 from onnxfit.store.attempts import Attempt, AttemptWriter, Superseded, claim, queues_of
@@ -91,8 +91,9 @@ class JobWorker:
         signals.worker_shutting_down.connect(lambda **_: self._stopping.set(), weak=False)
         warnings.simplefilter("ignore", SecurityWarning)  # about root; it advises a flag that this command lacks
 
-        self._beat()
-        self._sweep()
+        with suppress(DiskFull):  # `serve` must start all the same, so that something can be deleted
+            self._beat()
+            self._sweep()
         logger.info("Worker ready: %s on %s", " and ".join(self._record.engines), self._record.device)
         period = self._settings.lease_seconds / _BEATS_A_LEASE
         try:
@@ -109,7 +110,7 @@ class JobWorker:
                     without_heartbeat=True,
                 ).start()
         finally:
-            with suppress(Unavailable):
+            with suppress(Unavailable, DiskFull):
                 workers.retire(self._store, self._record.id)
 
     def _beat(self) -> None:
@@ -135,14 +136,15 @@ class JobWorker:
     def _sweep(self) -> None:
         requeue_lost_jobs(self._store, self._celery, lambda job: self._is_steady())
         if self._attempt is None and (job := workers.waiting_for(self._store, self._record)):
-            self._store.files.check_room()  # says in the log why this worker takes no job
+            self._store.check_room()  # says in the log why this worker takes no job
             dispatch(self._celery, job)  # it waits while this worker is idle, so its message may be lost
 
     def _work(self) -> None:
         """Run jobs until none waits. A worker whose disk is full takes none, rather than fail them all."""
-        with suppress(Unavailable, OSError):  # an outage gets here only while stopping; the lease then returns the job
+        # An outage gets here only while stopping; the lease then returns the job.
+        with suppress(Unavailable, DiskFull, OSError):
             while not self._stopping.is_set():
-                self._store.files.check_room()
+                self._store.check_room()
                 job = self._store.patiently(lambda: claim(self._store, self._record, self._lease))
                 if job is None:
                     return
@@ -165,7 +167,7 @@ class JobWorker:
             grace_seconds=CHECKPOINT_GRACE_SECONDS,
         )
         try:
-            with self._store.files.scratch() as scratch:
+            with self._store.files.scratch() as scratch, _full_disk_named(self._store):
                 status = run_isolated(
                     training.run_attempt,
                     settings.store,
@@ -192,6 +194,17 @@ class JobWorker:
         else:
             writer.finish(status)
         logger.info("Attempt %d %s", attempt.number, status)
+
+
+@contextmanager
+def _full_disk_named(store: Store) -> Iterator[None]:
+    """On a full disk, a mapped file ends its process with SIGBUS, and ONNX Runtime fails in words of its own."""
+    try:
+        yield
+    except Fault:
+        with suppress(OSError):
+            store.files.check_room()
+        raise
 
 
 def _with_remedies(problem: Problem, job: Job) -> Problem:

@@ -1,5 +1,6 @@
 """Bars on a terminal, and a line now and then in a log. Both go to standard error."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from app.cli.terminal import duration, err, note
 from onnxfit.client import Job
 
 _LOG_SECONDS = 10
+_SHORT_WAIT_SECONDS = 3
 
 
 def _bar() -> Progress:
@@ -54,6 +56,8 @@ class JobProgress:
     def __init__(self) -> None:
         self._warned: set[str] = set()
         self._logged_at = -float(_LOG_SECONDS)
+        self._queued_since = math.inf
+        self._logged_position: int | None = None
 
     def show_warnings(self, job: Job) -> None:
         for warning in job.warnings:
@@ -72,10 +76,20 @@ class JobProgress:
                 progress = job.progress
                 total = progress.steps if progress.step else None
                 bar.update(task, description=_stage(job), completed=progress.step, total=total, detail=_figures(job))
-                if bar.disable and progress.step and not job.finished:
+                if bar.disable and job.status == "queued":
+                    self._log_place(job)
+                elif bar.disable and progress.step and not job.finished:
                     self._log(job)
 
             yield update
+
+    def _log_place(self, job: Job) -> None:
+        """Every job is queued for a moment, which is not worth a line."""
+        self._queued_since = min(self._queued_since, time.monotonic())
+        is_waiting = time.monotonic() - self._queued_since >= _SHORT_WAIT_SECONDS
+        if is_waiting and job.queue_position != self._logged_position:
+            self._logged_position = job.queue_position
+            note(_stage(job))
 
     def _log(self, job: Job) -> None:
         if time.monotonic() - self._logged_at >= _LOG_SECONDS:
@@ -86,9 +100,13 @@ class JobProgress:
             note(f"{place}: {figures}" if figures else place)
 
 
+def place_in_line(job: Job) -> str:
+    return "next in line" if job.queue_position == 1 else f"number {job.queue_position:,} in line"
+
+
 def _stage(job: Job) -> str:
     if job.status == "queued":
-        return "Queued"
+        return f"Queued, {place_in_line(job)}" if job.queue_position else "Queued"
     task = task_of(job.config)
     if task is not TRAIN:
         return task.doing

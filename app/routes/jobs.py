@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
@@ -5,11 +6,12 @@ from fastapi.concurrency import run_in_threadpool
 
 from app import schemas
 from app.service import CurrentService, IdempotencyKey, submission_of
-from app.views import job_view, job_views
+from app.streaming import streamed_list, whole_list
+from app.views import event_view, job_view, job_views
 from onnxfit.config.job import Config
 from onnxfit.core.errors import Fault, Refusal, TooLarge
 from onnxfit.store import jobs, results, uploads
-from onnxfit.store.records import Job
+from onnxfit.store.records import Job, Json
 from onnxfit.store.store import Store
 from workers.in_child import checks
 from workers.queue import dispatch
@@ -92,19 +94,25 @@ def resume_job(job_id: schemas.PathId, service: CurrentService, body: schemas.Re
     return job_view(service.store, job)
 
 
-@router.get("/{job_id}/metrics", response_model=schemas.Points, response_model_exclude_unset=True)
+@router.get("/{job_id}/metrics", response_model=schemas.Points)
 def get_metrics(
     job_id: schemas.PathId, service: CurrentService, after: After = 0, limit: Most = 100_000, points: Sample = None
-) -> Any:
+) -> Response:
     """The loss and the learning rate of every step."""
-    found = results.points(service.store, job_id, after, limit + 1, points)
-    return {"data": found[:limit], "has_more": len(found) > limit}
+    if points:
+        return whole_list(results.points(service.store, job_id, after, limit + 1, points), limit)
+    return streamed_list(partial(results.points, service.store, job_id), "step", after, limit)
 
 
 @router.get("/{job_id}/events", response_model=schemas.Events)
 def get_events(
     job_id: schemas.PathId, service: CurrentService, after: After = 0, limit: Most = 100_000, last: Last = None
-) -> Any:
+) -> Response:
     """The job's log."""
-    found = results.events(service.store, job_id, after, limit + 1, last)
-    return {"data": found[:limit], "has_more": len(found) > limit}
+
+    def read(after: int, limit: int) -> list[Json]:
+        return [event_view(event) for event in results.events(service.store, job_id, after, limit)]
+
+    if last:
+        after = max(after, results.event_before_last(service.store, job_id, last))
+    return streamed_list(read, "id", after, limit)

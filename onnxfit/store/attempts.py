@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import TypeVar
 
-from sqlalchemy import delete, insert, select
-from sqlalchemy.orm import Session
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session, load_only
 
 from onnxfit.core.errors import Problem
+from onnxfit.store import curves
 from onnxfit.store.jobs import finish, log, queue_name, requeue
-from onnxfit.store.records import Artifact, Job, Json, Point, Worker, now
+from onnxfit.store.leases import renew
+from onnxfit.store.records import Artifact, Job, Json, Worker, now
 from onnxfit.store.staging import Staged
-from onnxfit.store.store import Store, release
+from onnxfit.store.store import Store, release, require
 
 T = TypeVar("T")
 MAX_LOST_ATTEMPTS = 3
@@ -47,7 +49,7 @@ def claim(store: Store, worker: Worker, lease: timedelta) -> Job | None:
         job.worker_id = worker.id
         job.device = worker.device
         job.started_at = job.started_at or now()
-        job.lease_until = store.database.clock(session) + lease
+        renew(job, store.database.clock(session), lease)
         job.engine = worker.engines[0] if job.config["engine"] == "auto" else job.config["engine"]
         runtime = f"{worker.runtime} {worker.runtime_version}"
         engine = f" with the {job.engine} engine" if job.progress["epochs"] else ""  # only training uses one
@@ -56,13 +58,21 @@ def claim(store: Store, worker: Worker, lease: timedelta) -> Job | None:
 
 
 def recover_lost_jobs(store: Store, is_fair: Callable[[Job], bool] = lambda job: True) -> Sequence[Job]:
-    """Take back the jobs whose lease has run out. `is_fair` is asked under the lock, which may have taken long."""
-    with store.database.write() as session:
-        expired = (Job.status == "running", Job.lease_until < store.database.clock(session))
-        lost = list(filter(is_fair, session.scalars(select(Job).where(*expired))))
+    """Take back the jobs whose lease has run out. `is_fair` is asked again under the lock, which may take long."""
+    with store.database.read() as session:
+        if not any(map(is_fair, _lost_jobs(store, session))):
+            return []
+    with store.database.write(from_reserve=True) as session:
+        lost = [require(session, Job, job.id) for job in _lost_jobs(store, session) if is_fair(job)]
         for job in lost:
             _lose(session, job, Problem("worker_lost", "The job's worker stopped answering."))
     return lost
+
+
+def _lost_jobs(store: Store, session: Session) -> list[Job]:
+    leases = load_only(Job.id, Job.renewed_at, Job.lease_until, Job.cancel_requested)
+    running = session.scalars(select(Job).where(Job.status == "running").options(leases)).all()
+    return store.leases.lost(running, store.database.clock(session))
 
 
 def _lose(session: Session, job: Job, cause: Problem) -> None:
@@ -87,28 +97,31 @@ class AttemptWriter:
         self._store = store
         self._attempt = attempt
 
-    def _write(self, change: Callable[[Session, Job], T]) -> T:
+    def _write(self, change: Callable[[Session, Job], T], is_last: bool = False) -> T:
+        """The last write of an attempt draws on the reserve, or waits for room: else the job would stay `running`."""
+
         def transaction() -> T:
-            with self._store.database.write() as session:
+            with self._store.database.write(from_reserve=is_last) as session:
                 if (job := held_job(session, self._attempt)) is None:
                     raise Superseded
                 return change(session, job)
 
-        return self._store.patiently(transaction)
+        return self._store.patiently(transaction, wait_for_room=is_last)
 
     def update(self, points: list[Json], messages: list[str], fields: Json) -> bool:
         """Store the job's news, and return whether it has been asked to stop."""
 
         def change(session: Session, job: Job) -> bool:
             if points:
-                session.execute(delete(Point).where(Point.job_id == job.id, Point.step >= points[0]["step"]))
-                session.execute(insert(Point), [{"job_id": job.id, "step": p["step"], "figures": p} for p in points])
+                curves.extend(session, job.id, points)
             for message in messages:
                 log(session, job, message)
             for name, value in fields.items():
                 setattr(job, name, value)
             return job.cancel_requested
 
+        if points:
+            self._store.database.check_room()
         return self._write(change)
 
     def warn(self, code: str, detail: str) -> None:
@@ -144,10 +157,10 @@ class AttemptWriter:
             self._write(change)
 
     def finish(self, status: str, error: Json | None = None) -> None:
-        self._write(lambda session, job: finish(session, job, status, error))
+        self._write(lambda session, job: finish(session, job, status, error), is_last=True)
 
     def crashed(self, cause: Problem) -> None:
-        self._write(lambda session, job: _lose(session, job, cause))
+        self._write(lambda session, job: _lose(session, job, cause), is_last=True)
 
     def hand_back(self) -> None:
         def change(session: Session, job: Job) -> None:
@@ -156,4 +169,4 @@ class AttemptWriter:
             else:
                 requeue(session, job, "Its worker was shut down.")
 
-        self._write(change)
+        self._write(change, is_last=True)

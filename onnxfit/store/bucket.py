@@ -1,5 +1,6 @@
 """Files in an S3 bucket, by their SHA-256. The AWS_* variables give the endpoint and the credentials."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -13,6 +14,13 @@ from onnxfit.store.staging import Staging
 
 _BLOCK_BYTES = 1 << 23
 _PARALLEL_BLOCKS = 4
+_MOST_PARTS = 10_000
+_PART_SECONDS = 120
+
+
+def part_bytes(file_bytes: int) -> int:
+    """Return the size of an upload's parts. S3 takes 10,000 of them at most."""
+    return _BLOCK_BYTES * max(1, math.ceil(file_bytes / (_MOST_PARTS * _BLOCK_BYTES)))
 
 
 class Bucket:
@@ -20,7 +28,7 @@ class Bucket:
         if not url.startswith("s3://"):
             raise Problem("invalid_setting", "`--files-url` must look like s3://BUCKET/PREFIX.")
         self._url = url
-        self._patient = self._open(retries=3, seconds=120)
+        self._patient = self._open(retries=3, seconds=_PART_SECONDS)
         self._quick = self._open(retries=0, seconds=4)
 
     def _open(self, retries: int, seconds: int) -> S3Store:
@@ -40,8 +48,11 @@ class Bucket:
             raise Unavailable("storage_unavailable", detail) from error
 
     def put(self, sha256: str, path: Path) -> None:
+        part = part_bytes(path.stat().st_size)
+        blocks = part // _BLOCK_BYTES
+        bucket = self._patient if blocks == 1 else self._open(retries=3, seconds=blocks * _PART_SECONDS)
         with self._outages_named():
-            self._patient.put(sha256, path, chunk_size=_BLOCK_BYTES, max_concurrency=_PARALLEL_BLOCKS)
+            bucket.put(sha256, path, chunk_size=part, max_concurrency=_PARALLEL_BLOCKS)
 
     def get(self, sha256: str, path: Path) -> None:
         """Download the file in blocks, so that no request outlasts its timeout, and verify its checksum."""

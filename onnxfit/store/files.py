@@ -1,5 +1,6 @@
 """Files addressed by their content, in the data folder or in a bucket; and this machine's scratch space and cache."""
 
+import errno
 import fcntl
 import hashlib
 import os
@@ -10,11 +11,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from onnxfit.core.errors import DiskFull
 from onnxfit.store.bucket import Bucket
 from onnxfit.store.staging import Staged
 
 _GRACE_SECONDS = 10  # a new folder is not locked yet
 _COPY = "file"
+_LEAST_ROOM_BYTES = 1 << 20
+_PROBE_BYTES = 1 << 16
 
 
 class Files:
@@ -82,9 +86,16 @@ class Files:
                         shutil.rmtree(folder)
 
     def check_room(self) -> None:
-        """Raise `OSError` if nothing can be written."""
-        with self.scratch() as folder:
-            (folder / "probe").write_bytes(bytes(1 << 20))
+        """Raise `DiskFull`, or else the `OSError` for which nothing can be written."""
+        try:
+            with self.scratch() as folder:
+                (folder / "probe").write_bytes(bytes(_PROBE_BYTES))  # a quota does not show in the free space
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise DiskFull from error
+            raise
+        if self.free_bytes() < _LEAST_ROOM_BYTES:
+            raise DiskFull
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self._scratch).free

@@ -16,9 +16,10 @@ _AT_ONCE = 500
 
 
 def tidy(store: Store) -> None:
-    """Clear this machine's unused scratch space and cache, and the files that a killed process left behind."""
+    """Clear this machine's unused scratch space and cache, what a killed process left behind, and unused pages."""
     store.files.clear_abandoned()
     store.collect()
+    store.database.shrink()
     for sha256, idle in store.files.cached().items():
         with store.database.read() as session:
             is_needed = idle < CACHE_SECONDS and is_named(session, sha256)

@@ -1,20 +1,22 @@
 """Jobs as their owner changes them. The database is the truth about a job; the broker only delivers its id."""
 
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import delete, select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from onnxfit.core.errors import Conflict, NotFound, Refusal
-from onnxfit.store.records import UNFINISHED, Artifact, Dataset, Event, Job, Json, Model, Point, new_id, now
+from onnxfit.store import curves
+from onnxfit.store.records import UNFINISHED, Artifact, CurveBlock, Dataset, Event, Job, Json, Model, Point, new_id, now
+from onnxfit.store.sqlite import Turns
 from onnxfit.store.store import Store, release, require
 from onnxfit.store.uploads import NewUpload, UploadIds
 
-_POINTS_AT_ONCE = 50_000
-_TURN_SECONDS = 0.15  # a writer that waits for SQLite asks again ten times a second
+_HISTORY = ((Point.step, 200), (Event.id, 400), (CurveBlock.last_step, 8000))
+"""The rows of which a job may have millions: the column that orders them, and the bytes that one takes."""
+_MOST_BYTES_AT_ONCE = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ def requeue(session: Session, job: Job, reason: str, level: str = "warning") -> 
     job.progress = job.progress | position
     if step == 0:
         job.metrics = {}
-    session.execute(delete(Point).where(Point.job_id == job.id, Point.step > step))
+    curves.cut(session, job.id, step)
     log(session, job, f"{reason} The job is queued again, to go on from step {step:,}.", level)
 
 
@@ -117,7 +119,7 @@ def stored_plan(store: Store, job_id: str) -> Json | None:
 
 def cancel_job(store: Store, job_id: str) -> None:
     """A running job stays so until its worker has saved a checkpoint."""
-    with store.database.write() as session:
+    with store.database.write(from_reserve=True) as session:
         job = require(session, Job, job_id)
         if job.status == "queued":
             finish(session, job, "cancelled")
@@ -128,6 +130,7 @@ def cancel_job(store: Store, job_id: str) -> None:
 
 def resume_job(store: Store, job_id: str, changes: Json) -> Job:
     """`changes` may hold `epochs`, `engine` and `device`."""
+    store.database.check_room()
     with store.database.write() as session:
         job = require(session, Job, job_id)
         _check_resumable(session, job, changes.get("epochs"))
@@ -163,18 +166,29 @@ def _check_resumable(session: Session, job: Job, epochs: int | None) -> None:
 
 
 def delete_job(store: Store, job_id: str) -> None:
-    """A long curve goes piece by piece, so that other writers get their turn."""
-    curve = select(Point.step).where(Point.job_id == job_id).order_by(Point.step)
+    """A long curve or log goes piece by piece, so that other writers get their turn, and a full disk is enough."""
+    turns = Turns()
     while True:
-        with store.database.write() as session:
+        with store.database.write(from_reserve=True) as session:
             job = require(session, Job, job_id)
             if job.status in UNFINISHED:
                 raise Conflict("in_use", f"Job {job_id!r} is {job.status}. Cancel it first.")
-            if cut := session.scalar(curve.offset(_POINTS_AT_ONCE).limit(1)):
-                session.execute(delete(Point).where(Point.job_id == job_id, Point.step < cut))
-            else:
+            budget = min(_MOST_BYTES_AT_ONCE, store.database.free_bytes() / 2)  # what is deleted is logged first
+            pieces = ((order, 1 + int(budget / len(_HISTORY) / row_bytes)) for order, row_bytes in _HISTORY)
+            if not any(_delete_piece(session, job_id, order, rows) for order, rows in pieces):
                 release(session, session.scalars(select(Artifact.sha256).where(Artifact.job_id == job_id)).all())
                 session.delete(job)
                 break
-        time.sleep(_TURN_SECONDS)
+        turns.let_others_write()
     store.collect()
+    store.database.shrink()
+
+
+def _delete_piece(session: Session, job_id: str, order: InstrumentedAttribute[int], rows: int) -> bool:
+    """Delete the job's first rows of that column's table, if it has more than so many. Return whether it has."""
+    table = order.class_
+    mine = table.job_id == job_id
+    end = session.scalar(select(order).where(mine).order_by(order).offset(rows).limit(1))
+    if end is not None:
+        session.execute(delete(table).where(mine, order < end))
+    return end is not None

@@ -7,6 +7,8 @@ from typing import Any, ClassVar
 from sqlalchemy import JSON, BigInteger, DateTime, Dialect, ForeignKey, Index, Integer, String, TypeDecorator
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
+from onnxfit.core.unicode import valid_text
+
 Json = dict[str, Any]
 UNFINISHED = ("queued", "running")
 LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
@@ -38,7 +40,7 @@ class Text(TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and value.encode(errors="replace").decode().replace("\0", "\ufffd")
+        return value and valid_text(value).replace("\0", "\ufffd")
 
 
 class Base(DeclarativeBase):
@@ -79,7 +81,10 @@ class Dataset(Upload):
 
 class Job(Listed):
     __tablename__ = "jobs"
-    __table_args__ = (Index("ix_jobs_status", "status", "position"),)
+    __table_args__ = (
+        Index("ix_jobs_status", "status", "position"),
+        Index("ix_jobs_line", "status", "queue", "position"),
+    )
     noun = "job"
 
     name: Mapped[str | None]
@@ -97,6 +102,7 @@ class Job(Listed):
     fingerprint: Mapped[str | None]
     queue: Mapped[str]
     checkpoint_step: Mapped[int] = mapped_column(BigInteger, default=0)
+    renewed_at: Mapped[datetime | None]
     lease_until: Mapped[datetime | None]
     requested_config: Mapped[Json]
     config: Mapped[Json]
@@ -117,13 +123,23 @@ class Job(Listed):
 
 
 class Point(Base):
-    """One step of a job's curves."""
+    """One of the newest steps of a job's curve."""
 
     __tablename__ = "points"
 
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
     step: Mapped[int] = mapped_column(BigInteger, primary_key=True)
     figures: Mapped[Json]
+
+
+class CurveBlock(Base):
+    """Earlier steps of a job's curve, packed as `curves.py` says. They all come before the job's first `Point`."""
+
+    __tablename__ = "curve_blocks"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    last_step: Mapped[int] = mapped_column(BigInteger, primary_key=True)
+    packed: Mapped[bytes]
 
 
 class Event(Base):
@@ -154,6 +170,7 @@ class Worker(Base):
     runtime: Mapped[str]
     runtime_version: Mapped[str]
     device: Mapped[str]
+    renewed_at: Mapped[datetime | None]
     lease_until: Mapped[datetime]
 
 

@@ -9,7 +9,8 @@ from sqlalchemy import func, select
 
 from onnxfit.core.errors import NotFound, listing
 from onnxfit.core.progress import RESUME_PREFIX
-from onnxfit.store.records import Artifact, Event, Job, Json, Point
+from onnxfit.store import curves
+from onnxfit.store.records import Artifact, Event, Job, Json
 from onnxfit.store.store import Store, require
 
 
@@ -28,12 +29,11 @@ def count_jobs(store: Store) -> tuple[dict[str, int], datetime | None]:
 
 def points(store: Store, job_id: str, after: int, limit: int, sample: int | None = None) -> Sequence[Json]:
     """Return the job's curve. With `sample`, it is thinned to about that many steps."""
-    query = select(Point.figures).where(Point.job_id == job_id, Point.step > after).order_by(Point.step).limit(limit)
-    with store.database.read() as session:
+    with store.database.read(snapshot=True) as session:
         progress = require(session, Job, job_id).progress
         if sample and progress["epochs"] and progress["step"] - after > sample:
-            query = query.where(Point.step.in_(_sampled_steps(progress, after, sample)))
-        return session.scalars(query).all()
+            return curves.read_steps(session, job_id, _sampled_steps(progress, after, sample))[:limit]
+        return curves.read(session, job_id, after, limit)
 
 
 def _sampled_steps(progress: Json, after: int, sample: int) -> set[int]:
@@ -46,13 +46,18 @@ def _sampled_steps(progress: Json, after: int, sample: int) -> set[int]:
     return {*range(after + 1, last, stride), *range(first_end, last + 1, epoch_stride), last}
 
 
-def events(store: Store, job_id: str, after: int, limit: int, last: int | None = None) -> Sequence[Event]:
-    query = select(Event).where(Event.job_id == job_id, Event.id > after)
+def events(store: Store, job_id: str, after: int, limit: int) -> Sequence[Json]:
+    lines = select(Event.id, Event.at, Event.level, Event.message).where(Event.job_id == job_id, Event.id > after)
     with store.database.read() as session:
         require(session, Job, job_id)
-        if last:
-            return session.scalars(query.order_by(Event.id.desc()).limit(last)).all()[::-1]
-        return session.scalars(query.order_by(Event.id).limit(limit)).all()
+        return [dict(line) for line in session.execute(lines.order_by(Event.id).limit(limit)).mappings()]
+
+
+def event_before_last(store: Store, job_id: str, count: int) -> int:
+    """Return the id after which the job's log has `count` more lines, or 0 if it has no more than that."""
+    newest_first = select(Event.id).where(Event.job_id == job_id).order_by(Event.id.desc())
+    with store.database.read() as session:
+        return session.scalar(newest_first.offset(count).limit(1)) or 0
 
 
 def artifacts(store: Store, job_id: str, for_resuming: bool = False) -> list[Artifact]:

@@ -13,9 +13,10 @@ from typing import TypeVar
 from sqlalchemy import ColumnElement, delete, exists, or_, select, update
 from sqlalchemy.orm import Session
 
-from onnxfit.core.errors import NotFound, Unavailable
+from onnxfit.core.errors import DiskFull, NotFound, Unavailable
 from onnxfit.store.database import Database
 from onnxfit.store.files import Files
+from onnxfit.store.leases import LeaseWatch
 from onnxfit.store.records import LONG_AGO, Artifact, Dataset, Hold, Listed, Model, new_id
 from onnxfit.store.staging import Staged
 
@@ -40,16 +41,23 @@ class Store:
     def __init__(self, settings: StoreSettings, keep_trying: Callable[[], bool] = lambda: False) -> None:
         self.files = Files(settings.data_dir, settings.files_url)
         self.database = Database(settings.data_dir, settings.database_url)
+        self.leases = LeaseWatch()
         self._keep_trying = keep_trying
-        self.on_outage: Callable[[Unavailable], None] = lambda outage: None
+        self.on_outage: Callable[[Unavailable | DiskFull], None] = lambda outage: None
 
-    def patiently(self, action: Callable[[], T]) -> T:
+    def check_room(self) -> None:
+        """Raise `DiskFull` unless records and files can be added."""
+        self.database.check_room()
+        self.files.check_room()
+
+    def patiently(self, action: Callable[[], T], wait_for_room: bool = False) -> T:
         """Retry the action until the database and the bucket answer, for as long as `keep_trying` allows."""
+        outages = (Unavailable, DiskFull) if wait_for_room else (Unavailable,)
         warned = False
         while True:
             try:
                 return action()
-            except Unavailable as outage:
+            except outages as outage:
                 if not self._keep_trying():
                     raise
                 if not warned:
@@ -84,19 +92,20 @@ class Store:
                 until = self.database.clock(session) + _LONGEST_TRANSFER
                 session.add_all(Hold(holder=holder, sha256=sha256, until=until) for sha256 in distinct)
 
+        self.database.check_room()
         self.patiently(hold)
         try:
             for file in distinct.values():
                 self.patiently(partial(self.files.keep, file, needed_here))
             yield
         finally:
-            with suppress(Unavailable), self.database.write() as session:
+            with suppress(Unavailable, DiskFull), self.database.write(from_reserve=True) as session:
                 session.execute(update(Hold).where(Hold.holder == holder).values(until=LONG_AGO))
             self.collect()
 
     def collect(self) -> None:
         """Remove the files whose last hold has run out. What fails is left for the next call."""
-        with suppress(Unavailable):
+        with suppress(Unavailable, DiskFull):
             with self.database.read() as session:
                 if not session.scalar(select(exists().where(Hold.until < self.database.clock(session)))):
                     return
@@ -105,7 +114,7 @@ class Store:
                 pass
 
     def _collect_one(self) -> bool:
-        with self.database.write() as session:
+        with self.database.write(from_reserve=True) as session:
             expired = Hold.until < self.database.clock(session)
             sha256 = session.scalar(select(Hold.sha256).where(expired).limit(1))
             if sha256 is None:

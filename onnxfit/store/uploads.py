@@ -48,7 +48,7 @@ def uses(upload_id: str | InstrumentedAttribute[str]) -> ColumnElement[bool]:
 
 
 def delete_upload(store: Store, table: type[Model] | type[Dataset], upload_id: str) -> None:
-    with store.database.write() as session:
+    with store.database.write(from_reserve=True) as session:
         record = require(session, table, upload_id)
         if jobs := session.scalars(select(Job.id).where(Job.status.in_(UNFINISHED), uses(upload_id))).all():
             detail = f"The unfinished jobs {listing(jobs)} need this {table.noun}. Cancel them, or wait."

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, or_, select
 
 from onnxfit.store.attempts import Attempt, held_job, next_in_line, queues_of
+from onnxfit.store.leases import is_current, renew
 from onnxfit.store.records import Job, Worker
 from onnxfit.store.store import Store
 
@@ -14,24 +15,26 @@ def beat(store: Store, worker: Worker, lease: timedelta, attempt: Attempt | None
     """Renew the worker's lease and its attempt's. Return whether the job is still that attempt's, and wanted."""
     with store.database.write() as session:
         now = store.database.clock(session)
-        session.execute(delete(Worker).where(Worker.lease_until < now, Worker.id != worker.id))
-        session.merge(worker).lease_until = now + lease
+        is_stale = or_(Worker.lease_until < now, Worker.renewed_at > now)
+        session.execute(delete(Worker).where(is_stale, Worker.id != worker.id))
+        renew(session.merge(worker), now, lease)
         job = held_job(session, attempt) if attempt else None
         if job is None:
             return False
-        job.lease_until = now + lease
+        renew(job, now, lease)
         return not job.cancel_requested
 
 
 def retire(store: Store, worker_id: str) -> None:
-    with store.database.write() as session:
+    with store.database.write(from_reserve=True) as session:
         session.execute(delete(Worker).where(Worker.id == worker_id))
 
 
 def live_workers(store: Store) -> Sequence[Worker]:
     with store.database.read() as session:
-        alive = select(Worker).where(Worker.lease_until > store.database.clock(session))
-        return session.scalars(alive.order_by(Worker.id)).all()
+        known = session.scalars(select(Worker).order_by(Worker.id)).all()
+        now = store.database.clock(session)
+    return [worker for worker in known if is_current(worker, now)]
 
 
 def running_jobs(store: Store) -> dict[str | None, str]:

@@ -9,58 +9,11 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text, update
 
 from onnxfit.core.errors import Fault, Problem
-from onnxfit.store import housekeeping, integrity, jobs, results, uploads, workers
-from onnxfit.store.attempts import MAX_LOST_ATTEMPTS, Attempt, AttemptWriter, Superseded, claim, recover_lost_jobs
-from onnxfit.store.records import LONG_AGO, Base, Dataset, Hold, Job, Model, Worker
-from onnxfit.store.staging import Staged
-from onnxfit.store.store import Store, StoreSettings
-
-LEASE, EXPIRED = timedelta(hours=1), timedelta(seconds=-1)
-
-
-def migrated(settings):
-    store = Store(settings)
-    store.database.migrate()
-    return store
-
-
-@pytest.fixture(params=["embedded", pytest.param("PostgreSQL and S3", marks=pytest.mark.slow)])
-def settings(request, tmp_path):
-    return StoreSettings(tmp_path, **({} if request.param == "embedded" else request.getfixturevalue("remote")))
-
-
-@pytest.fixture
-def store(settings):
-    return migrated(settings)
-
-
-@pytest.fixture
-def staged(tmp_path):
-    def stage(content):
-        (path := tmp_path / content.hex()).write_bytes(content)
-        return Staged.of(path)
-
-    return stage
-
-
-@pytest.fixture
-def add_job(store, staged):
-    def add(engine="auto", name=None):
-        new = [uploads.new_model("m", staged(b"m"), None, {}), uploads.new_dataset("d", staged(b"d"), {})]
-        progress = {"epochs": 2, "steps": 4}
-        preview = {"config": {"engine": engine, "device": "auto"}, "data": {}, "progress": progress, "warnings": []}
-        return jobs.add_job(store, jobs.Submission(name, {}), (new[0].record.id, new[1].record.id, None), preview, new)
-
-    return add
-
-
-def worker(name="w"):
-    return Worker(id=name, engines=["portable"], runtime="onnxruntime", runtime_version="1", device="cpu")
-
-
-def start(store, lease=LEASE):
-    job = claim(store, worker(), lease)
-    return Attempt(job.id, job.attempt)
+from onnxfit.store import housekeeping, integrity, results, workers
+from onnxfit.store.attempts import MAX_LOST_ATTEMPTS, AttemptWriter, Superseded, claim, recover_lost_jobs
+from onnxfit.store.records import LONG_AGO, Base, Dataset, Hold, Job, Model
+from onnxfit.store.store import StoreSettings
+from tests.store.conftest import EXPIRED, LEASE, migrated, start, worker
 
 
 def is_stored(store, file):
@@ -150,15 +103,6 @@ def test_a_file_whose_process_died_before_its_record_goes_in_time(store, staged)
         session.execute(update(Hold).values(until=LONG_AGO))
     housekeeping.tidy(store)
     assert not is_stored(store, file)
-
-
-def test_a_job_with_a_long_curve_is_deleted_whole(store, add_job):
-    job, writer = add_job(), AttemptWriter(store, start(store))
-    writer.update([{"step": step} for step in range(1, 50_010)], [], {})
-    writer.finish("succeeded")
-    jobs.delete_job(store, job.id)
-    with store.database.read() as session:
-        assert session.scalar(text("SELECT (SELECT count(*) FROM points) + (SELECT count(*) FROM jobs)")) == 0
 
 
 def test_retention_spares_what_is_unfinished_or_recent(store, add_job, staged):

@@ -17,6 +17,10 @@ export function progressBar(job) {
   return html("progress", { value, max: 1, "aria-label": "Progress" });
 }
 
+export function placeInLine({ queue_position: place }) {
+  return `Waiting for a worker · ${place > 1 ? `number ${count(place)}` : "next"} in line`;
+}
+
 export function timeLeft({ status, progress }) {
   if (status !== "running") return null;
   if (progress.steps && progress.step === progress.steps) return "finishing";

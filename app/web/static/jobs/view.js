@@ -10,6 +10,7 @@ import {
   badge,
   filesOf,
   isActive,
+  placeInLine,
   progressBar,
   STATUSES,
   stepReached,
@@ -46,7 +47,7 @@ function outcome(job) {
   if (job.status === "running") {
     return [progressBar(job), html("p.hint", [stage(job), timeLeft(job)].filter(Boolean).join(" · "))];
   }
-  if (job.status === "queued") return html("p.hint", "Waiting for a worker");
+  if (job.status === "queued") return html("p.hint", placeInLine(job));
   if (job.status === "failed") return html("p.hint", capitalised((job.error?.code ?? "failed").replaceAll("_", " ")));
   if (job.status === "cancelled") {
     const stopped = job.progress.step ? `Stopped at ${stepReached(job)}` : "Stopped before the first step";
