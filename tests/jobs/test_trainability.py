@@ -102,6 +102,8 @@ def data_for(model):
         shape = [dim if isinstance(dim, int) else 16 for dim in port["shape"][1:]]
         rows = port["shape"][0] if isinstance(port["shape"][0], int) else 2
         feeds[port["name"]] = normal(rows, *shape) if port["dtype"] == "float32" else np.ones([rows, *shape], int)
+        if port["dtype"] == "object":
+            feeds[port["name"]] = np.full([rows, *shape], "Rome")  # one of the pipelines' categories
     floats = [port["name"] for port in report["outputs"] if port["dtype"] == "float32"]
     if not floats:
         return {name: np.concatenate([x] * 3) for name, x in feeds.items()} | {"y": labels(6, 3)}, "auto"
