@@ -9,6 +9,7 @@ import onnx
 from onnxfit.compiler.gradients import ZERO_GRADIENT
 from onnxfit.compiler.lowerings import CUSTOM_LOWERINGS
 from onnxfit.compiler.support import CONTROL_FLOW, TRAINABLE
+from onnxfit.compiler.unrolling import MAX_NODES
 from onnxfit.model.ml import DOMAIN as ML_DOMAIN
 
 PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
@@ -33,7 +34,7 @@ They train with every attribute, under these conditions:
 
 | Operator | Condition |
 |---|---|
-| Loop, Scan | The number of iterations follows from constants and shapes. They are unrolled: a Loop up to 10,000 times, and all together to 500,000 nodes. |
+| Loop, Scan | The number of iterations follows from constants and shapes. They are unrolled. |
 | If | Its condition follows from constants and shapes, or else [both branches can run](#an-if-on-the-data). |
 | Compress, Pad, Reshape, Resize, Slice, TopK, sequences | Sizes and positions follow from constants and shapes. |
 | QuantizeLinear, DequantizeLinear | They form a pair with integer codes, whose gradient passes straight through. |
@@ -41,11 +42,31 @@ They train with every attribute, under these conditions:
 | Resize | `keep_aspect_ratio_policy` must not round a size up. |
 | RNN, GRU, LSTM | They are unrolled, so the compiled graph grows with the sequence. |
 
+A Loop may repeat 10,000 times, and all loops together may unroll to {MAX_NODES:,} nodes.
+
 ### Outside the standard set
 
 ONNX Runtime's fused operators. Where a form of one is not covered, the model's report and the 422 say which.
 
 {_names(op for domain, op in CUSTOM_LOWERINGS if domain != ML_DOMAIN)}
+
+These forms pass no gradient. Nor does any attribute or input that onnxfit does not know.
+
+| Operator | Form |
+|---|---|
+| Attention | `do_rotary`, `past_present_share_buffer`, a mask of four axes |
+| MultiHeadAttention | A shared cache buffer; `unidirectional` with more keys than queries |
+| GroupQueryAttention | A cache that is not empty, or is quantised; a window shorter than the sequence |
+| GroupQueryAttention | `smooth_softmax`; any input after the rotary tables |
+| `com.microsoft.nchwc` | All. Optimisation level `all` writes them for one kind of CPU; use `extended` |
+
+ONNX Runtime 1.19 computes a few forms wrongly: a padding mask in cross-attention, an attention bias that is broadcast
+over rows, GroupQueryAttention's padded positions, and SkipSimplifiedLayerNormalization's bias. onnxfit trains them as
+current releases compute them, and warns with `unchecked` or `result_differs` where the installed runtime disagrees.
+
+The optimisers write LayerNormalization into opsets that lack it. For opsets 13 to 16, the result declares 17
+(`opset_raised`). Float tensors that only an unknown operator reads are named in `weights_in_custom_operator`, in the
+model's report and the job.
 
 Of `{ML_DOMAIN}`, LinearClassifier and LinearRegressor train, and these may stand in front of them:
 

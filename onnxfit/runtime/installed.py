@@ -13,8 +13,8 @@ PACKAGES = {
     "onnxruntime-gpu": "gpu",
 }
 _CHOICE = (
-    'In the onnxfit folder, run `pip install ".[ondevice]"` (on-device training on the CPU, Python 3.11 or 3.12 on x86), '
-    "or name the extra `ondevice-gpu` (Python 3.11), `cpu` (any Python and platform) or `gpu`."
+    'In the onnxfit folder, run `pip install ".[ondevice]"` (on-device training on an x86 CPU, Python 3.11 or '
+    "3.12), or name the extra `ondevice-gpu` (Python 3.11), `cpu` (any Python and platform) or `gpu`."
 )
 
 
