@@ -63,6 +63,7 @@ def show_job(job: Job, artifacts: Sequence[Artifact], report: Report | None) -> 
         "Model": job.model_filename,
         "Dataset": job.dataset_filename,
         "Created": _local(job.created_at),
+        "Place in line": f"{job.queue_position:,}" if job.queue_position else None,
         "Settings": _settings(job.config),
         "Rate": job.data.get("rate_chosen"),
         "Time left": duration(job.progress.eta_seconds) if job.progress.eta_seconds else None,
@@ -83,8 +84,9 @@ def show_jobs(jobs: Sequence[Job]) -> None:
     def row(job: Job) -> list[object]:
         steps = job.progress.steps
         done = f" {job.progress.step * 100 // steps}%" if steps and job.status == "running" else ""
+        place = f" #{job.queue_position}" if job.queue_position else ""
         name = job.name or job.model_filename or ""
-        return [job.id, _status(job, job.status + done), _result(job), _local(job.created_at), name]
+        return [job.id, _status(job, job.status + done + place), _result(job), _local(job.created_at), name]
 
     print_table(map(row, jobs), "Job", "Status", "Result", "Created", "Name", indent=0)
 

@@ -6,7 +6,7 @@ from fastapi.concurrency import run_in_threadpool
 from app import schemas
 from app.receive import Part, form_schema, receive
 from app.service import CurrentService, Service
-from app.views import upload_view
+from app.views import upload_view, upload_views
 from onnxfit.core.uploads import DatasetFile
 from onnxfit.store import uploads
 from onnxfit.store.records import Dataset
@@ -37,7 +37,7 @@ async def upload_dataset(request: Request, response: Response, service: CurrentS
 def list_datasets(service: CurrentService, limit: schemas.Limit = 50, cursor: schemas.Cursor = None) -> Any:
     """Newest first."""
     datasets, next_cursor = service.store.page(Dataset, limit, cursor)
-    return {"data": [upload_view(dataset) for dataset in datasets], "next_cursor": next_cursor}
+    return {"data": upload_views(datasets, schemas.DatasetReport), "next_cursor": next_cursor}
 
 
 @router.get("/{dataset_id}", response_model=schemas.DatasetReport)

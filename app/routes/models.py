@@ -8,7 +8,8 @@ from app import schemas
 from app.receive import Part, form_schema, receive
 from app.routes.artifacts import DOWNLOAD
 from app.service import CurrentService, Scratch
-from app.views import upload_view
+from app.views import upload_view, upload_views
+from onnxfit.core.errors import Fault, Refusal
 from onnxfit.core.uploads import ModelFiles
 from onnxfit.store import integrity, uploads
 from onnxfit.store.records import Json, Model
@@ -44,7 +45,7 @@ async def upload_model(request: Request, response: Response, service: CurrentSer
 def list_models(service: CurrentService, limit: schemas.Limit = 50, cursor: schemas.Cursor = None) -> Any:
     """Newest first."""
     models, next_cursor = service.store.page(Model, limit, cursor)
-    return {"data": [upload_view(model) for model in models], "next_cursor": next_cursor}
+    return {"data": upload_views(models, schemas.ModelReport), "next_cursor": next_cursor}
 
 
 @router.get("/{model_id}", response_model=schemas.ModelReport)
@@ -60,7 +61,11 @@ async def get_repaired_model(
     """The model in one file, with the report's repairs and no training-mode node. Needs no dataset."""
     await run_in_threadpool(integrity.verify_model, service.store, model_id)
     files = await run_in_threadpool(uploads.model_files, service.store, model_id, folder)
-    await service.checks.run(request, checks.write_repaired, files, folder / "repaired.onnx")
+    try:
+        await service.checks.run(request, checks.write_repaired, files, folder / "repaired.onnx")
+    except (Refusal, Fault):
+        await run_in_threadpool(service.store.get, Model, model_id)  # a 404 if it was deleted meanwhile
+        raise
     return FileResponse(folder / "repaired.onnx", media_type="application/octet-stream", filename="repaired.onnx")
 
 

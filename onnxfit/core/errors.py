@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
 
+from onnxfit.core.server_paths import without_paths
+
 Upload = Literal["model", "dataset", "validation"]
 
 
@@ -61,7 +63,7 @@ class Problem(Exception):
     def describe(self) -> dict[str, Any]:
         return {
             "code": self.code,
-            "detail": self.detail,
+            "detail": without_paths(self.detail),
             "remedies": [asdict(remedy) for remedy in self.remedies],
             "setting": self.setting,
             "upload": self.upload,

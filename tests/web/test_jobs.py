@@ -56,6 +56,7 @@ def test_a_job_is_watched_cancelled_and_resumed(page, client, files):
 def test_a_hidden_tab_rests_until_it_is_shown(page, client, files):
     job = open_new_job(page, client, {"device": "cuda"}, files)
     expect(page.get_by_text("The job waits for a worker with the device 'cuda'")).to_be_visible()
+    expect(page.locator(".progress-line")).to_contain_text("in line")
     page.evaluate(HIDE_TAB, True)
     page.wait_for_timeout(1200)
     client.post(f"/v1/jobs/{job['id']}/cancel")

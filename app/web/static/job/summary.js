@@ -3,7 +3,7 @@
 import { html } from "../dom.js";
 import { count, figure, MISSING, plural } from "../format.js";
 import { change, formatOf, inSentence, isLoss, measured, mostTellingFirst } from "../metrics.js";
-import { allRows, progressBar, shareDone, stepReached, timeLeft, timeTaken } from "../status.js";
+import { allRows, placeInLine, progressBar, shareDone, stepReached, timeLeft, timeTaken } from "../status.js";
 import { taskOf } from "../tasks.js";
 
 /** A job that changes a model has tiles for its first metric and its loss. A table has the others. */
@@ -11,7 +11,7 @@ export const METRIC_TILES = 2;
 
 function activity(job) {
   const { epoch, epochs, step } = job.progress;
-  if (job.status === "queued") return "Waiting for a worker";
+  if (job.status === "queued") return placeInLine(job);
   if (!step) return taskOf(job).doing;
   const stage = epochs ? `Epoch ${count(epoch)} of ${count(epochs)}` : taskOf(job).doing;
   return `${stage} · ${stepReached(job)}`;
