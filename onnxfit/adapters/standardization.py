@@ -6,6 +6,7 @@ import numpy as np
 
 from onnxfit.adapters.adapter import Adaptation, Adapter
 from onnxfit.model.edit import Editor, name_of, values_by_name
+from onnxfit.model.export import frozen_tensors
 from onnxfit.model.network import Network
 
 
@@ -31,6 +32,6 @@ class Standardization(Adapter):
         standardized = editor.before(first, "Div", [editor.before(first, "Sub", [raw, mean]), std])
         for node, index in readers:
             node.replace_input_with(index, standardized)
-        zeros = np.zeros(len(self.mean), np.float32).reshape(shape)
+        zeros = np.zeros_like(frozen_tensors(model, [name_of(mean)])[name_of(mean)])
         neutral = {name_of(mean): zeros, name_of(std): zeros + 1}
         return Adaptation(network.with_model(model), added=[], neutral=neutral)

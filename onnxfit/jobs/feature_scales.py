@@ -6,15 +6,22 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfit.adapters.standardization import Standardization
+from onnxfit.compiler.backend import PLAIN
 from onnxfit.config.job import Config
-from onnxfit.core.arrays import Array
+from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.errors import Notice, Refusal, Remedy
 from onnxfit.core.ports import Port
+from onnxfit.data.examples import Column, Examples
 from onnxfit.model.flow import data_inputs
 from onnxfit.objectives.objective import Decision
+from onnxfit.runtime.sessions import CPU
+from onnxfit.training.evaluation import Evaluator
+from onnxfit.training.setup import Setup
 
 _SAMPLE_VALUES = 1 << 22
 _WILD_RATIO = 100
+_PROBE_ROWS = 128
+_CLEARLY_BETTER = 0.8
 _KEEP_SCALES = ("Identity", "Cast", "Dropout", "Flatten", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Concat")
 _LAYERS_BY_TRAILING_AXES = {
     0: ("Gemm", "MatMul", "FusedGemm", "FusedMatMul", "RNN", "GRU", "LSTM", "LinearClassifier", "LinearRegressor"),
@@ -39,14 +46,14 @@ def standardizations(config: Config, decision: Decision) -> list[Standardization
         return list(map(_standardization, found))
     detail = (
         "`standardize_features` is for features that go straight into a dense, recurrent or 1-D convolution layer. "
-        "This model has none: it scales its inputs itself, or takes images or ids."
+        "This model has none: its inputs are images or ids, or first pass nodes that scale, select or fill them."
     )
     remedies = [Remedy.setting("Leave the inputs as they are", "standardize_features", False)]
     raise Refusal("invalid_config", detail, remedies=remedies, setting="standardize_features")
 
 
-def scale_notices(config: Config, decision: Decision) -> list[Notice]:
-    found = [] if config.standardize_features else _raw_features(decision)
+def scale_notices(setup: Setup, decision: Decision) -> list[Notice]:
+    found = [] if setup.config.standardize_features else _raw_features(decision)
     columns = [(item.input, index, column) for item in found for index, column in enumerate(item.values.T)]
     varying = sorted((entry for entry in columns if np.ptp(entry[2])), key=lambda entry: np.ptp(entry[2]))
     if not varying:
@@ -54,7 +61,7 @@ def scale_notices(config: Config, decision: Decision) -> list[Notice]:
     # A few features that hardly vary, such as the pixels at an image's rim, do no harm.
     narrow = varying[(len(varying) - 1) // 4]
     large = max(varying, key=lambda entry: np.abs(entry[2]).max())
-    if np.abs(large[2]).max() <= _WILD_RATIO * np.ptp(narrow[2]):
+    if np.abs(large[2]).max() <= _WILD_RATIO * np.ptp(narrow[2]) or _was_made_for_them(setup, found):
         return []
     spans = [
         f"feature {index} of {name!r} lies from {column.min():.4g} to {column.max():.4g}"
@@ -65,6 +72,26 @@ def scale_notices(config: Config, decision: Decision) -> list[Notice]:
         "`standardize_features` builds their standardisation into the model."
     )
     return [Notice("feature_scales", detail, (Remedy.setting("Standardise them", "standardize_features", True),))]
+
+
+def _was_made_for_them(setup: Setup, found: list[_Features]) -> bool:
+    """Tell whether the model beats chance on the raw features, and does worse on standardised ones."""
+    sample = setup.training.sample(_PROBE_ROWS, seed=0)
+    raw = sample.first(len(sample))
+    standardized = dict(raw)
+    for item in map(_standardization, found):
+        shape = (-1, *[1] * item.trailing_axes)
+        standardized[item.input] = (raw[item.input] - np.reshape(item.mean, shape)) / np.reshape(item.std, shape)
+
+    evaluator = Evaluator(setup, PLAIN, CPU, on_batch=lambda: None)
+
+    def loss_on(batch: Arrays) -> float:
+        columns = {name: Column(name, x, raw[name].dtype, x.shape[1:]) for name, x in batch.items()}
+        return evaluator.of_tensors({}, Examples(columns, np.arange(len(sample)))).loss
+
+    order = np.random.default_rng(0).permutation(len(sample))
+    mismatched = raw | {name: raw[name][order] for name in setup.input_names}
+    return loss_on(raw) < _CLEARLY_BETTER * min(loss_on(standardized), loss_on(mismatched))
 
 
 def _raw_features(decision: Decision) -> list[_Features]:

@@ -41,21 +41,21 @@ def plan(spec: JobSpec, network: Network) -> Plan:
         raise Refusal("invalid_config", detail, setting="validation_split")
 
     adapted, trained, notices = _adapt(spec, config, decision)
+    adapted_decision = replace(decision, adapted=adapted)
     choice = own_choice(decision)
-    decision = replace(decision, adapted=adapted)
     steps = len(decision.split.training) // config.batch_size * config.epochs
     progress = Progress(epoch=0, epochs=config.epochs, step=0, steps=steps)
     tensors = tensor_fields(adapted, config, trained)
-    draft = plan_of(request, decision, config, progress, notices, trained=trained, choice=choice, **tensors)
+    draft = plan_of(request, adapted_decision, config, progress, notices, trained=trained, choice=choice, **tensors)
     if config.batchnorm.recalibrate_after:
-        draft = with_recalibration(draft, decision)
+        draft = with_recalibration(draft, adapted_decision)
 
     # Compiling shows what no reading of the graph does, such as a node that passes no gradient.
     setup = draft.setup(adapted, decision.split)
     program = compile_program(setup)
     _check_checkpoint_size(setup, program)
     rates = choose_rates(setup, program)
-    notices = [*draft.notices, *_remarks(setup, program), *rates.notices]
+    notices = [*draft.notices, *scale_notices(setup, decision), *_remarks(setup, program), *rates.notices]
     chosen = {"config": rates.config, "head": rates.head, "data": draft.data | rates.data}
     return draft.model_copy(update=chosen | {"notices": notices})
 
@@ -69,8 +69,7 @@ def _adapt(spec: JobSpec, config: Config, decision: Decision) -> tuple[Adapted, 
     else:
         known = values_by_name(network.model)  # it lacks the restored layers, which are added below
         trained = [name for name in spec.trained_before if name in known]
-    notices = [*scale_notices(config, decision), *doubtful_notices(network, config)]
-    notices += weights_in_custom_operators(network)
+    notices = [*doubtful_notices(network, config), *weights_in_custom_operators(network)]
 
     for standardization in standardizations(config, decision):
         adapted = adapted.then(standardization)

@@ -12,8 +12,11 @@ from onnxfit.training.resume import History
 from onnxfit.training.schedule import slower_rate
 from onnxfit.training.setup import Setup
 
-_ROUNDING = 1e-3
-"""A figure that moves by less than this share of itself has not changed."""
+Figures = dict[str, float]
+
+_AMOUNT_NOISE = 0.01
+_LOSS_NOISE = 0.05
+"""The shares of itself by which a figure may move without a word."""
 _PROBE_ROWS = 256
 _SUSPICIOUS_GAP = 0.25
 """The share by which the model's loss must exceed the training loss before its statistics are probed."""
@@ -37,15 +40,13 @@ def judge_training(
 
 
 def worse_than_baseline(setup: Setup, before: Evaluation, after: Evaluation) -> list[Notice]:
-    """The leading metric decides. Where it has not changed, or there is none, the loss does."""
     metrics = setup.objective.metrics()
     old, new = before.headline(metrics), after.headline(metrics)
     leading = leading_metric(metrics, old.keys() & new.keys())
-    judges = [leading, LOSS] if leading else [LOSS]
-    gains = [_gain(metric, old[metric.name], new[metric.name]) for metric in judges]
-    if next(filter(None, gains), 0) >= 0:
+    if not _is_worse(leading, old, new, after.rows):
         return []
 
+    judges = [leading, LOSS] if leading else [LOSS]
     changes = [f"{m.label.lower()} went from {m.show(old[m.name])} to {m.show(new[m.name])}" for m in judges]
     rows = f"{after.rows:,} {'validation' if setup.validation else 'training'} rows"
     detail = f"The result is worse than the model that the job started from. On {rows}, {', and '.join(changes)}."
@@ -86,13 +87,26 @@ def _stale_statistics(
     return [Notice("statistics_stale", detail, (remedy,), about="result")]
 
 
-def _gain(metric: Metric, old: float, new: float) -> float:
-    """Return by how much the figure got better, or 0 if it did not change."""
-    if math.isnan(old) or math.isclose(old, new, rel_tol=_ROUNDING):
+def _is_worse(leading: Metric | None, old: Figures, new: Figures, rows: int) -> bool:
+    """The first clear change decides: of the leading metric, of the loss, or of one row's class."""
+    loss_gain = _gain(LOSS, old, new, noise=(_LOSS_NOISE if leading else _AMOUNT_NOISE) * abs(old[LOSS.name]))
+    if leading is None:
+        gains = [loss_gain]
+    elif leading.format == "percent":
+        gains = [_gain(leading, old, new, noise=1.5 / rows), loss_gain, _gain(leading, old, new, noise=0.5 / rows)]
+    else:
+        gains = [_gain(leading, old, new, noise=_AMOUNT_NOISE * abs(old[leading.name])), loss_gain]
+    return next(filter(None, gains), 0) < 0
+
+
+def _gain(metric: Metric, old: Figures, new: Figures, noise: float) -> float:
+    """Return by how much the figure got better, or 0 if that is within the noise."""
+    before, after = old[metric.name], new[metric.name]
+    if not math.isfinite(before) or abs(after - before) <= noise:
         return 0
-    if math.isnan(new):
+    if math.isnan(after):
         return -math.inf
-    return new - old if metric.better == "higher" else old - new
+    return after - before if metric.better == "higher" else before - after
 
 
 def _gentler(setup: Setup) -> tuple[Remedy, ...]:

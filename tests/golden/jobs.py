@@ -16,6 +16,8 @@ class GoldenJob:
     export: str
     write_dataset: Callable[[Path], Path]
     config: dict
+    false_warnings: tuple = ()
+    """The release gave these, and was wrong."""
 
 
 JOBS = {
@@ -120,6 +122,8 @@ JOBS = {
         "sklearn_mlp",
         datasets.table_with_text_labels,
         {"batch_size": 16, "validation_split": 0.25, "loss": {"class_weights": "balanced"}, "optimizer": {"lr": 0.03}},
+        # The model's own table gives the order, and its `label` follows the scores that are trained.
+        false_warnings=("class_order", "outputs_without_loss"),
     ),
     "regression_with_early_stopping": GoldenJob(
         "sklearn_mlp_regressor",

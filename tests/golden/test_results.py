@@ -30,7 +30,7 @@ def test_a_job_gives_its_recorded_results(name, engine, client, tmp_path):
     figures, tensors = observe(client, JOBS[name], tmp_path, engine=engine, device="cpu")
 
     recorded = json.loads((RESULTS / f"{name}.json").read_text())
-    assert set(recorded.pop("warnings")) <= set(figures["warnings"])
+    assert set(recorded.pop("warnings")) - set(figures["warnings"]) == set(JOBS[name].false_warnings)
     assert differences(figures, recorded, TOLERANCE) == []
 
     uploaded = float_tensors(onnx.load(export_files(JOBS[name].export)["model"]))

@@ -33,6 +33,7 @@ def test_wild_scales_are_named_and_the_remedy_gives_a_model_for_raw_features(eng
 def test_early_stopping_can_return_a_model_that_was_made_for_raw_features():
     model = make_model("m (float[n, 4] x) => (float[n, 1] y) { y = MatMul(x, w) }", {"w": (4, 1)})
     data = {"x": RAW, "y": predict(model, x=RAW)}
+    assert "feature_scales" not in fit(model, data, optimizer={"lr": 1e-9}).warnings
     outcome = fit(model, data, validation=data, standardize_features=True, early_stopping={}, optimizer={"lr": 0.01})
     np.testing.assert_array_equal(predict(outcome.model, x=RAW), data["y"])
 
@@ -54,5 +55,13 @@ def test_a_model_that_scales_its_inputs_itself_is_left_alone():
     text = "m (float[n, 4] x) => (float[n, 2] y) { s = Div(x, std) y = MatMul(s, w) }"
     model = make_model(text, {"std": RAW.std(axis=0), "w": (4, 2)})
     assert "feature_scales" not in fit(model, DATA).warnings
-    with pytest.raises(Refusal, match="scales its inputs itself"):
+    with pytest.raises(Refusal, match="nodes that scale"):
         fit(model, DATA, standardize_features=True)
+
+
+def test_a_float16_model():
+    model = make_model("m (float16[n, 2] x) => (float16[n, 1] y) { y = MatMul(x, w) }", {"w": np.float16([[1], [1]])})
+    x = UNIT[:, :2] * np.float32([1000, 1])
+    y = UNIT[:, :1] - UNIT[:, 0].mean()
+    outcome = fit(model, {"x": x, "y": y}, standardize_features=True, epochs=30)
+    np.testing.assert_allclose(predict(outcome.model, x=x.astype(np.float16)), y, atol=0.02)

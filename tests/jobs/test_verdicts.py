@@ -166,3 +166,9 @@ def test_a_bias_that_a_normalisation_cancels_is_not_named():
     outcome = fit(mlp(), mlp_data(), epochs=3, dropout=False, optimizer={"name": "sgd", "lr": 1e-3})
     np.testing.assert_array_equal(outcome.tensors["body_b"], tensors_of(mlp())["body_b"])
     assert "weights_not_trained" not in outcome.warnings
+
+
+def test_a_loss_that_hardly_rises_is_no_worse_result():
+    outcome = fit(GOOD, WRONG, validation=RIGHT, optimizer={"name": "sgd", "lr": 0.02})
+    assert 1.001 < outcome.metrics["val_loss"] / outcome.baseline["val_loss"] < 1.05
+    assert outcome.verdicts == [{}]
