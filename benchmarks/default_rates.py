@@ -65,8 +65,8 @@ def accuracy(model: onnx.ModelProto, test: Arrays) -> float:
 
 def dataset(folder: Path, name: str, arrays: Arrays) -> DatasetFile:
     np.savez(folder / f"{name}.npz", allow_pickle=False, **arrays)
-    (folder / name).mkdir()
-    return DatasetFile(folder / f"{name}.npz", f"{name}.npz", folder / name, folder)
+    (cache := folder / f"{name}-cache").mkdir()
+    return DatasetFile(folder / f"{name}.npz", f"{name}.npz", cache, folder)
 
 
 class Runs:

@@ -89,10 +89,12 @@ def _stale_statistics(
 
 def _is_worse(leading: Metric | None, old: Figures, new: Figures, rows: int) -> bool:
     """The first clear change decides: of the leading metric, of the loss, or of one row's class."""
-    loss_gain = _gain(LOSS, old, new, noise=(_LOSS_NOISE if leading else _AMOUNT_NOISE) * abs(old[LOSS.name]))
+    loss_noise = (_LOSS_NOISE if leading else _AMOUNT_NOISE) * abs(old[LOSS.name])
+    loss_gain = _gain(LOSS, old, new, loss_noise)
     if leading is None:
         gains = [loss_gain]
     elif leading.format == "percent":
+        loss_gain = _gain(LOSS, old, new, max(loss_noise, _NEGLIGIBLE_LOSS))
         gains = [_gain(leading, old, new, noise=1.5 / rows), loss_gain, _gain(leading, old, new, noise=0.5 / rows)]
     else:
         gains = [_gain(leading, old, new, noise=_AMOUNT_NOISE * abs(old[leading.name])), loss_gain]

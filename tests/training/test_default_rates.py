@@ -157,6 +157,19 @@ def test_a_fitted_model_on_unscaled_features_is_not_wrecked(optimizer):
     assert outcome.metrics["val_loss"] < 1.1 * outcome.baseline["val_loss"]
 
 
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_a_model_that_is_right_already_gets_no_higher_rate(optimizer, tmp_path, monkeypatch):
+    """Its loss would fall with any rate that makes its weights grow."""
+    y = labels(200, 3)
+    data = {"x": np.eye(4, dtype=np.float32)[y] + normal(200, 4, scale=0.05), "y": y}
+    model = make_model("m (float[n, 4] x) => (float[n, 3] y) { y = MatMul(x, w) }", {"w": 5 * np.eye(4, 3, dtype="f4")})
+    spec = spec_of(tmp_path, model, data, {"optimizer": optimizer})
+    tried = stored_plan(spec)
+    monkeypatch.setattr(choice, "affordable_steps", lambda setup, program: 0)
+    assert "trial" in tried.data["rate_chosen"]
+    assert tried.config.optimizer.lr == stored_plan(spec).config.optimizer.lr
+
+
 def test_the_job_runs_at_the_rate_that_it_shows_and_logs_why():
     chosen = fit(mlp(), mlp_data(80), optimizer="adamw", epochs=3)
     rate = chosen.report["config"]["optimizer"]["lr"]

@@ -130,7 +130,8 @@ def _by_trial(guess: _Guess, setup: Setup, program: Program, steps: int) -> _Gue
     except RUNTIME_ERRORS:  # a row that stops the trial stops the job too, which then names the node
         return guess
 
-    rate, head_rate = best = trial.most_accurate(scaled(both, head_factor))
+    best = trial.most_accurate(scaled(both, head_factor))
+    rate, head_rate = best = trial.gentlest_like(best, least=scaled(1))
     reasons = [f"It comes from {len(trial.losses)} trial runs of {steps} steps on the training rows."]
     if not trial.holds_rows_out:
         reasons = [*guess.reasons, "With so few rows, trial runs may lower the rule's rate, but not raise it."]

@@ -19,7 +19,7 @@ _USUAL_MOMENTUM = 0.9
 _USUAL_WEIGHTS = 1e7
 _FINE_TUNING_STEPS = 50
 _TRAINING_STEPS = 300
-_SHARE_OF_A_WEIGHT = {(True, True): 0.006, (True, False): 0.002, (False, True): 0.05, (False, False): 0.03}
+_SHARE_OF_A_WEIGHT = {(True, True): 0.007, (True, False): 0.0015, (False, True): 0.05, (False, False): 0.03}
 """For convolutions under AdamW, by whether they are pretrained and whether they are normalised."""
 
 

@@ -55,6 +55,7 @@ class Trial:
         training, judged = _split(setup)
         self.holds_rows_out = training is not judged
         self._judged = [batch for batch, _ in judged.filled_batches(setup.config.batch_size)]
+        self._standard_error = 0.5 / math.sqrt(len(judged))
         warmup = min(setup.config.schedule.warmup_steps, setup.steps) * steps // setup.steps
         schedule = setup.config.schedule.model_copy(update={"warmup_steps": warmup})
         config = setup.config.model_copy(update={"schedule": schedule, "shuffle": True})
@@ -84,8 +85,29 @@ class Trial:
         if rates not in self._accuracies:
             return rates
         best = max(self._accuracies, key=self._accuracies.__getitem__)
-        standard_error = 0.5 / math.sqrt(len(self._evaluator.examples))
-        return best if self._accuracies[best] > self._accuracies[rates] + standard_error else rates
+        return best if self._is_more_accurate(best, rates) else rates
+
+    def gentlest_like(self, rates: Rates, least: Rates) -> Rates:
+        """Return the lowest rates that were tried, down to `least`, which `rates` do not beat by more than chance.
+
+        A short run may get away with a rate that wrecks a trained model in the job itself.
+        """
+        between = [
+            tried
+            for tried, loss in self.losses.items()
+            if loss < math.inf and all(low <= x <= high for low, x, high in zip(least, tried, rates, strict=True))
+        ]
+        return min((tried for tried in between if not self._is_clearly_better(rates, tried)), default=rates)
+
+    def _is_clearly_better(self, rates: Rates, other: Rates) -> bool:
+        gain = self.losses[other] - self.losses[rates]
+        if rates not in self._accuracies:
+            return gain > 2 * self._standard_error * self.losses[other]
+        # This loss falls by any share, as a model grows surer of the rows that it had right. So the amount counts.
+        return gain > self._standard_error or self._is_more_accurate(rates, other)
+
+    def _is_more_accurate(self, rates: Rates, other: Rates) -> bool:
+        return self._accuracies[rates] > self._accuracies[other] + self._standard_error
 
     def is_on_the_edge(self, rates: Rates) -> bool:
         """Return whether a run blew up at a rate that is less than `_NEAR` times as high."""
