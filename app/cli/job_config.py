@@ -12,6 +12,9 @@ Config = dict[str, Any]
 _MAX_BYTES = 1 << 20
 _NAMED = ("optimizer", "schedule", "loss")
 """Settings for which a name stands for `{"name": ...}`."""
+_KEY = r""""[^"]+"|[^.=]+"""
+"""In double quotes, a key may hold dots, as the name of an input may."""
+_ASSIGNMENT = re.compile(rf"((?:{_KEY})(?:\.(?:{_KEY}))*)=(.*)", re.DOTALL)
 
 
 def build_config(file: Path | None, assignments: Sequence[str], flags: Mapping[str, object]) -> Config:
@@ -90,9 +93,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> Config:
 
 
 def _parse_assignment(assignment: str) -> tuple[str, object]:
-    path, equals, text = (piece.strip() for piece in assignment.partition("="))
-    if not (equals and all(path.split("."))):
+    found = _ASSIGNMENT.fullmatch(assignment.strip())
+    if not found:
         raise UsageError("invalid_config", f"--set takes KEY=VALUE, such as optimizer.name=sgd, not {assignment!r}.")
+    path, text = found[1].strip(), found[2].strip()
     try:
         return path, json.loads(text)
     except (ValueError, RecursionError):
@@ -105,7 +109,7 @@ def _parse_assignment(assignment: str) -> tuple[str, object]:
 def _assign(config: Config, path: str, value: object) -> None:
     if path in _NAMED and isinstance(value, str) and path != "loss" and isinstance(config.get(path), dict):
         path += ".name"  # `optimizer=sgd` keeps the file's learning rate
-    *parents, last = path.split(".")
+    *parents, last = (key.strip('"') for key in re.findall(_KEY, path))
     for key in parents:
         inner = config.get(key)
         if inner is None:

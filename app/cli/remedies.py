@@ -21,6 +21,8 @@ _FLAGS = {
     "device": "--device",
 }
 """The settings that have a flag of their own. It would override `--set`."""
+_REPEATED = ("freeze", "data.target")
+"""Their flags add up, where any other replaces an earlier one."""
 
 
 def show_remedies(problem: ClientError | Failure, to: Console) -> None:
@@ -36,7 +38,13 @@ def show_warning(warning: Notice, to: Console) -> None:
 
 def show_changes(remedies: Iterable[Remedy], to: Console) -> None:
     for remedy in remedies:
-        say(f"  {remedy.label}:", plain(as_arguments(remedy.config), "cyan"), to=to)
+        in_the_way = [f"(in place of any {flag})" for flag in _flags_in_the_way(remedy.config)]
+        say(f"  {remedy.label}:", plain(as_arguments(remedy.config), "cyan"), *in_the_way, to=to)
+
+
+def _flags_in_the_way(config: Mapping[str, object]) -> list[str]:
+    """Return the flags that would undo this change, if they stayed in the command."""
+    return [_FLAGS[path] for path, value in _flattened(config) if path in _FLAGS and (path in _REPEATED or not value)]
 
 
 def as_arguments(config: Mapping[str, object]) -> str:
@@ -52,11 +60,11 @@ def as_arguments(config: Mapping[str, object]) -> str:
 
 def _flattened(config: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
     for key, value in config.items():
-        # `--set` would cut a name such as `logits.0` in two, so an object with such a key stays whole.
-        if isinstance(value, dict) and value and all(map(str.isidentifier, value)):
-            yield from _flattened(value, f"{prefix}{key}.")
+        path = prefix + (key if key.isidentifier() else f'"{key}"')
+        if isinstance(value, dict) and path != "loss":  # a remedy has the whole `loss`, whose form may change
+            yield from _flattened(value, f"{path}.")
         else:
-            yield prefix + key, value
+            yield path, value
 
 
 def _words(path: str, value: object) -> list[str]:

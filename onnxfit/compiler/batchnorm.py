@@ -45,10 +45,15 @@ class TrainingRewrite:
 
     def _too_small(self, layer: Layer) -> Refusal:
         cause = f"BatchNormalization {layer.name!r} would see one value a channel, which has no variance."
-        advice = "The model takes no larger batch, so" if self._only_rows else "Use a `batch_size` of 2 or more, or"
+        larger = "Make `batch_size`, and any `micro_batch_size`, 2 or more, or"
+        advice = "The model takes no larger batch, so" if self._only_rows else larger
         detail = f'{cause} {advice} set `batchnorm.mode` to "frozen".'
         layers = {name: "frozen" for name, mode in self._config.layers.items() if mode == "train"}
-        remedy = Remedy.setting("Freeze the statistics", "batchnorm", {"mode": "frozen", "layers": layers})
+        changes: dict[str, object] = {"mode": "frozen", "layers": layers}
+        if self._config.recalibrate_after:
+            detail += " Frozen statistics take no `batchnorm.recalibrate_after`."
+            changes["recalibrate_after"] = False
+        remedy = Remedy.setting("Freeze the statistics", "batchnorm", changes)
         return Refusal("batch_too_small", detail, remedies=[remedy], setting="batchnorm.mode")
 
 

@@ -130,7 +130,7 @@ class Vmap:
 
     def _needs_whole_groups(self) -> Refusal:
         """The rows that fill up the last group would count in the statistics."""
-        size = self.groups * self.baked_rows
+        size = max(1, self.rows // self.baked_rows) * self.baked_rows  # there may be no rows for a larger batch
         detail = (
             f"Node {self.g.origin.name!r} cannot be rebatched: it mixes rows with another axis, "
             f"so `batch_size` must be a multiple of {self.baked_rows}."

@@ -129,8 +129,9 @@ def _check_checkpoint_size(setup: Setup, program: Program) -> None:
     shapes = {name: array.shape for name, array in setup.tensors.items()} | program.state_shapes
     size = 4 * sum(map(math.prod, shapes.values()))
     if size > checkpoint.MAX_BYTES:
+        lighter = ", or use `sgd`" if setup.config.optimizer.name != "sgd" else ""
         detail = (
             f"The checkpoint would take {size / 2**30:.1f} GiB with the optimizer's state, and its format holds 2. "
-            "Freeze more of the model, or use `sgd`."
+            f"Freeze more of the model{lighter}."
         )
         raise Refusal("model_too_large", detail, setting="freeze")

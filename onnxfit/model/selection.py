@@ -1,7 +1,7 @@
 """Applies `freeze` and `train_only`, and suggests a `freeze` that gets past a node without a gradient."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from onnxfit.config.job import Config
 from onnxfit.core.errors import Refusal, Remedy, listing
@@ -14,19 +14,14 @@ from onnxfit.model.parameters import Parameter, is_float
 def select_trained(network: Network, config: Config, always: Collection[str] = ()) -> list[str]:
     """Return the names of the tensors to train. Those in `always` are trained whatever the config says."""
     parameters = network.parameters
-    trained = list(parameters)
-    if config.train_only is not None:
-        trained = []
-        for glob in config.train_only:
-            chosen = _matching(glob, parameters) or _matching_constants(glob, network)
-            if not chosen:
-                raise _unmatched("train_only", config.train_only, glob, parameters)
-            trained += chosen
-    for glob in config.freeze:
-        frozen = {*_matching(glob, parameters), *(name for name in trained if matches(glob, [name]))}
-        if not frozen:
-            raise _unmatched("freeze", config.freeze, glob, parameters)
-        trained = [name for name in trained if name not in frozen]
+    wanted = config.train_only or []
+    chosen = {glob: _matching(glob, parameters) or _matching_constants(glob, network) for glob in wanted}
+    trained = list(parameters) if config.train_only is None else [name for names in chosen.values() for name in names]
+    frozen = {glob: _matching(glob, parameters) + [x for x in trained if matches(glob, [x])] for glob in config.freeze}
+    if not (all(chosen.values()) and all(frozen.values())):
+        raise _unmatched({"train_only": chosen, "freeze": frozen}, parameters)
+    left_out = {name for names in frozen.values() for name in names}
+    trained = [name for name in trained if name not in left_out]
     return list(dict.fromkeys([*trained, *always]))
 
 
@@ -42,16 +37,21 @@ def _matching_constants(glob: str, network: Network) -> list[str]:
     return [name for name in named if is_float(stored(values[name]))]
 
 
-def _unmatched(key: str, globs: Sequence[str], glob: str, parameters: dict[str, Parameter]) -> Refusal:
+def _unmatched(found: dict[str, dict[str, list[str]]], parameters: dict[str, Parameter]) -> Refusal:
+    """`found` has what each glob of each setting matches. The remedy removes all that match nothing."""
+    strays = [(key, glob) for key, globs in found.items() for glob, names in globs.items() if not names]
+    key, glob = strays[0]
     detail = (
         f"`{key}` has {glob!r}, which matches no parameter. The parameters are {listing(parameters)}. "
         "The model's report lists them all."
     )
-    others = [other for other in globs if other != glob]
-    if key == "train_only" and not others:
-        remedy = Remedy.setting("Train every parameter", key, None)
+    kept: dict[str, object] = {key: [glob for glob, names in found[key].items() if names] for key, _ in strays}
+    if kept.get("train_only") == []:
+        kept["train_only"] = None
+    if kept == {"train_only": None}:
+        remedy = Remedy("Train every parameter", kept)
     else:
-        remedy = Remedy.setting(f"Remove {glob!r}", key, others)
+        remedy = Remedy(f"Remove {listing(dict.fromkeys(glob for _, glob in strays))}", kept)
     return Refusal("unmatched_glob", detail, remedies=[remedy], setting=key)
 
 

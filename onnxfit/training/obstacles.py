@@ -12,6 +12,7 @@ from onnxfit.compiler.tensor import Tensor
 from onnxfit.config.job import Config
 from onnxfit.core.errors import Refusal, Remedy
 from onnxfit.model.batchnorm.layer import Layer
+from onnxfit.model.batchnorm.modes import updating_layers
 from onnxfit.model.selection import covering_globs
 
 _NAMED_NODES = 8
@@ -41,8 +42,13 @@ class Attempted:
 
         globs = covering_globs([x.name for x in behind], self.adapted.network.parameters)
         detail = f"{cause} To train what comes after, add {json.dumps(globs, ensure_ascii=False)} to `freeze`."
-        remedy = Remedy.setting("Freeze these", "freeze", [*self.config.freeze, *globs])
-        return Refusal("no_gradient", detail, remedies=[remedy], setting="freeze")
+        changes: dict[str, object] = {"freeze": [*self.config.freeze, *globs]}
+        batchnorm = self.config.batchnorm
+        reached = [x.name for x in blocked.reached]
+        if batchnorm.recalibrate_after and not updating_layers(self.adapted.network, batchnorm, reached):
+            detail += " That freezes all statistics too, so set `batchnorm.recalibrate_after` to false."
+            changes["batchnorm"] = {"recalibrate_after": False}
+        return Refusal("no_gradient", detail, remedies=[Remedy("Freeze these", changes)], setting="freeze")
 
     def without_effect(self, loss: Tensor) -> Refusal:
         """The loss has no gradient for any of the variables."""

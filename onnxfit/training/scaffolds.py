@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from onnxfit.compiler.probe import Compiled
 from onnxfit.core.arrays import Arrays
-from onnxfit.core.errors import Refusal
+from onnxfit.core.errors import Refusal, Remedy
 from onnxfit.model.edit import name_of, values_by_name
 from onnxfit.model.export import as_float32, frozen_tensors
 from onnxfit.model.inference import part_for
@@ -65,6 +65,21 @@ def _confirm_equivalent(setup: Setup, adapted: Arrays, deployed: Arrays) -> None
     logits = [name_of(layer.outputs[0]) for layer in last_layers(part_for(merged_model, setup.outputs))]
     if logits and error_in(logits) <= _ROUNDING:
         return
-    remedies = [scaffold.remedy for scaffold in setup.adapted.scaffolds]
+    remedies = _without_scaffolds(setup)
     detail = f"The layers that were added for training change the outputs by {error:.2g} on a probe batch."
-    raise Refusal("probe_mismatch", f"{detail} {remedies[0].label}.", remedies=remedies)
+    raise Refusal("probe_mismatch", " ".join([detail, *(f"{item.label}." for item in remedies)]), remedies=remedies)
+
+
+def _without_scaffolds(setup: Setup) -> list[Remedy]:
+    """The probe does not tell which scaffold is at fault, so one remedy removes all, if that leaves any to train."""
+    scaffolds = setup.adapted.scaffolds
+    changes = {key: value for scaffold in scaffolds for key, value in scaffold.remedy.config.items()}
+    frozen = [name for scaffold in scaffolds for name in scaffold.remedy.config.get("freeze", ())]
+    if set(setup.trained) <= {*frozen, *(name for scaffold in scaffolds for name in scaffold.own_tensors)}:
+        return []
+    if frozen:
+        changes["freeze"] = list(dict.fromkeys([*setup.config.freeze, *frozen]))
+    restored = {layer.name for scaffold in scaffolds for layer in scaffold.measured_layers}
+    if restored and setup.config.batchnorm.recalibrate_after and {layer.name for layer in setup.updating} <= restored:
+        changes["batchnorm"] = changes["batchnorm"] | {"recalibrate_after": False}
+    return [Remedy(". ".join(scaffold.remedy.label for scaffold in scaffolds), changes)]

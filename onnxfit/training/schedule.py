@@ -25,7 +25,8 @@ def slower_rate(config: Config) -> Remedy:
     rates = config.optimizer.model_dump(include={"lr", "head_lr"}, exclude_none=True)
     lower = {key: float(f"{rate / 10:g}") for key, rate in rates.items()}
     for_head = f", and {lower['head_lr']:g} for the head" if len(set(lower.values())) > 1 else ""
-    return Remedy(f"Use a learning rate of {lower['lr']:g}{for_head}", {"optimizer": lower})
+    name = config.optimizer.model_dump(include={"name"}, exclude_defaults=True)  # rates alone would replace "sgd"
+    return Remedy(f"Use a learning rate of {lower['lr']:g}{for_head}", {"optimizer": name | lower})
 
 
 def with_rates(config: Config, rate: float, head_rate: float | None) -> Config:

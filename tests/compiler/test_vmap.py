@@ -152,4 +152,4 @@ def test_batchnorm_across_a_partial_group_offers_a_whole_number_of_groups():
     with pytest.raises(Refusal, match="multiple of 2") as caught:
         replayed(rows=5)
     (remedy,) = caught.value.remedies
-    assert replayed(remedy.config["batch_size"]).shape == (3, 6, 4)
+    assert replayed(remedy.config["batch_size"]).shape == (2, 6, 4)

@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 
 // Their keys are a user's names, which may hold dots.
-const KEPT_WHOLE = ["loss", "batchnorm.layers"];
+const KEPT_WHOLE = ["loss", "batchnorm.layers", "data.batch_axes", "data.constants"];
 
 export const isObject = (value) => value !== null && typeof value === "object" && !Array.isArray(value);
 export const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);

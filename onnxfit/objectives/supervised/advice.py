@@ -51,16 +51,20 @@ def _is_about_targets(remedy: Remedy) -> bool:
 
 
 def _fitted(remedy: Remedy, given: AnyLoss, outputs: list[str]) -> Remedy:
-    """Return a remedy for one output in the form that the config's `loss` has, so that the two can be merged."""
-    if "loss" not in remedy.config or isinstance(given, dict):
+    """Return a remedy for one output as the config's whole `loss`, in its form and with its other settings."""
+    if "loss" not in remedy.config:
         return remedy
-    (settings,) = remedy.config["loss"].values()
-    if isinstance(given, LossConfig):
-        loss = {"name": settings} if isinstance(settings, str) else settings
+    ((output, change),) = remedy.config["loss"].items()
+    settings = {"name": change} if isinstance(change, str) else change
+    if isinstance(given, dict):
+        by_output = {name: item.model_dump(mode="json", exclude_unset=True) for name, item in given.items()}
+        loss = _merged(by_output, {output: settings})
+    elif isinstance(given, LossConfig):
+        loss = given.model_dump(mode="json", exclude_unset=True) | settings
     elif len(outputs) == 1:
-        loss = settings
+        loss = change
     else:
-        loss = dict.fromkeys(outputs, given) | remedy.config["loss"]
+        loss = dict.fromkeys(outputs, given) | {output: change}
     return Remedy(remedy.label, {"loss": loss})
 
 
