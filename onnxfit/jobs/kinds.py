@@ -29,7 +29,8 @@ _OLD_HEAD: dict[str, object] = {"replace_head": False}
 
 def plan_job(spec: JobSpec, network: Network | None = None) -> Plan:
     """`network` saves loading the model again. It must have been loaded with the config's `batchnorm.layers`."""
-    network = network or Network.load(spec.model, spec.config.batchnorm.layers)
+    is_new = spec.trained_before is None
+    network = network or Network.load(spec.model, spec.config.batchnorm.layers, splits_by_source=is_new)
     with refused_if_invalid(lambda: to_outline(network.upload).proto):
         try:
             return KINDS[spec.config.task].plan(spec, network)

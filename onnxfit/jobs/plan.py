@@ -29,6 +29,8 @@ class Plan(Decided):
     """With the batch size and the loss that were chosen."""
     roles: dict[str, Role]
     """Of the upload's BatchNormalization nodes."""
+    splits_by_source: bool = False
+    """How the upload's merged tensors were split, which decides the names of the trained ones."""
     adapters: list[AnyAdapter]
     outputs: list[str]
     """The model's values that the job computes."""
@@ -80,7 +82,7 @@ class Plan(Decided):
 
     def open(self, spec: JobSpec) -> Setup:
         """Load the job's files as it was decided."""
-        adapted = Adapted(Network.load(spec.model, self.config.batchnorm.layers, self.roles))
+        adapted = Adapted(Network.load(spec.model, self.config.batchnorm.layers, self.roles, self.splits_by_source))
         for adapter in self.adapters:
             adapted = adapted.then(adapter)
         split = self.objective.examples(spec)

@@ -24,6 +24,7 @@ def plan_of(
     return Plan(
         config=config,
         roles={layer.name: layer.role for layer in request.network.layers},
+        splits_by_source=request.network.splits_by_source,
         adapters=list(decision.adapted.adapters),
         outputs=decision.outputs,
         batching=decision.probe.batching,

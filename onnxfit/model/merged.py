@@ -3,7 +3,8 @@
 An untrained BatchNormalization arrives as BN(x, w, b, b, w), often shared between layers, and updating its
 statistics would destroy its scale and bias. So:
 - each layer owns its running statistics;
-- a parameter that is a constant fill belongs to one layer;
+- where the exporter left word of the source's parameters, each of those is one tensor;
+- any other parameter that is a constant fill belongs to one layer;
 - any other shared parameter is truly tied, and so are nodes that share four distinct tensors with some training
   in them: they are one layer, called twice.
 """
@@ -16,23 +17,23 @@ import onnx_ir as ir
 from onnxfit.model.edit import Editor, final_uses, is_fill, name_of, remove_unused, root, stored
 from onnxfit.model.flow import content_inputs
 from onnxfit.model.parameters import find_parameters, is_float
+from onnxfit.model.sources import Use, find_sources
 
-Use = tuple[ir.Node, int]
 _BATCHNORM_SLOTS = {1: "weight", 2: "bias", 3: "running_mean", 4: "running_var"}
 
 
 class _Owner(NamedTuple):
     """The uses of a tensor that have equal owners go on sharing it."""
 
-    kind: Literal["statistic", "shared", "fill"]
+    kind: Literal["statistic", "source", "shared", "fill"]
     key: Hashable
 
 
-def split_merged(model: ir.Model, running: Iterable[ir.Node]) -> dict[str, list[str]]:
+def split_merged(model: ir.Model, running: Iterable[ir.Node], by_source: bool) -> dict[str, list[str]]:
     """Split the tensors in place. Return a sentence on each split, by node name."""
     editor = Editor(model)
     repairs: dict[str, list[str]] = {}
-    for value, owners in _find_owners(model, running).items():
+    for value, owners in _find_owners(model, running, by_source).items():
         for uses in _by_claim_to_name(value, owners)[1:]:
             copy = _give_copy(editor, value, uses)
             note = f"{value.name!r} was merged with other tensors; this node now has its own, {copy!r}."
@@ -41,25 +42,36 @@ def split_merged(model: ir.Model, running: Iterable[ir.Node]) -> dict[str, list[
     return repairs
 
 
-def _find_owners(model: ir.Model, running: Iterable[ir.Node]) -> dict[ir.Value, dict[_Owner, list[Use]]]:
+def _find_owners(
+    model: ir.Model, running: Iterable[ir.Node], by_source: bool
+) -> dict[ir.Value, dict[_Owner, list[Use]]]:
     """Return the uses of each stored float tensor, grouped by their owner."""
     parameters = find_parameters(model)
-    layers = {node: _layer_key(node) for node in running}
-    used = [root(value) for node in model.graph.all_nodes() for value in node.inputs if value is not None]
+    shared = _shared_tensors(model)
+    shared_parameters = {value: uses for value, uses in shared.items() if value.name in parameters}
+    sources = find_sources(model, shared_parameters) if by_source else {}
+    layers = {node: sources.get((node, 1)) or _layer_key(node) for node in running}
     found: dict[ir.Value, dict[_Owner, list[Use]]] = {}
-    for value in dict.fromkeys(used):
-        array = stored(value)
-        if array is None or not is_float(array):
-            continue
-        uses = [(node, index) for node, index in final_uses(value) if node.inputs[index] in content_inputs(node)]
-        if len(uses) < 2:
-            continue
-        is_untrained = value.name in parameters and is_fill(array)
+    for value, uses in shared.items():
+        is_untrained = value.name in parameters and not _is_trained_float(value)
         found[value] = {}
         for node, index in uses:
-            owner = _owner(node, index, layers.get(node), is_untrained)
+            owner = _owner(node, index, layers.get(node), sources.get((node, index)), is_untrained)
             found[value].setdefault(owner, []).append((node, index))
     return found
+
+
+def _shared_tensors(model: ir.Model) -> dict[ir.Value, list[Use]]:
+    """Return the stored float tensors that have several uses, with those."""
+    used = [root(value) for node in model.graph.all_nodes() for value in node.inputs if value is not None]
+    shared = {}
+    for value in dict.fromkeys(used):
+        if not is_float(stored(value)):
+            continue
+        uses = [(node, index) for node, index in final_uses(value) if node.inputs[index] in content_inputs(node)]
+        if len(uses) > 1:
+            shared[value] = uses
+    return shared
 
 
 def _layer_key(node: ir.Node) -> Hashable:
@@ -69,9 +81,11 @@ def _layer_key(node: ir.Node) -> Hashable:
     return tensors if is_trained and len(set(tensors)) == 4 else node
 
 
-def _owner(node: ir.Node, index: int, layer: Hashable | None, is_untrained: bool) -> _Owner:
+def _owner(node: ir.Node, index: int, layer: Hashable | None, source: str | None, is_untrained: bool) -> _Owner:
     if layer is not None and index >= 3:
         return _Owner("statistic", (layer, index))
+    if source is not None:
+        return _Owner("source", source)
     if not is_untrained:
         is_layer_bias = layer is not None and index == 2
         return _Owner("shared", is_layer_bias)

@@ -38,10 +38,16 @@ class Network:
     rewritten: bool
     """Whether the repairs changed any node, so that they need a check."""
     notices: tuple[Notice, ...] = ()
+    splits_by_source: bool = True
+    """Whether merged tensors were split by the exporter's word. Jobs that began without that go on without it."""
 
     @classmethod
     def load(
-        cls, files: ModelFiles, declared: Mapping[str, str] | None = None, roles: Mapping[str, Role] | None = None
+        cls,
+        files: ModelFiles,
+        declared: Mapping[str, str] | None = None,
+        roles: Mapping[str, Role] | None = None,
+        splits_by_source: bool = True,
     ) -> "Network":
         """Load and repair an upload.
 
@@ -51,7 +57,7 @@ class Network:
         try:
             loaded = load(files, is_accepted=roles is not None)
             with refused_if_invalid(loaded.proto, repr(files.filename)):
-                network = cls._repaired(loaded.model(), declared or {}, roles or {})
+                network = cls._repaired(loaded.model(), declared or {}, roles or {}, splits_by_source)
             return replace(network, notices=(*loaded.notices, *network.notices))
         except Refusal as refusal:
             if refusal.setting is None:
@@ -61,14 +67,16 @@ class Network:
     @classmethod
     def from_proto(cls, proto: onnx.ModelProto, declared: Mapping[str, str] | None = None) -> "Network":
         """Repair a model that is in memory with all of its weights. It takes `proto` over."""
-        return cls._repaired(from_outline(proto, np.empty(0, np.uint8)), declared or {}, {})
+        return cls._repaired(from_outline(proto, np.empty(0, np.uint8)), declared or {}, {}, by_source=True)
 
     @classmethod
-    def _repaired(cls, model: ir.Model, declared: Mapping[str, str], roles: Mapping[str, Role]) -> "Network":
+    def _repaired(
+        cls, model: ir.Model, declared: Mapping[str, str], roles: Mapping[str, Role], by_source: bool
+    ) -> "Network":
         model = normalise(model)
         upload = model.clone()
         random_nodes = randomness.random_at_inference(model)
-        repairs = repair_batchnorm(model, declared, roles)
+        repairs = repair_batchnorm(model, declared, roles, by_source)
         changed = [value for node in (*random_nodes, *repairs.changed) for value in node.outputs]
         undefined = downstream(model.graph, changed)
         defined = [name_of(value) for value in model.graph.outputs if value not in undefined]
@@ -79,7 +87,7 @@ class Network:
             notices.append(Notice("outputs_removed", detail))
         rewritten = _wiring(upload) != _wiring(randomness.without_randomness(model))
         model = with_dequantised_outputs(model)
-        return cls(upload, model, tuple(repairs.layers), tuple(defined), rewritten, tuple(notices))
+        return cls(upload, model, tuple(repairs.layers), tuple(defined), rewritten, tuple(notices), by_source)
 
     def with_model(self, model: ir.Model, added_layers: Iterable[Layer] = ()) -> "Network":
         """Return the network with an edited clone of `model` in its place."""

@@ -52,7 +52,9 @@ class _RepairedNode:
     had_stuck_momentum: bool
 
 
-def repair_batchnorm(model: ir.Model, declared: Mapping[str, str], roles: Mapping[str, Role]) -> Repairs:
+def repair_batchnorm(
+    model: ir.Model, declared: Mapping[str, str], roles: Mapping[str, Role], by_source: bool
+) -> Repairs:
     """Repair the model in place. A role in `roles` replaces the guess for the node of that name."""
     nodes = nodes_of(model, "BatchNormalization")
     check_globs(declared, nodes)
@@ -65,7 +67,8 @@ def repair_batchnorm(model: ir.Model, declared: Mapping[str, str], roles: Mappin
         role = roles.get(name_of(node)) or role_of(node, input_of(node, 0) in varying, mode)
         repaired[node] = _repair_node(editor, node, role, mode, shapes)
 
-    splits = split_merged(model, [node for node in nodes if repaired[node].layer.role == "running"])
+    running = [node for node in nodes if repaired[node].layer.role == "running"]
+    splits = split_merged(model, running, by_source)
     layers = [_after_splitting(repaired[node].layer, node, splits.get(name_of(node), [])) for node in nodes]
     changed = [node for node in nodes if repaired[node].changed]
     stuck = [name_of(node) for node in nodes if repaired[node].had_stuck_momentum]
