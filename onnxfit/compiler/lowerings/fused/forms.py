@@ -12,6 +12,16 @@ from onnxfit.compiler.tensor import Mismatch, Tensor, as_list
 from onnxfit.compiler.versions import ModelNode
 from onnxfit.model.edit import is_used
 
+_ATTRIBUTES = {
+    ir.AttributeType.FLOAT: """activation_alpha activation_beta activation_gamma alpha beta epsilon mask_filter_value
+        qk_norm_epsilon scale softcap""",
+    ir.AttributeType.FLOATS: "activation_params",
+    ir.AttributeType.INTS: "dilations kernel_shape pads qkv_hidden_sizes strides",
+    ir.AttributeType.STRING: "auto_pad",
+}
+_TYPES = {name: kind for kind, names in _ATTRIBUTES.items() for name in names.split()}
+"""Any other attribute is an integer. ONNX has no schemas for these operators, so its checker cannot tell."""
+
 
 @dataclass(frozen=True)
 class Covers:
@@ -26,7 +36,7 @@ class Covers:
 
     def __call__(self, node: ir.Node) -> str | None:
         for name, attribute in node.attributes.items():
-            if name not in self.attributes.split() and attribute.value not in tuple(self.only.get(name, ())):
+            if not self._covers(name, attribute):
                 return f"onnxfit has no gradient for it with {name}={attribute.value!r}"
         for value in node.inputs[self.inputs :]:
             if value is not None:
@@ -35,6 +45,11 @@ class Covers:
             if is_used(value):
                 return f"onnxfit has no gradient for it with the output {value.name!r}"
         return None
+
+    def _covers(self, name: str, attribute: ir.Attr) -> bool:
+        if name in self.attributes.split():
+            return attribute.type == _TYPES.get(name, ir.AttributeType.INT)
+        return attribute.value in tuple(self.only.get(name, ()))
 
 
 def unfused(n: ModelNode, op: str, *inputs: Tensor | None, **attrs: Any) -> list[Tensor]:
