@@ -124,6 +124,10 @@ def _through(node: ir.Node, inputs: list[Range]) -> Range:
             return _sum(inputs)
         case "Sub":
             return _sum([x, inputs[1].mapped(np.negative)])
+        case "Mul" if node.inputs[0] is node.inputs[1]:
+            return _magnitude(x).mapped(np.square)
+        case "Pow" if inputs[1].low == inputs[1].high == 2:
+            return _magnitude(x).mapped(np.square)
         case "Mul":
             return _product(x, inputs[1])
         case "Div":
@@ -170,6 +174,10 @@ def _sum(terms: Sequence[Range]) -> Range:
 
 def _grows_freely(x: Range) -> bool:
     return x.is_tight and x.high == math.inf
+
+
+def _magnitude(x: Range) -> Range:
+    return Range(max(x.low, -x.high, 0), max(-x.low, x.high), x.is_tight)
 
 
 def _product(a: Range, b: Range) -> Range:

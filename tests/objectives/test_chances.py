@@ -19,6 +19,7 @@ CHANCES = {
     "the opposite": (1, "p = Sigmoid(z) y = Sub(one, p)"),
     "half a tanh": (1, "t = Tanh(z) s = Add(t, one) y = Mul(s, half)"),
     "a spelled-out sigmoid": (1, "e = Exp(z) s = Add(e, one) y = Div(e, s)"),
+    "a bell curve": (1, "s = Mul(z, z) t = Mul(s, tenth) n = Neg(t) y = Exp(n)"),
     "a mixture": (3, "g = Softmax(z) p = Sigmoid(z) m = Mul(g, p) y = ReduceSum(m, axes)"),
 }
 SHARES = {

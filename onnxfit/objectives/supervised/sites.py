@@ -98,17 +98,23 @@ def _site(graph: ir.Graph, output: ir.Value, value: ir.Value, made: list[ClassOu
     labels = [found for found in made if not found.is_dictionaries and _ranked(found.scores) is _ranked(value)]
     label = next((found for found in labels if found.output is output), labels[0] if labels else None)
     class_axis = label.class_axis if label and root(label.scores) is root(value) else None
-    followers = [found for found in made if _follows(graph, found.scores, _ranked(value))]
+    followers = [found for found in made if _names_classes_of(graph, found, value)]
     return Site(name_of(output), name_of(value), class_axis, label, followers)
+
+
+def _names_classes_of(graph: ir.Graph, found: ClassOutput, value: ir.Value) -> bool:
+    """A kernel machine gives its label itself, and the scores of its classes are worked out behind it."""
+    is_classifier = found.holder is not None and found.holder.op_type.endswith("Classifier")
+    return _follows(graph, found.scores, _ranked(value)) or (is_classifier and _follows(graph, value, found.scores))
 
 
 def _ranked(scores: ir.Value) -> ir.Value:
     """Return the first value that has the classes in the same order of rank, such as a Softmax's logits."""
     scores = source_of(scores, _KEEP_ORDER)
     node = scores.producer()
-    if node is None or node.op_type not in ("Mul", "Div", "ArrayFeatureExtractor") or node.inputs[0] is None:
+    if node is None or node.op_type not in ("Mul", "Div", "Sub", "ArrayFeatureExtractor") or node.inputs[0] is None:
         return scores
-    if _divides_by_its_sum(node) or _picks_the_second_of_two(node):
+    if _divides_by_its_sum(node) or _subtracts_its_total(node) or _picks_the_second_of_two(node):
         return _ranked(node.inputs[0])
     factor = stored_input(node, 1) if node.op_type in ("Mul", "Div") else None
     return _ranked(node.inputs[0]) if factor is not None and factor.size == 1 and factor.item() > 0 else scores
@@ -119,6 +125,12 @@ def _divides_by_its_sum(node: ir.Node) -> bool:
     total = node.inputs[1].producer() if node.op_type == "Div" and node.inputs[1] else None
     summed = total.inputs[0] if total and total.op_type == "ReduceSum" else None
     return summed is not None and source_of(summed, ["Abs"]) is node.inputs[0]
+
+
+def _subtracts_its_total(node: ir.Node) -> bool:
+    """A softmax that is spelled out starts like this, and so do the chances of naive Bayes."""
+    total = source_of(node.inputs[1]).producer() if node.op_type == "Sub" and node.inputs[1] else None
+    return total is not None and total.op_type in ("ReduceLogSumExp", "ReduceMax") and total.inputs[0] is node.inputs[0]
 
 
 def _picks_the_second_of_two(node: ir.Node) -> bool:
