@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from onnxfit.core.arrays import Arrays
-from onnxfit.core.errors import Notice, Remedy
+from onnxfit.core.errors import Notice, Remedy, listing
 from onnxfit.objectives.metrics import LOSS, Evaluation, Metric, leading_metric
 from onnxfit.training.evaluation import Evaluator
 from onnxfit.training.recalibration import Recalibration
@@ -17,12 +17,18 @@ Figures = dict[str, float]
 _AMOUNT_NOISE = 0.01
 _LOSS_NOISE = 0.05
 """The shares of itself by which a figure may move without a word."""
+_OUTWEIGHING_LOSS = 0.5
+"""The share by which the loss must rise to outweigh one more row that is right."""
 _PROBE_ROWS = 256
 _SUSPICIOUS_GAP = 0.25
 """The share by which the model's loss must exceed the training loss before its statistics are probed."""
 _STALE_SHARE = 0.2
 """The share of the loss that fresh statistics must take away."""
 _NEGLIGIBLE_LOSS = 0.02
+_STRONG_PULL = 0.3
+"""A weight times AdamW's decay. At 1, the decay takes away as much as a step can add."""
+_NOTICEABLE_DECAY = 0.1
+"""The share of a weight that the whole job's decay must take away, roughly."""
 
 
 def judge_training(
@@ -36,7 +42,7 @@ def judge_training(
     stale = _stale_statistics(recalibration, evaluator, tensors, training_loss, result)
     if stale:  # the rate is then not to blame
         worse = [replace(notice, remedies=()) for notice in worse]
-    return [*worse, *stale]
+    return [*worse, *stale, *_held_back_by_decay(setup, tensors)]
 
 
 def worse_than_baseline(setup: Setup, before: Evaluation, after: Evaluation) -> list[Notice]:
@@ -46,11 +52,36 @@ def worse_than_baseline(setup: Setup, before: Evaluation, after: Evaluation) -> 
     if not _is_worse(leading, old, new, after.rows):
         return []
 
-    judges = [leading, LOSS] if leading else [LOSS]
-    changes = [f"{m.label.lower()} went from {m.show(old[m.name])} to {m.show(new[m.name])}" for m in judges]
+    changes = _change(LOSS, old, new)
+    if leading and _gain(leading, old, new, noise=0) < 0:
+        changes = f"{_change(leading, old, new)}, and {changes}"
+    elif leading:
+        changes = f"{changes}, although {_change(leading, old, new)}"
     rows = f"{after.rows:,} {'validation' if setup.validation else 'training'} rows"
-    detail = f"The result is worse than the model that the job started from. On {rows}, {', and '.join(changes)}."
+    detail = f"The result is worse than the model that the job started from. On {rows}, {changes}."
     return [Notice("worse_than_baseline", detail, _gentler(setup), about="result")]
+
+
+def _change(metric: Metric, old: Figures, new: Figures) -> str:
+    return f"{metric.label.lower()} went from {metric.show(old[metric.name])} to {metric.show(new[metric.name])}"
+
+
+def _held_back_by_decay(setup: Setup, tensors: Arrays) -> list[Notice]:
+    """AdamW's steps do not grow with the gradient, so its decay keeps every weight below 1 / weight_decay."""
+    optimizer = setup.config.optimizer
+    decay = optimizer.weight_decay or 0
+    if optimizer.name != "adamw" or max(optimizer.rates) * decay * setup.steps < _NOTICEABLE_DECAY:
+        return []
+    sizes = {name: max(tensors[name].max(), -tensors[name].min()) for name in setup.trained}
+    held = [name for name, size in sizes.items() if size * decay > _STRONG_PULL]
+    if not held:
+        return []
+    detail = (
+        f"Weight decay held {listing(held)} back. They reach {max(sizes.values()):.3g}, and with an "
+        f"`optimizer.weight_decay` of {decay:g}, AdamW pulls every weight below {1 / decay:g}."
+    )
+    remedy = Remedy.setting("Train without weight decay", "optimizer.weight_decay", 0)
+    return [Notice("held_back_by_decay", detail, (remedy,), about="result")]
 
 
 def _not_improved(setup: Setup) -> Notice:
@@ -94,8 +125,11 @@ def _is_worse(leading: Metric | None, old: Figures, new: Figures, rows: int) -> 
     if leading is None:
         gains = [loss_gain]
     elif leading.format == "percent":
+        one_row = _gain(leading, old, new, noise=0.5 / rows)
+        if one_row > 0:
+            loss_noise = _OUTWEIGHING_LOSS * abs(old[LOSS.name])
         loss_gain = _gain(LOSS, old, new, max(loss_noise, _NEGLIGIBLE_LOSS))
-        gains = [_gain(leading, old, new, noise=1.5 / rows), loss_gain, _gain(leading, old, new, noise=0.5 / rows)]
+        gains = [_gain(leading, old, new, noise=1.5 / rows), loss_gain, one_row]
     else:
         gains = [_gain(leading, old, new, noise=_AMOUNT_NOISE * abs(old[leading.name])), loss_gain]
     return next(filter(None, gains), 0) < 0
