@@ -16,6 +16,7 @@ from onnxfit.store.workers import live_workers
 
 Record = TypeVar("Record", bound=records.Listed)
 View = TypeVar("View", bound=BaseModel)
+_NO_ROOM = "The job waits for room on the service's disk. Delete jobs or uploads."
 _REMEDIES = {
     "ondevice": "That engine needs the extra `ondevice` or `ondevice-gpu`.",
     "cuda": "Start `onnxfit serve` or `onnxfit worker` with `--device cuda`.",
@@ -66,16 +67,19 @@ def _plain_job_view(job: records.Job) -> schemas.Job:
 
 
 def _explain_waits(store: Store, jobs: Sequence[records.Job], views: Sequence[schemas.Job]) -> None:
-    """Give each queued job its place in line. One that no live worker can take also says what it waits for."""
+    """Give each queued job its place in line. One that cannot start also says what it waits for."""
     queued = {job.id: job for job in jobs if job.status == "queued"}
     if not queued:
         return
     served = [queues_of(worker) for worker in live_workers(store)]
     places = queue_positions(store, list(queued.values()), served)
+    is_full = store.database.is_full()
     for view in views:
         if job := queued.get(view.id):
             view.queue_position = places[job.id]
-            if not any(job.queue in queues for queues in served):
+            if is_full:  # first, since it can also silence the workers' heartbeats
+                view.warnings.append(schemas.Notice(code="disk_full", detail=_NO_ROOM))
+            elif not any(job.queue in queues for queues in served):
                 view.warnings.append(_no_worker(job))
 
 

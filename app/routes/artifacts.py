@@ -1,12 +1,14 @@
-from contextlib import suppress
+import errno
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import APIRouter, params
+from fastapi import APIRouter, Depends, params
 from fastapi.responses import FileResponse
 
 from app import schemas
-from app.service import CurrentService, Scratch
+from app.service import CurrentService
 from onnxfit.core.errors import Fault
 from onnxfit.store import results
 
@@ -18,6 +20,22 @@ DOWNLOAD: dict[int | str, dict[str, Any]] = {
     206: {"description": "The part that `Range` asks for.", "content": {"*/*": {}}},
 }
 _MEDIA_TYPES = {".csv": "text/csv", ".json": "application/json", ".zip": "application/zip"}
+
+
+def _link_folder(service: CurrentService) -> Iterator[Path | None]:
+    """Yield None on a full disk, since results are saved before they are deleted to make room."""
+    with ExitStack() as stack:
+        try:
+            folder = stack.enter_context(service.store.files.scratch())
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            folder = None
+        yield folder
+
+
+Links = Annotated[Path | None, Depends(_link_folder)]
+"""A link in this folder keeps a file until the response is sent."""
 
 
 @router.get("", response_model=schemas.Items[schemas.Artifact])
@@ -33,18 +51,21 @@ def list_artifacts(job_id: schemas.PathId, service: CurrentService) -> Any:
 
 @router.head("/{name}", include_in_schema=False)
 @router.get("/{name}", response_class=FileResponse, responses=DOWNLOAD)
-def download_artifact(job_id: schemas.PathId, name: Name, service: CurrentService, folder: Scratch) -> FileResponse:
+def download_artifact(job_id: schemas.PathId, name: Name, service: CurrentService, folder: Links) -> FileResponse:
     """One of the job's files, such as `model.onnx`, `report.json` or `predictions.csv`. Supports `Range`."""
     for _ in range(_TRIES):  # a running job may replace its checkpoint at any moment
         with suppress(FileNotFoundError):
             artifact, path = results.artifact_file(service.store, job_id, name)
             media_type = _MEDIA_TYPES.get(Path(name).suffix, "application/octet-stream")
             headers = {"ETag": f'"{artifact.sha256}"'}
-            return FileResponse(_linked(path, folder / "file"), media_type=media_type, filename=name, headers=headers)
+            return FileResponse(_linked(path, folder), media_type=media_type, filename=name, headers=headers)
     raise Fault("file_missing", f"The file of {name!r} is not in the store.")
 
 
-def _linked(path: Path, link: Path) -> Path:
+def _linked(path: Path, folder: Path | None) -> Path:
+    if folder is None:
+        return path
+    link = folder / "file"
     try:
         link.hardlink_to(path)
     except FileNotFoundError:

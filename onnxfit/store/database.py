@@ -95,6 +95,10 @@ class Database:
         if self._reserve:
             self._reserve.refill()
 
+    def is_full(self) -> bool:
+        """Tell without writing whether SQLite's disk is full. Every worker shares it, and then takes no job."""
+        return self._reserve is not None and not self._reserve.fits()
+
     def free_bytes(self) -> float:
         return self._reserve.free_bytes() if self._reserve else math.inf
 

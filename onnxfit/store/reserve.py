@@ -39,13 +39,17 @@ class Reserve:
             with suppress(FileNotFoundError):
                 os.truncate(self._path, max(0, self.held_bytes() - shortfall))
 
+    def fits(self) -> bool:
+        """Return whether the disk has room for the whole reserve, and for a transaction beside it."""
+        missing = max(0, self._whole_bytes - self.held_bytes())
+        return self.free_bytes() >= missing + self._portion_bytes
+
     def refill(self) -> None:
-        """Make the reserve whole. Raise `DiskFull` unless that leaves room for a transaction."""
-        held = self.held_bytes()
-        missing = max(0, self._whole_bytes - held)
-        if self.free_bytes() < missing + self._portion_bytes:
+        """Make the reserve whole, or raise `DiskFull`."""
+        if not self.fits():
             raise DiskFull
-        if missing:
+        held = self.held_bytes()
+        if missing := max(0, self._whole_bytes - held):
             descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o644)
             try:
                 os.pwrite(descriptor, os.urandom(missing), held)  # a file system may store zeros in no space

@@ -1,11 +1,13 @@
 """The disk fills, the clock jumps, and the other servers stop answering."""
 
+import shutil
 import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 
-from scripts.local_service import submit, wait
+from scripts.local_service import artifact, submit, wait
 from tests.app.conftest import problem
 from tests.conftest import require_program
 from tests.processes import ENDLESS, client_of, descendants, get_job, running, until, until_stepping
@@ -21,6 +23,18 @@ def is_ready(client):
     return client.get("/readyz").status_code == 200
 
 
+@contextmanager
+def no_room_for_a_folder(disk):
+    """A folder takes a block on ext4, but only an inode on a tmpfs."""
+    subprocess.run(["mount", "-o", "remount,nr_inodes=500", disk], check=True)
+    (crowd := disk / "crowd").mkdir()
+    with suppress(OSError):
+        for number in range(500):
+            (crowd / str(number)).touch()
+    yield
+    shutil.rmtree(crowd)
+
+
 def test_a_full_disk_fails_the_job_and_nothing_else(files, tmp_path):
     with small_disk(tmp_path / "disk", 96) as disk, (tmp_path / "log").open("w") as log:
         flags = {"port": 0, "data_dir": disk / "data", "lease_seconds": 5}
@@ -28,11 +42,12 @@ def test_a_full_disk_fails_the_job_and_nothing_else(files, tmp_path):
             job = submit(client, ENDLESS | {"checkpoint_seconds": 0.2}, **files).json()
             url = f"/v1/jobs/{job['id']}"
             until(lambda: client.get(f"{url}/artifacts").json()["data"])
+            behind = submit(client, {"epochs": 1}, **files).json()
             workers = worker_ids(client)
             # A message that the worker cannot mark as delivered once the disk is full.
             make_celery(embedded_broker_url(disk / "data")).send_task(TASK, [job["id"]], queue="onnxfit.auto.auto")
 
-            freed_at = time.monotonic() + 20
+            freed_at = time.monotonic() + 8  # longer than a lease
             while time.monotonic() < freed_at:
                 filler = fill(disk)  # again and again, as a log that keeps growing would
                 time.sleep(0.5)
@@ -40,12 +55,16 @@ def test_a_full_disk_fails_the_job_and_nothing_else(files, tmp_path):
             assert (failed["status"], failed["error"]["code"], failed["attempt"]) == ("failed", "disk_full", 1)
             problem(client.get("/readyz"), 503, "disk_full")
             problem(client.post(f"{url}/resume"), 507, "disk_full")
+            assert get_job(client, behind)["warnings"][-1]["code"] == "disk_full"
+            with no_room_for_a_folder(disk):
+                assert artifact(client, job, "checkpoint")
             filler.unlink()
 
             until(lambda: is_ready(client))
             epochs = failed["progress"]["epoch"] + 2
             assert wait(client, client.post(f"{url}/resume", json={"epochs": epochs}).json(), 90)["error"] is None
             assert "Going on from the checkpoint" in client.get(f"{url}/events").text
+            assert wait(client, get_job(client, behind), 90)["status"] == "succeeded"
             assert worker_ids(client) == workers
         assert "QueuePool" not in (tmp_path / "log").read_text()
 
