@@ -73,6 +73,8 @@ class Fed:
         fitting = [axis for axis in dict.fromkeys([*likely, *self._plausible()]) if self.fits(axis)]
         if reached and reached[0] in fitting:
             return [reached[0]]
+        if named is not None and reached == [named]:  # a misshapen dataset may fit another axis by chance
+            return [None if None in fitting else named]
         is_first_possible = 0 in fitting and (self.array is not None or port.fixed_size(0) in (None, 1))
         if is_first_possible:  # an axis of length 1 would pass any probe
             fitting = [axis for axis in fitting if axis in (0, named) or (axis and self.dim(axis) != 1)]
