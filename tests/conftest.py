@@ -29,12 +29,18 @@ INSTALL = {"initdb": "apt-get install postgresql", "weed": FROM_CONDA, "docker-c
 SLOW = [
     Path(__file__).parent / name
     for name in (
-        "cli/test_doctor.py",
-        "cli/test_pages.py",
-        "cli/test_signals.py",
+        "app/test_access.py",
+        "app/test_faults.py",
+        "app/test_jobs.py",
+        "app/test_odd_names.py",
+        "cli",
+        "client",
         "data/test_damage.py",
         "deployed",
+        "kernels/test_cuda_kernels.py",
         "project/test_installation.py",
+        "store/test_earlier_releases.py",
+        "training/test_resume.py",
         "web",
         "workers/test_lifecycle.py",
     )
