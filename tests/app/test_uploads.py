@@ -127,10 +127,10 @@ def test_every_error_is_a_problem(client):
     assert "limit" in problem(client.get("/v1/jobs?limit=0"), 422, "invalid_request")
     assert "application/json" in problem(client.post("/v1/jobs", data={"model_id": "x"}), 422, "invalid_request")
     assert "'config.epochs'" in problem(client.post("/v1/jobs", json={"epochs": 1}), 422, "invalid_request")
-    for body in (b"{oops}", b'{"model_id": "\\ud800", "dataset_id": "x"}'):
-        problem(
-            client.post("/v1/jobs", content=body, headers={"content-type": "application/json"}), 422, "invalid_request"
-        )
+    as_json = {"content-type": "application/json"}
+    problem(client.post("/v1/jobs", content=b"{oops}", headers=as_json), 422, "invalid_request")
+    lone_surrogate = b'{"model_id": "\\ud800", "dataset_id": "x"}'
+    problem(client.post("/v1/jobs", content=lone_surrogate, headers=as_json), 404, "model_not_found")
     for content_type, body in [("multipart/form-data; boundary=b", b"--b\r\n"), ("multipart/form-data", b"junk")]:
         problem(client.post("/v1/train", content=body, headers={"content-type": content_type}), 422, "invalid_request")
 

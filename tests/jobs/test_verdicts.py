@@ -57,6 +57,18 @@ def test_the_remedy_of_a_worse_result_keeps_the_better_model():
     assert accuracy(fit(GOOD, WRONG, validation=RIGHT, **FAST, **keep_best.config).model, RIGHT) == 1
 
 
+def test_weights_that_the_decay_holds_back_are_named_and_the_remedy_frees_them():
+    data = {"x": X, "y": 150 * X}
+    optimizer = {"name": "adamw", "lr": 5}
+    config = {"loss": "mse", "epochs": 60, "batch_size": 16}
+    held = fit(GOOD, data, optimizer=optimizer, **config)
+    assert held.tensors["w"].max() < 101
+    (remedy,) = held.verdicts[-1]["held_back_by_decay"].remedies
+    freed = fit(GOOD, data, optimizer=optimizer | remedy.config["optimizer"], **config)
+    np.testing.assert_allclose(freed.tensors["w"], 150 * np.eye(3), atol=1)
+    assert freed.warnings == {}
+
+
 def lagging_job(**config):
     data = mlp_data(96)
     data["x"] = data["x"] * 20 + 100

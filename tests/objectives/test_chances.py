@@ -58,7 +58,7 @@ def assert_descends(units, nodes, y, formula):
     def along(step):
         return formula(predict(ending_in(units, nodes, w + step[0] * gradient), x=X).astype(float), y)
 
-    assert numeric_gradient(along, np.zeros(1), 1e-2)[0] == pytest.approx((gradient**2).sum(), rel=2e-2)
+    assert numeric_gradient(along, np.zeros(1), 3e-3)[0] == pytest.approx((gradient**2).sum(), rel=2e-2)
     return outcome
 
 

@@ -203,7 +203,8 @@ def test_ultralytics_names_follow_a_new_head(y, expected):
 
 
 def test_chances_that_subtract_their_logarithmic_total_share_the_label():
-    nodes = f"i = ArgMax<axis = 1, keepdims = 0>(z) {EXTRACT} t = ReduceLogSumExp<axes = [1]>(z) s = Sub(z, t) p = Exp(s)"
+    chances = "t = ReduceLogSumExp<axes = [1]>(z) s = Sub(z, t) p = Exp(s)"
+    nodes = f"i = ArgMax<axis = 1, keepdims = 0>(z) {EXTRACT} {chances}"
     outcome = fit(classifier(nodes), {"x": X, "y": BEST + 1})
     assert outcome.report["metrics"]["after"]["accuracy"] == 1
     assert outcome.warnings == {}
@@ -211,6 +212,7 @@ def test_chances_that_subtract_their_logarithmic_total_share_the_label():
 
 def test_scores_that_are_worked_out_behind_a_classifier_have_its_labels():
     machine = """label, s = ai.onnx.ml.SVMClassifier<classlabels_ints = [1, 2, 3], kernel_type = "LINEAR",
+        kernel_params = [0., 0., 0.],
         coefficients = [1., 0., 0., 0., 1., 0., 0., 0., 1.], rho = [0., 0., 0.]>(z) p = Add(s, one)"""
     outcome = fit(classifier(machine), {"x": X, "y": BEST + 1}, task="evaluate")
     assert outcome.metrics["accuracy"] == 1

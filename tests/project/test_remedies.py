@@ -18,6 +18,9 @@ OFFERED_LATER = {
     ("onnxfit/jobs/verdicts.py", "Keep the best epoch"): (
         "tests/jobs/test_verdicts.py::test_the_remedy_of_a_worse_result_keeps_the_better_model"
     ),
+    ("onnxfit/jobs/verdicts.py", "Train without weight decay"): (
+        "tests/jobs/test_verdicts.py::test_weights_that_the_decay_holds_back_are_named_and_the_remedy_frees_them"
+    ),
     ("onnxfit/training/schedule.py", "Use a learning rate of {}{}"): (
         "tests/training/test_head_rate.py::test_the_remedy_cures_a_head_that_diverged"
     ),
