@@ -89,6 +89,8 @@ class Builder:
         if rewritten := self.rewrite(call):
             return rewritten
         plain = self._reshape(node, given) if op == "Reshape" else self.append(node, tensors, infer_types(node, given))
+        if _is_empty_product(op, given, plain[0]):
+            return [self.zeros(plain[0].shape)]
         results = self._through_kernel(TapeEntry(self, op, tensors, call.attrs, plain, self.origin))
         self.record(op, tensors, results, {**default_attributes(op), **attrs})
         return results
@@ -230,6 +232,13 @@ class Builder:
         if item is None or isinstance(item, Tensor):
             return item
         return self.constant(np.array(item, np.int64) if isinstance(item, list) else item)
+
+
+def _is_empty_product(op: str, factors: list[Tensor], product: Tensor) -> bool:
+    """ONNX Runtime 1.19 leaves a sum of no terms unwritten."""
+    if op not in ("MatMul", "Gemm") or len(factors) != 2 or product.dtype != FLOAT or product.static_shape is None:
+        return False
+    return any(0 in (factor.static_shape or ()) for factor in factors)
 
 
 def _harmless_unless(taken: Tensor, op: str, inputs: list[Tensor | None]) -> list[Tensor | None]:
