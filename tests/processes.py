@@ -30,8 +30,9 @@ def descendants(process):
 
 
 def training_process(process):
-    """The only one that is forked from a fork server while a job runs."""
-    (child,) = (p for p in descendants(process) if "forkserver" in " ".join(p.parent().cmdline()))
+    """The only child of a fork server while a job runs. On a busy machine, it forks another to make its batches."""
+    forked = [p for p in descendants(process) if "forkserver" in " ".join(p.parent().cmdline())]
+    (child,) = (p for p in forked if p.parent() not in forked)
     return child
 
 

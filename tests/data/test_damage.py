@@ -2,6 +2,7 @@
 
 import gzip
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,9 @@ def read(data, shape):
         return {np.array(array).tobytes() for array in dataset.arrays.values()}
 
 
+read_once = cache(read)
+
+
 def damaged(data, edits):
     data = bytearray(data)
     for position, new, length in edits:
@@ -69,7 +73,7 @@ def damaged(data, edits):
 @given(edits=EDITS)
 def test_a_damaged_file(kind, edits):
     (data, has_checksums), shape = FILES[kind], (None, 3, 6, 8) if kind in ("zip", "tar", "tar.gz") else (None, 4)
-    arrays, whole = read(damaged(data, edits), shape), read(data, shape)
+    arrays, whole = read(damaged(data, edits), shape), read_once(data, shape)
     assert whole
     assert arrays is None or not has_checksums or arrays <= whole
 

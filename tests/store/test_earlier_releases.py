@@ -22,12 +22,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import pytest
 
 from scripts.local_service import artifact, wait
 from tests.comparison import differences
 from tests.golden.observe import float_tensors
 from tests.processes import client_of, running
+from tests.support import mlp, tensors_of
 
 
 @contextmanager
@@ -49,6 +49,10 @@ def trained_tensors(client, job):
     return float_tensors(onnx.load_model_from_string(artifact(client, job, "model.onnx")))
 
 
+def training_losses(client, job):
+    return [point["loss"] for point in client.get(f"/v1/jobs/{job['id']}/metrics").json()["data"]]
+
+
 def resume(client, job, **changes):
     return client.post(f"/v1/jobs/{job['id']}/resume", json=changes).raise_for_status().json()
 
@@ -57,15 +61,17 @@ def went_on_from_a_checkpoint(client, job):
     return "Going on from" in client.get(f"/v1/jobs/{job['id']}/events").text
 
 
-@pytest.mark.slow
 def test_a_folder_opens_whole_and_its_jobs_go_on(tmp_path):
     with serving("format_1.tar.gz", tmp_path) as client:
         jobs = {job["name"]: job for job in client.get("/v1/jobs").json()["data"]}
         client.post(f"/v1/jobs/{jobs['queued']['id']}/cancel")
-        whole = trained_tensors(client, jobs["succeeded"])
+        whole = training_losses(client, jobs["succeeded"])
         for name in ("cancelled", "queued"):
             job = wait(client, resume(client, jobs[name], device="cpu"))
-            np.testing.assert_allclose(trained_tensors(client, job)["head_w"], whole["head_w"], atol=1e-3)
+            np.testing.assert_allclose(training_losses(client, job), whole, rtol=1e-4, err_msg=name)
+            # No epoch of these jobs beats the starting model, which that release did not count as a candidate.
+            assert "not_improved" in [warning["code"] for warning in job["warnings"]]
+            np.testing.assert_array_equal(trained_tensors(client, job)["head_w"], tensors_of(mlp())["head_w"])
         assert went_on_from_a_checkpoint(client, jobs["cancelled"])
 
 

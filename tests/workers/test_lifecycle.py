@@ -72,7 +72,8 @@ def test_limits_on_time_and_memory(files, tmp_path):
         assert (refused.status_code, "--check-memory-gib" in refused.json()["detail"]) == (422, True)
         failed = wait(client, submit(client, {"batch_size": 800}, **swelling(500_000)).json(), 60)
         assert (failed["error"]["code"], "--job-memory-gib" in failed["error"]["detail"]) == ("out_of_memory", True)
-        assert [remedy["config"] for remedy in failed["error"]["remedies"]] == [{"batch_size": 400}]
+        remedies = [remedy["config"] for remedy in failed["error"]["remedies"]]
+        assert remedies == [{"batch_size": 400}, {"micro_batch_size": 400}]
 
 
 def test_a_worker_that_cannot_write_leaves_the_jobs_waiting(files, tmp_path, redis_process):
