@@ -22,7 +22,7 @@ from onnxfit.store.staging import Staged, Staging
 MAX_TEXT_BYTES = 1 << 20
 MAX_NAME_LENGTH = 255
 _WRITE_BYTES = 1 << 20
-_RESERVE_BYTES = 1 << 26  # so that the database can still record a deletion
+_RESERVE_BYTES = 1 << 26  # for the running jobs and the records
 
 
 @dataclass(frozen=True)
@@ -66,18 +66,17 @@ async def receive(
     """Return the non-empty parts of a multipart form. Where one part is required, it may also be the whole body."""
     media_type, options = parse_options_header(request.headers.get("content-type"))
     size = int(request.headers.get("content-length", 0))
-    room = shutil.disk_usage(folder).free - _RESERVE_BYTES
-    if room < size <= limit:  # a request above the limit is refused for that instead
-        raise DiskFull
+    if size <= limit:  # a request above the limit is refused for that instead
+        _require_room(folder, size)
     form = _Form(folder, [*required, *optional])
     try:
         if media_type.lower() == b"multipart/form-data":
-            await _pump(request, limit, form.parser(options.get(b"boundary", b"")).write)
+            await _pump(request, folder, limit, form.parser(options.get(b"boundary", b"")).write)
             if not form.complete:
                 raise Refusal("invalid_request", "The multipart body ends before its closing boundary.")
         elif len(required) == 1:
             form.begin(required[0], request.query_params.get("filename", ""))
-            await _pump(request, limit, form.write)
+            await _pump(request, folder, limit, form.write)
             await run_in_threadpool(form.end)
     except FormParserError as error:
         raise Refusal("invalid_request", f"The multipart body is malformed: {error}") from error
@@ -94,7 +93,12 @@ async def receive(
     return form.parts
 
 
-async def _pump(request: Request, limit: int, write: Callable[[bytes], object]) -> None:
+def _require_room(folder: Path, size: int) -> None:
+    if shutil.disk_usage(folder).free - size < _RESERVE_BYTES:
+        raise DiskFull
+
+
+async def _pump(request: Request, folder: Path, limit: int, write: Callable[[bytes], object]) -> None:
     too_large = TooLarge("upload_too_large", f"The request is over {limit / 2**30:g} GiB (`--max-upload-gib`).")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
@@ -106,6 +110,7 @@ async def _pump(request: Request, limit: int, write: Callable[[bytes], object]) 
             raise too_large
         pending += chunk
         if len(pending) >= _WRITE_BYTES or not chunk:  # the stream ends with an empty chunk
+            _require_room(folder, len(pending))  # a body may have no stated length, and others come in beside it
             await run_in_threadpool(write, bytes(pending))
             pending.clear()
 

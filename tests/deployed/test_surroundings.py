@@ -44,6 +44,8 @@ def test_a_full_disk_fails_the_job_and_nothing_else(files, tmp_path):
             until(lambda: client.get(f"{url}/artifacts").json()["data"])
             behind = submit(client, {"epochs": 1}, **files).json()
             workers = worker_ids(client)
+            of_no_stated_length = (bytes(1 << 20) for _ in range(40))  # it would fit, but leave the job too little
+            problem(client.post("/v1/datasets", content=of_no_stated_length), 507, "disk_full")
             # A message that the worker cannot mark as delivered once the disk is full.
             make_celery(embedded_broker_url(disk / "data")).send_task(TASK, [job["id"]], queue="onnxfit.auto.auto")
 
