@@ -80,12 +80,13 @@ def _explain_waits(store: Store, jobs: Sequence[records.Job], views: Sequence[sc
             if is_full:  # first, since it can also silence the workers' heartbeats
                 view.warnings.append(schemas.Notice(code="disk_full", detail=_NO_ROOM))
             elif not any(job.queue in queues for queues in served):
-                view.warnings.append(_no_worker(job))
+                view.warnings.append(_no_worker(view.config))
 
 
-def _no_worker(job: records.Job) -> schemas.Notice:
-    needs = [f"the {key} {job.config[key]!r}" for key in ("engine", "device") if job.config[key] != "auto"]
+def _no_worker(config: records.Json) -> schemas.Notice:
+    choices = {key: config.get(key, "auto") for key in ("engine", "device")}
+    needs = [f"the {key} {choice!r}" for key, choice in choices.items() if choice != "auto"]
     wanted = f"a worker with {' and '.join(needs)}" if needs else "a worker"
-    remedies = [_REMEDIES[choice] for choice in (job.config["engine"], job.config["device"]) if choice in _REMEDIES]
+    remedies = [_REMEDIES[choice] for choice in choices.values() if choice in _REMEDIES]
     detail = " ".join([f"The job waits for {wanted}, and none is running.", *remedies])
     return schemas.Notice(code="no_worker", detail=detail)

@@ -8,7 +8,7 @@ from typing import TypeVar
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session, load_only
 
-from onnxfit.core.errors import Problem
+from onnxfit.core.errors import Fault, Problem
 from onnxfit.store import curves
 from onnxfit.store.jobs import finish, log, queue_name, requeue
 from onnxfit.store.leases import renew
@@ -43,18 +43,26 @@ def next_in_line(session: Session, queues: Collection[str]) -> Job | None:
 def claim(store: Store, worker: Worker, lease: timedelta) -> Job | None:
     """Take the oldest job that waits for such a worker, so that a lost, late or repeated message changes no order."""
     with store.database.write() as session:
-        if (job := next_in_line(session, queues_of(worker))) is None:
-            return None
-        job.status = "running"
-        job.worker_id = worker.id
-        job.device = worker.device
-        job.started_at = job.started_at or now()
-        renew(job, store.database.clock(session), lease)
-        job.engine = worker.engines[0] if job.config["engine"] == "auto" else job.config["engine"]
-        runtime = f"{worker.runtime} {worker.runtime_version}"
-        engine = f" with the {job.engine} engine" if job.progress["epochs"] else ""  # only training uses one
-        log(session, job, f"Started on {job.device}{engine} ({runtime}).")
-    return job
+        while job := next_in_line(session, queues_of(worker)):
+            try:
+                _start(session, job, worker)
+            except (KeyError, TypeError):  # left in line, it would hold up every job behind it
+                finish(session, job, "failed", Fault("internal_error", "The job's record is damaged.").describe())
+            else:
+                renew(job, store.database.clock(session), lease)
+                return job
+    return None
+
+
+def _start(session: Session, job: Job, worker: Worker) -> None:
+    job.engine = worker.engines[0] if job.config["engine"] == "auto" else job.config["engine"]
+    engine = f" with the {job.engine} engine" if job.progress["epochs"] else ""  # only training uses one
+    job.status = "running"
+    job.worker_id = worker.id
+    job.device = worker.device
+    job.started_at = job.started_at or now()
+    runtime = f"{worker.runtime} {worker.runtime_version}"
+    log(session, job, f"Started on {job.device}{engine} ({runtime}).")
 
 
 def recover_lost_jobs(store: Store, is_fair: Callable[[Job], bool] = lambda job: True) -> Sequence[Job]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from sqlalchemy import delete, select
@@ -80,7 +81,8 @@ def finish(session: Session, job: Job, status: str, error: Json | None = None) -
     job.error = error
     job.finished_at = now()
     job.lease_until = None
-    job.progress = job.progress | {"eta_seconds": None}
+    with suppress(TypeError):  # a job with a damaged record must end too, so that it can be deleted
+        job.progress = job.progress | {"eta_seconds": None}
     if error:
         log(session, job, error["detail"], "error")
     else:

@@ -17,8 +17,12 @@ def dumps(value: Any) -> str:
 
 
 def loads(stored: str | bytes) -> Any:
+    """Give a damaged value as its text. To raise would fail the whole query, and with it each list and the deletion."""
     text = stored.decode() if isinstance(stored, bytes) else stored
-    value = json.loads(text)
+    try:
+        value = json.loads(text)
+    except ValueError:
+        return text
     return with_valid_text(value) if _MAY_BE_SURROGATE in text else value
 
 

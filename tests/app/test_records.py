@@ -75,14 +75,18 @@ def test_one_bad_record_breaks_no_list(client, store, queue_job):
     assert listed(client, "jobs")[job["id"]]["data"]["classes"] == ["café"]
     assert listed(client, "datasets")[job["dataset_id"]]["classes"] == ["café"]
 
+    change("jobs", job["id"], "config = '{}'")
+    assert listed(client, "jobs")[job["id"]]["warnings"][-1]["code"] == "no_worker"
+
     for table, record_id, column in (
         ("jobs", job["id"], "progress"),
         ("datasets", job["dataset_id"], "report"),
         ("models", job["model_id"], "report"),
     ):
         before = listed(client, table)
-        change(table, record_id, f"{column} = '{{}}'")
-        assert listed(client, table).keys() == before.keys() - {record_id}
+        for damaged in ("{}", '{"cut sh'):
+            change(table, record_id, f"{column} = '{damaged}'")
+            assert listed(client, table).keys() == before.keys() - {record_id}
 
 
 @pytest.mark.parametrize(("kind", "route"), [("model", "job"), ("dataset", "job"), ("model", "repaired")])

@@ -55,6 +55,16 @@ def test_each_job_is_claimed_once_in_order_by_a_worker_that_can_run_it(store, ad
     assert [job.id for job in claims if job] == [second.id]
 
 
+@pytest.mark.parametrize("damage", ["progress = '{}'", "config = '{}'", """progress = '"text"'"""])
+def test_a_damaged_job_fails_and_holds_up_no_other(store, add_job, damage):
+    damaged, behind = add_job(), add_job()
+    with store.database.write() as session:
+        session.execute(text(f"UPDATE jobs SET {damage} WHERE id = :id"), {"id": damaged.id})
+    assert claim(store, worker(), LEASE).id == behind.id
+    failed = store.get(Job, damaged.id)
+    assert (failed.status, failed.error["detail"]) == ("failed", "The job's record is damaged.")
+
+
 def test_a_job_whose_lease_ran_out_is_queued_again_and_its_attempt_can_write_nothing(store, add_job, staged):
     job, attempt = add_job(), start(store, EXPIRED)
     writer = AttemptWriter(store, attempt)
