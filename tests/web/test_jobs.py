@@ -53,6 +53,15 @@ def test_a_job_is_watched_cancelled_and_resumed(page, client, files):
     assert urls == []
 
 
+def test_a_queued_job_moves_up_in_line(page, client, files):
+    ahead = submit(client, {"device": "cuda"}, **files).json()
+    job = open_new_job(page, client, {"device": "cuda"}, files)
+    expect(page.locator(".progress-line")).to_contain_text("number 2 in line")
+    client.post(f"/v1/jobs/{ahead['id']}/cancel")
+    expect(page.locator(".progress-line")).to_contain_text("next in line")
+    client.post(f"/v1/jobs/{job['id']}/cancel")
+
+
 def test_a_hidden_tab_rests_until_it_is_shown(page, client, files):
     job = open_new_job(page, client, {"device": "cuda"}, files)
     expect(page.get_by_text("The job waits for a worker with the device 'cuda'")).to_be_visible()

@@ -97,7 +97,7 @@ export function jobView({ id, signal }) {
     const hadFocus = buttons.contains(document.activeElement);
     refill(buttons, [isActive(job) || job.status, job.attempt], () => actions(job, artifacts, { onChange, onProblem }));
     if (hadFocus && !buttons.contains(document.activeElement)) buttons.lastChild.focus();
-    refill(progress, [job.status, job.progress], () => isActive(job) && progressLine(job));
+    refill(progress, [job.status, job.queue_position, job.progress], () => isActive(job) && progressLine(job));
     refill(warnings, { id: job.id, error: job.error, warnings: job.warnings }, notices);
     refill(figures, job, () => tiles(job, report));
     const cards = () => !isActive(job) && [results(job, report), predictionsCard(predictions)];
