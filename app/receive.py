@@ -178,8 +178,9 @@ class _Form:
 def form_schema(required: dict[str, str], optional: dict[str, str], text: Sequence[str] = ()) -> dict[str, Any]:
     """Return the OpenAPI description of what `receive` takes, from each field's description."""
     binary = {"type": "string", "format": "binary"}
+    empty_text = {"type": "string", "default": ""}  # or /docs fills the field with the word "string"
     properties = {
-        name: ({"type": "string"} if name in text else binary) | {"description": description}
+        name: (empty_text if name in text else binary) | {"description": description}
         for name, description in (required | optional).items()
     }
     content = {

@@ -181,6 +181,11 @@ class DatasetReport(Upload):
 
 
 class NewJob(Settings):
+    # Without an example, /docs makes up a value for every setting, and they are refused.
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"model_id": "MODEL", "dataset_id": "DATASET", "config": {"epochs": 3}}]}
+    )
+
     model_id: Id
     """From `POST /v1/models`."""
     dataset_id: Id

@@ -63,7 +63,21 @@ def test_the_page_says_that_the_service_is_away_and_catches_up(browser, files, t
             expect_status(page, "Cancelled")
 
 
-def test_the_api_can_be_tried_out_with_a_key(browser, tmp_path):
+def try_out(page, path):
+    form = page.locator(".opblock-post", has=page.locator(f'[data-path="{path}"]'))
+    form.locator("[data-path]").click()
+    press(form, "Try it out")
+    return form
+
+
+def executed(page, form):
+    with page.expect_response("**/v1/*") as answer:
+        press(form, "Execute")
+    assert answer.value.status == 202, answer.value.text()
+    return answer.value.json()
+
+
+def test_the_api_can_be_tried_out_with_a_key(browser, files, tmp_path):
     with (
         running("serve", "--port", 0, "--data-dir", tmp_path / "data", api_keys=KEY) as process,
         client_of(process) as client,
@@ -74,8 +88,14 @@ def test_the_api_can_be_tried_out_with_a_key(browser, tmp_path):
         page.locator("#auth-bearer-value").fill(KEY)
         page.get_by_role("button", name="Apply credentials").click()
         page.get_by_role("button", name="Close").last.click()
-        page.locator('[data-path="/v1/workers"]').click()
-        press(page, "Try it out")
-        with page.expect_response("**/v1/workers") as answer:
-            press(page, "Execute")
-        assert answer.value.status == 200
+
+        form = try_out(page, "/v1/train")
+        for index, path in enumerate((files["model"], files["dataset"])):
+            form.locator("input[type=file]").nth(index).set_input_files(path)
+        job = executed(page, form)
+        assert job["name"] is None
+
+        form = try_out(page, "/v1/jobs")
+        body = form.locator("textarea")
+        body.fill(body.input_value().replace("MODEL", job["model_id"]).replace("DATASET", job["dataset_id"]))
+        assert executed(page, form)["model_id"] == job["model_id"]
