@@ -42,6 +42,10 @@ def protocol_with_idle_limit(seconds: float) -> type[HttpToolsProtocol]:
         def data_received(self, data: bytes) -> None:
             self._active_at = self.loop.time()
             super().data_received(data)
+            if self.cycle and self.cycle.response_complete:
+                # The rest of a refused body has stopped uvicorn's short timer, and no limit counts such connections.
+                close = self.timeout_keep_alive_handler
+                self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, close)
 
         def pause_writing(self) -> None:
             self._active_at = self.loop.time()

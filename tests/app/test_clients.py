@@ -57,6 +57,14 @@ def test_stalled_uploads_are_turned_away_and_then_dropped(files, tmp_path):
         train(client, {}, **files)
 
 
+def test_a_refused_upload_that_then_stalls_is_dropped_long_before_the_idle_limit(client):
+    connection = connected(client, UPLOAD.replace("99999", "999999999"))
+    assert connection.recv(12) == b"HTTP/1.1 413"
+    connection.sendall(b"more of the body")
+    connection.settimeout(20)
+    assert b"upload_too_large" in answer_of(connection)
+
+
 def test_a_stalled_download_is_dropped_and_a_slow_upload_is_not(tmp_path):
     model = make_model("m (float[n, 2048] x) => (float[n, 2048] y) { y = MatMul(x, w) }", {"w": (2048, 2048)})
     files = save(tmp_path, model, {"x": normal(2, 2048)})
