@@ -1,7 +1,10 @@
 """Keeps clients that stall from using up the API's open files."""
 
 import asyncio
+import logging
+import math
 import resource
+import time
 from contextlib import suppress
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -10,6 +13,7 @@ _MOST_FILES = 65_536
 _FILES_AN_UPLOAD = 5
 """Its socket, its folder's lock and the file, and room for as many clients again that are turned away or poll."""
 _OWN_FILES = 128
+_QUIET_SECONDS = 60
 
 
 def allow_more_files() -> int:
@@ -21,6 +25,20 @@ def allow_more_files() -> int:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
     files = min(wanted, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
     return max(1, (files - _OWN_FILES) // _FILES_AN_UPLOAD)
+
+
+class FewAcceptErrors(logging.Filter):
+    """With no file left to open, asyncio logs thousands of tracebacks a second. This keeps one a minute."""
+
+    _last_at = -math.inf
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not record.getMessage().startswith("socket.accept() out of system resource"):
+            return True
+        if time.monotonic() - self._last_at < _QUIET_SECONDS:
+            return False
+        self._last_at = time.monotonic()
+        return True
 
 
 def protocol_with_idle_limit(seconds: float) -> type[HttpToolsProtocol]:

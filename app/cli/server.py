@@ -2,6 +2,7 @@
 
 import gc
 import ipaddress
+import logging
 import signal
 import socket
 import sys
@@ -10,7 +11,7 @@ from types import FrameType
 
 import uvicorn
 
-from app.connections import allow_more_files, protocol_with_idle_limit
+from app.connections import FewAcceptErrors, allow_more_files, protocol_with_idle_limit
 from app.main import create_api
 from app.service import ApiSettings, Service
 from onnxfit.core.errors import Problem
@@ -51,6 +52,7 @@ class Server:
     def run(self) -> None:
         service = self._service
         sys.setswitchinterval(_SWITCH_SECONDS)
+        logging.getLogger("asyncio").addFilter(FewAcceptErrors())
 
         class Uvicorn(uvicorn.Server):
             def handle_exit(self, sig: int, frame: FrameType | None) -> None:

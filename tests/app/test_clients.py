@@ -33,7 +33,8 @@ def answer_of(connection):
 def test_stalled_uploads_are_turned_away_and_then_dropped(files, tmp_path):
     limited = ["-c", 'ulimit -n 1024 && exec "$@"', "sh", COMMAND, "serve"]
     with (
-        running(*limited, program="sh", port=0, data_dir=tmp_path / "data", idle_seconds=10) as process,
+        (log := tmp_path / "log").open("w") as stderr,
+        running(*limited, program="sh", stderr=stderr, port=0, data_dir=tmp_path / "data", idle_seconds=10) as process,
         client_of(process) as client,
     ):
         client.get("/v1/jobs")
@@ -55,6 +56,13 @@ def test_stalled_uploads_are_turned_away_and_then_dropped(files, tmp_path):
         for connection in stalled:
             connection.close()
         train(client, {}, **files)
+
+        psutil.Process(process.pid).rlimit(psutil.RLIMIT_NOFILE, (3, 1024))
+        with connected(client, "GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n") as waiting:
+            until(lambda: "out of system resource" in log.read_text())
+            psutil.Process(process.pid).rlimit(psutil.RLIMIT_NOFILE, (1024, 1024))
+            assert waiting.recv(12) == b"HTTP/1.1 200"
+        assert log.read_text().count("out of system resource") == 1
 
 
 def test_a_refused_upload_that_then_stalls_is_dropped_long_before_the_idle_limit(client):
