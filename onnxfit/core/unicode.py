@@ -27,4 +27,6 @@ def with_valid_text(value: Any) -> Any:
 
 def _character(surrogate: re.Match[str]) -> str:
     byte = ord(surrogate[0]) - 0xDC00
-    return bytes([byte]).decode("cp1252", "replace") if 0x80 <= byte <= 0xFF else "\ufffd"
+    if not 0x80 <= byte <= 0xFF:
+        return "\ufffd"
+    return bytes([byte]).decode("cp1252", "ignore") or chr(byte)  # Windows-1252 leaves five bytes out

@@ -2,12 +2,17 @@ import pytest
 from sqlalchemy import text
 
 from onnxfit.core.server_paths import without_paths
+from onnxfit.core.unicode import valid_text
 from onnxfit.store import jobs, results
 from onnxfit.store.attempts import AttemptWriter
 from onnxfit.store.records import Dataset, Job
 from tests.store.conftest import start
 
 HASH = "ab" * 32
+
+
+def test_names_that_differ_in_any_byte_stay_apart():
+    assert len({valid_text(bytes([byte])) for byte in range(256)}) == 256
 
 
 @pytest.mark.slow
