@@ -46,7 +46,7 @@ def open_rows_first(
         rows = rows_of(batch)
         results = run(layout.feeds(batch))
         unprobed = {name: x for name, x in results.items() if name not in layout.places and isinstance(x, np.ndarray)}
-        whole = layout.with_places({name: place_beside(layout, x.shape, rows) for name, x in unprobed.items()})
+        whole = layout.with_places({name: _unprobed_place(layout, x.shape, rows) for name, x in unprobed.items()})
         return {name: whole.rows_first(name, result, rows) for name, result in results.items()}
 
     return run_rows_first
@@ -114,6 +114,11 @@ def reported_batches(examples: Examples, rows: int, listener: Listener) -> Itera
         seconds_a_step = max(time.monotonic() - started, 1e-9) / step
         speed = round(rows / seconds_a_step, 1)
         listener.advanced(Progress(0, 0, step, steps, speed, round((steps - step) * seconds_a_step, 1)))
+
+
+def _unprobed_place(layout: RowLayout, shape: Shape, rows: int) -> Place:
+    """ArrayFeatureExtractor gives labels as [1, N], also where all else has its rows first."""
+    return Place(1) if layout.is_plain and rows > 1 and shape == (1, rows) else place_beside(layout, shape, rows)
 
 
 def _declares_rows(model: ir.Model, output: ir.Value) -> bool:

@@ -159,3 +159,12 @@ def test_a_stray_label_does_not_shift_the_classes_in_silence(stray, accuracy, wa
 def test_rows_that_are_all_unlabelled_give_no_metrics():
     with pytest.raises(Problem, match="nothing was measured"):
         evaluate(linear(), {"x": X, "y": np.full(23, -100)})
+
+
+def test_labels_that_come_as_one_row():
+    text = """m (float[n, 4] x) => (int64[1, n] label, float[n, 3] y) {
+        h = MatMul(x, w) y = Softmax(h) best = ArgMax<axis = 1>(h)
+        label = ai.onnx.ml.ArrayFeatureExtractor(classes, best)
+    }"""
+    model = make_model(text, {"w": (4, 3), "classes": [0, 1, 2]}, imports=', "ai.onnx.ml": 2')
+    assert evaluate(model, {"x": X, "y": Y}).metrics["accuracy"] == (predict(model, x=X) == Y).mean()
