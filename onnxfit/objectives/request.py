@@ -17,12 +17,13 @@ from onnxfit.model.classes import are_positions, class_table, model_class_names
 from onnxfit.model.edit import name_of, values_by_name
 from onnxfit.model.flow import inputs_needed_for
 from onnxfit.model.intake import with_intakes
+from onnxfit.model.ml.estimator import regressor_outputs
 from onnxfit.model.network import Network
 from onnxfit.model.reference import confirm_repairs
 from onnxfit.model.states import returned_states
 from onnxfit.objectives.feeding.feeding import Feeding
 from onnxfit.objectives.lookups import check_lookups
-from onnxfit.objectives.probing import Probe, Prober, probe_compiled, unprovable
+from onnxfit.objectives.probing import OutputForm, Probe, Prober, probe_compiled, unprovable
 
 
 @dataclass(frozen=True)
@@ -89,12 +90,19 @@ class Request:
         check_lookups(network.inference_model, inputs)
         rows = min(self.spec.config.rows_a_pass, len(inputs))
         probe = self.prober(network, outputs, inputs, rows, self._row_check(network, outputs, inputs))
-        return replace(probe, notices=[*self.feeding.notices(), *probe.notices])
+        forms = {name: self._as_meant(name, form) for name, form in probe.forms.items()}
+        return replace(probe, forms=forms, notices=[*self.feeding.notices(), *probe.notices])
 
     def confirm_repairs(self, inputs: Examples, probe: Probe) -> list[Notice]:
         """Check the repaired model against the upload, on the user's own rows."""
         batching = probe.batching
         return confirm_repairs(self.network, batching.layout.feeds(inputs.first(batching.own_rows or 1)))
+
+    def _as_meant(self, output: str, form: OutputForm) -> OutputForm:
+        """A regressor gives amounts, whichever operators compute them. A new head makes it a classifier."""
+        is_for_classes = self.spec.config.replace_head or form.ending in ("Sigmoid", "Softmax")
+        is_regressor = output in regressor_outputs(self.network.upload) and not is_for_classes
+        return replace(form, ending="Regressor") if is_regressor else form
 
     def _row_check(self, network: Network, outputs: Sequence[str], inputs: Examples) -> RowCheck:
         loss = self.spec.config.loss

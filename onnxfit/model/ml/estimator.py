@@ -6,14 +6,27 @@ tensors belong to the preprocessing, or to a formula such as a vote's.
 
 import onnx_ir as ir
 
-from onnxfit.model.edit import name_of
+from onnxfit.model.edit import name_of, root
 
 _PROJECTION = "transform_matrix"
 """PCA's and TruncatedSVD's."""
+_AMOUNTS = "variable"
+"""The output of a regressor. A classifier's have other names."""
 
 
 def is_from_scikit_learn(model: ir.Model) -> bool:
     return model.producer_name == "skl2onnx"
+
+
+def regressor_outputs(model: ir.Model) -> list[str]:
+    """Return the outputs that hold amounts, although a dense layer makes them as it would make logits."""
+
+    def holds_amounts(output: ir.Value) -> bool:
+        node = root(output).producer()
+        is_named = is_from_scikit_learn(model) and output.name == _AMOUNTS
+        return is_named or (node is not None and node.op_type.endswith("Regressor"))
+
+    return [name_of(output) for output in model.graph.outputs if holds_amounts(output)]
 
 
 def is_preprocessing(weight: ir.Value) -> bool:

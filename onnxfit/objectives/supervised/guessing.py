@@ -161,6 +161,8 @@ def _with_layout(term: Term, form: OutputForm, target: Array, chosen_along: int 
 def _guess(term: Term, form: OutputForm, target: Array, scale: FindScale) -> LossName:
     if term.has_indices:
         return "cross_entropy"
+    if form.ending == "Regressor":
+        return "mse"
     has_one_class_a_row = _holds_probabilities(term, target)
     if _is_binary(term, target):
         has_one_unit = term.classes == 1 or term.shape[-1] == 1

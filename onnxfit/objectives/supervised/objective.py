@@ -14,6 +14,7 @@ from onnxfit.core.errors import Notice, listing
 from onnxfit.data.augment import Augmentation, plan_augmentation
 from onnxfit.data.examples import Examples, chunks
 from onnxfit.model.classes import ULTRALYTICS_KEY, as_ultralytics_names, positions, ultralytics_names
+from onnxfit.model.ml.estimator import regressor_outputs
 from onnxfit.objectives.metrics import LOSS, Metric
 from onnxfit.objectives.objective import ROW_MASK, Decision, Loss, Meter, Objective, Split
 from onnxfit.objectives.padding import check_whole_batches
@@ -168,7 +169,8 @@ def _loss_metadata(request: Request, terms: list[Term]) -> dict[str, str]:
     """A prediction takes a lone output for one score a class, unless the model says otherwise."""
     losses = {term.output: term.name for term in terms}
     is_usual = len(request.needs.outputs) == 1 and set(losses.values()) == {"cross_entropy"}
-    is_needed = not is_usual or LOSSES_KEY in request.network.model.metadata_props
+    is_regressor = bool(regressor_outputs(request.network.upload))
+    is_needed = not is_usual or is_regressor or LOSSES_KEY in request.network.model.metadata_props
     return {LOSSES_KEY: json.dumps(losses, ensure_ascii=False)} if request.trains and is_needed else {}
 
 

@@ -180,3 +180,30 @@ def test_a_binary_classifier_that_gives_one_score_trains_it_as_a_logit():
     expected = W[0] - LR * (sigmoid(X @ W[0] + B[0]) - y) @ X / 12
     np.testing.assert_allclose(weights_of(outcome.model)[0], [-expected, expected], atol=1e-6)
     assert "outputs_without_loss" not in outcome.warnings
+
+
+def dense_regressor(outputs):
+    """As skl2onnx writes an MLPRegressor's last layer."""
+    text = f"g (float[N, 4] x) => (float[N, {outputs}] variable) {{ z = MatMul(x, w) variable = Add(z, b) }}"
+    model = ml_model(text, {"w": W[:outputs].T, "b": B[:outputs]})
+    model.producer_name = "skl2onnx"
+    return model
+
+
+@pytest.mark.parametrize("task", ["train", "evaluate"])
+@pytest.mark.parametrize("outputs", [1, 3])
+@pytest.mark.parametrize("is_dense", [False, True])
+def test_a_regressor_takes_zeros_and_ones_for_amounts(is_dense, outputs, task):
+    model = dense_regressor(outputs) if is_dense else regressor(W[:outputs], B[:outputs])
+    y = np.eye(3)[labels(12, 3), :outputs]
+    squares = (X @ W[:outputs].T + B[:outputs] - y) ** 2
+    assert fit(model, {"x": X, "y": y}, task=task).metrics["loss"] == pytest.approx(squares.mean(), rel=1e-5)
+
+
+def test_a_regressor_predicts_amounts_until_it_is_trained_on_classes():
+    def header(model):
+        return fit(model, {"x": X}, task="predict").files["predictions.csv"].splitlines()[0]
+
+    assert header(dense_regressor(3)) == b"row,prediction_0,prediction_1,prediction_2"
+    classifier = fit(dense_regressor(3), {"x": X, "y": labels(12, 3)}).model
+    assert header(classifier) == b"row,prediction,score_0,score_1,score_2"
