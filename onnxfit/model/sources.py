@@ -3,7 +3,8 @@
 Layers that start as copies, as in `nn.TransformerEncoder`, then look like one layer that is called twice. The cases:
 - the default exporter notes the parameters of each node;
 - the legacy exporter gives each merged parameter an Identity with its name;
-- a weight that lost its name in folding belongs to the copied module that reads it.
+- a weight that lost its name in folding belongs to the copied module that reads it;
+- a fill that lost its name belongs to one node, and to that node in its module's later calls.
 """
 
 import re
@@ -17,6 +18,7 @@ from onnxfit.model.names import aliases, is_anonymous
 Use = tuple[ir.Node, int]
 
 _FX_NODE = "pkg.torch.onnx.fx_node"
+_RECURRENT = ("RNN", "GRU", "LSTM")
 
 
 def find_sources(model: ir.Model, uses: Mapping[ir.Value, list[Use]]) -> dict[Use, str]:
@@ -27,8 +29,8 @@ def find_sources(model: ir.Model, uses: Mapping[ir.Value, list[Use]]) -> dict[Us
     copies: set[str] = set()
     for value, readers in uses.items():
         found = _noted(value, readers) or _aliased(value, readers)
-        if _is_fill(value):
-            sources |= found
+        if _is_fill(value) or _is_lone_slope(value, readers):
+            sources |= found or _by_first_call(value, readers)
         elif len(set(found.values())) > 1 and _are_twins(readers):
             sources |= found
             copies |= _copied_modules({_module_of(node) for node, _ in readers})
@@ -49,6 +51,8 @@ def _noted_parameter(value: ir.Value, node: ir.Node) -> str | None:
     name = name_of(value)
     ending = "weight" if is_anonymous(name) else re.split("[._]", name)[-1]
     noted: list[str] = re.findall(r"%p_(\w+)", node.metadata_props.get(_FX_NODE, ""))
+    if node.op_type in _RECURRENT and is_anonymous(name) and not _is_fill(value):
+        return next(iter(noted), None)  # All of the module's are listed, and any of them tells it from another.
     fitting = [parameter for parameter in noted if parameter.endswith(ending)]
     return fitting[0] if len(fitting) == 1 else None
 
@@ -61,6 +65,27 @@ def _aliased(value: ir.Value, readers: list[Use]) -> dict[Use, str]:
     has_aliases = set(read.values()) != {value.name}
     owner = name_of(value).rpartition(".")[0]
     return read if has_aliases or all(_is_call_of(_module_of(node), owner) for node, _ in readers) else {}
+
+
+def _by_first_call(value: ir.Value, readers: list[Use]) -> dict[Use, str]:
+    """The legacy exporter folds a GroupNorm's scale or a PReLU's slope anew for each call, without its name."""
+    modules = {_module_of(node) for node, _ in readers}
+    first_calls = {path: first for path in modules for first in modules - {path} if _is_call_of(path, first)}
+    is_told = first_calls or (all(modules) and _is_lone_slope(value, readers))
+    if not is_told or not is_anonymous(name_of(value)):
+        return {}
+    sources = {}
+    for node, index in readers:
+        module = _module_of(node)
+        own_name = name_of(node).rpartition("/")[2]
+        sources[node, index] = f"{first_calls.get(module, module)}/{own_name}:{index}"
+    return sources
+
+
+def _is_lone_slope(value: ir.Value, readers: list[Use]) -> bool:
+    """Every PReLU starts with the same single number, which does not look like a fill."""
+    array = stored(value)
+    return array is not None and array.size == 1 and all(node.op_type == "PRelu" for node, _ in readers)
 
 
 def _name_read(node: ir.Node, index: int) -> str:

@@ -70,3 +70,38 @@ def test_an_older_plan_keeps_the_tensors_that_it_trains(tmp_path):
     older = stored_plan(spec).model_dump(mode="json") | dict.fromkeys(["weights", "trained"], ("val_0", "l.0.bias"))
     del older["splits_by_source"]
     assert list(Plan.read(older).open(spec).network.parameters) == ["val_0", "l.0.bias"]
+
+
+def two_slopes(modules, slopes, size, aliases=""):
+    text = f"""m (float[n, 4] x) => (float[n, 4] y) {{ {aliases}
+        ["/{modules[0]}/PRelu"] a = PRelu(x, "{slopes[0]}") b = MatMul(a, w)
+        ["/{modules[1]}/PRelu"] c = PRelu(b, "{slopes[1]}") y = MatMul(c, v)
+    }}"""
+    stored = slopes[:1] if aliases else slopes
+    model = make_model(text, dict.fromkeys(stored, ONES[:size] / 4) | {"w": W, "v": normal(4, 4, seed=2)})
+    model.producer_name = "pytorch"
+    return model
+
+
+@pytest.mark.parametrize(("second", "slopes"), [("act_1", ["act.weight"] * 2), ("other", ["act.weight", "s.weight"])])
+@pytest.mark.parametrize("size", [1, 4])
+def test_an_untrained_slope_without_a_name_is_shared_only_by_the_calls_of_its_module(second, slopes, size):
+    alias = '"onnx::PRelu_2" = Identity("onnx::PRelu_1")'
+    model = two_slopes(["act", second], ["onnx::PRelu_1", "onnx::PRelu_2"], size, alias)
+    assert_trains_like(model, two_slopes(["act", second], slopes, size))
+    assert ("tensors_split" in fit(model, DATA).warnings) == (second == "other")
+
+
+@pytest.mark.parametrize(("second", "weights"), [("a", 2), ("b", 4)])
+def test_recurrent_layers_that_started_as_copies_train_apart(second, weights):
+    text = """m (float[3, n, 4] x) => (float[1, n, 4] y) {
+        [a] all, last = RNN<hidden_size = 4>(x, val_0, val_1) h = Squeeze(all, axes)
+        [b] again, y = RNN<hidden_size = 4>(h, val_0, val_1)
+    }"""
+    model = make_model(text, {"val_0": (1, 4, 4), "val_1": (1, 4, 4), "axes": [1]})
+    model.producer_name = "pytorch"
+    for node, module in zip(model.graph.node[::2], ["a", second], strict=True):
+        note = f"call_function[target=aten.rnn_tanh](args = (%x, [%p_{module}_weight_ih_l0, %p_{module}_weight_hh_l0]))"
+        node.metadata_props.add(key="pkg.torch.onnx.fx_node", value=note)
+    result = fit(model, {"x": normal(8, 3, 4), "y": normal(8, 1, 4)}).tensors
+    assert len({tensor.tobytes() for tensor in result.values() if tensor.ndim == 3}) == weights
