@@ -1,7 +1,7 @@
 """Finds the layer that gives an output its classes, and the nodes between the two.
 
-Those may rearrange, pool, scale or squash the scores, normalise them as a spelled-out softmax does, or make two
-classes of one score, as scikit-learn's Concat(1 - p, p) does.
+Those may rearrange, pool, scale or squash the scores, pick those of one token, normalise them as a spelled-out softmax
+does, or make two classes of one score, as scikit-learn's Concat(1 - p, p) does.
 """
 
 import onnx_ir as ir
@@ -18,6 +18,7 @@ _KEEP_CLASSES = frozenset(
     Unsqueeze Reshape Transpose Resize Upsample GlobalAveragePool GlobalMaxPool AveragePool ReduceMean LpNormalization
     Normalizer""".split()
 )
+_PICKING = ("Gather", "GatherND")
 _TOTALS = ("ReduceSum", "ReduceMax", "ReduceLogSumExp", "ReduceL1")
 _AFTER_A_TOTAL = "Identity Cast Reshape Squeeze Unsqueeze Expand Log Reciprocal Max Clip Add Not".split()
 _BEFORE_A_TOTAL = "Identity Cast Reshape Exp Abs Add Sub".split()
@@ -30,12 +31,21 @@ def tail_of(scores: ir.Value, output: str) -> list[ir.Node]:
     while node := value.producer():
         nodes.append(node)
         if _is_layer(node):
+            _check_picks(nodes, output)
             return nodes
         sources = _sources(node)
         if len(sources) != 1:
             break
         value = sources[0]
     raise no_head(output, f"it comes from {node.op_type} {node.name!r}" if node else "it is not computed")
+
+
+def _check_picks(tail: list[ir.Node], output: str) -> None:
+    """Only a dense layer on a sequence has its tokens in front of its classes. Any other pick may be of a class."""
+    has_classes_last = tail[-1].op_type.endswith("MatMul") and not any(node.op_type == "Transpose" for node in tail)
+    for node in tail:
+        if node.op_type in _PICKING and not (has_classes_last and attribute(node, "axis", 0) in (0, 1)):
+            raise no_head(output, f"it comes from {node.op_type} {node.name!r}")
 
 
 def _is_layer(node: ir.Node) -> bool:
@@ -68,7 +78,7 @@ def _sources(node: ir.Node) -> list[ir.Value]:
     """Return the inputs from which the node's classes come."""
     if node.domain not in ("", "ai.onnx.ml"):
         return []
-    if node.op_type in _KEEP_CLASSES:
+    if node.op_type in (*_KEEP_CLASSES, *_PICKING):
         return [value for value in _computed(node)[:1] if value is node.inputs[0]]
     if node.op_type == "Concat":
         return _computed(node)[1:] if _is_pair(node) else []

@@ -111,3 +111,30 @@ def test_a_head_that_cannot_grow_is_explained():
 def test_named_classes_must_be_as_many_as_the_outputs(outputs, names):
     with refused("label_out_of_range", "replace_head", names[1]):
         fit(linear(4, outputs), {"x": normal(6, 4), "y": np.resize(names, 6)})
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        "y = Gather<axis = 1>(z, last)",
+        "s = ReduceSum<keepdims = 0>(x, axes) i = ArgMax<axis = 1>(s) y = GatherND<batch_dims = 1>(z, i)",
+    ],
+    ids=["the last", "one that the data chooses"],
+)
+def test_a_new_head_scores_the_token_that_the_model_picks(pick):
+    text = f"m (float[n, 6, 4] x) => (float[n, 3] y) {{ z = MatMul(x, w) {pick} }}"
+    model = make_model(text, {"w": (4, 3), "last": -1, "axes": [2]})
+    x = normal(10, 6, 4)
+    outcome = fit(model, {"x": x, "y": labels(10, 5)}, replace_head=True)
+    tokens = x.sum(axis=2).argmax(axis=1) if "ArgMax" in pick else -1
+    np.testing.assert_allclose(predict(outcome.model, x=x), x[np.arange(10), tokens] @ outcome.tensors["w"], atol=1e-5)
+    assert outcome.tensors["w"].shape == (4, 5)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("axis", [1, -1])
+def test_one_column_of_the_scores_takes_no_new_head(axis, classes):
+    text = f"m (float[n, 4] x) => (float[n] y) {{ z = MatMul(x, w) p = Softmax(z) y = Gather<axis = {axis}>(p, one) }}"
+    model = make_model(text, {"w": (4, 2), "one": 1})
+    with refused("no_head"):
+        fit(model, {"x": normal(8, 4), "y": labels(8, classes)}, replace_head=True)

@@ -27,7 +27,7 @@ from onnxfit.objectives.request import Request
 from onnxfit.objectives.supervised.advice import with_working_advice
 from onnxfit.objectives.supervised.classes import Classes, choose_classes
 from onnxfit.objectives.supervised.guessing import FindScale, check_targets, choose_term, doubts, with_class_weights
-from onnxfit.objectives.supervised.new_head import cannot_grow, check_outputs, choose_head, choose_table
+from onnxfit.objectives.supervised.new_head import cannot_grow, check_outputs, check_units, choose_head, choose_table
 from onnxfit.objectives.supervised.pairing import pair_targets
 from onnxfit.objectives.supervised.sites import Site, Sites, find_sites
 from onnxfit.objectives.supervised.targets import Labels, TargetBinding, channel_move
@@ -129,6 +129,7 @@ def _bind(request: Request, dataset: Dataset, settings: Settings, all_sites: Sit
     if head:
         probe = _probe_new_head(request, adapted, outputs, examples)
         (site,) = sites.values()
+        check_units(site, head, probe)
         check_outputs(request.network, adapted.network, site, max(2, head.units), probe, examples)
     notices += probe.notices
 

@@ -81,6 +81,13 @@ def check_outputs(old: Network, new: Network, site: Site, classes: int, probe: P
             raise cannot_grow(f"Output {name!r} would be empty.")
 
 
+def check_units(site: Site, head: NewHead, probe: Probe) -> None:
+    """Refuse a new head whose classes do not all reach the output, as where that is one column of the scores."""
+    shape = probe.forms[site.value].shape
+    if shape is not None and head.units > 1 and head.units not in shape[1:]:
+        raise cannot_grow(f"{site.output!r} would have the shape {list(shape)} for {head.units} classes.")
+
+
 def cannot_grow(cause: str) -> Refusal:
     return _no_head(f"The nodes behind the last layer do not take another number of classes. {cause}")
 
