@@ -80,7 +80,12 @@ class Attempted:
 
 
 def _nodes(blockers: Sequence[Blocker]) -> str:
-    named = ", ".join(f"{node.name!r} ({node.op}: {node.reason})" for node in blockers[:_NAMED_NODES])
+    parts = []
+    previous = None
+    for node in blockers[:_NAMED_NODES]:
+        parts.append(f"{node.name!r} ({node.op}: {'likewise' if node.reason == previous else node.reason})")
+        previous = node.reason
+    named = ", ".join(parts)
     rest = f" and {len(blockers) - _NAMED_NODES} more" if len(blockers) > _NAMED_NODES else ""
     return f"node {named}{rest}"
 

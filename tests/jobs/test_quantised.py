@@ -251,8 +251,9 @@ def test_a_float_head_trains_behind_dynamically_quantised_layers(quantise, image
 
 def test_dynamic_quantisation_is_named(quantise, images):
     model = quantise(dynamic=True, weight_type=quantization.QuantType.QUInt8)
-    with refused("no_gradient", "quantised dynamically"):
+    with refused("no_gradient", "quantised dynamically", "likewise") as refusal:
         fit(model, images)
+    assert refusal.value.detail.count("quantised dynamically") == 1
 
 
 def test_float8_is_named():
