@@ -19,6 +19,8 @@ _LOSS_NOISE = 0.05
 """The shares of itself by which a figure may move without a word."""
 _OUTWEIGHING_LOSS = 0.5
 """The share by which the loss must rise to outweigh one more row that is right."""
+_MOST_COUNTED_LABELS = 150
+"""The labels of one row go together, so a move by under 1% of them may still be chance."""
 _PROBE_ROWS = 256
 _SUSPICIOUS_GAP = 0.25
 """The share by which the model's loss must exceed the training loss before its statistics are probed."""
@@ -49,7 +51,7 @@ def worse_than_baseline(setup: Setup, before: Evaluation, after: Evaluation) -> 
     metrics = setup.objective.metrics()
     old, new = before.headline(metrics), after.headline(metrics)
     leading = leading_metric(metrics, old.keys() & new.keys())
-    if not _is_worse(leading, old, new, after.rows):
+    if not _is_worse(leading, old, new, _cases(after)):
         return []
 
     changes = _change(LOSS, old, new)
@@ -60,6 +62,13 @@ def worse_than_baseline(setup: Setup, before: Evaluation, after: Evaluation) -> 
     rows = f"{after.rows:,} {'validation' if setup.validation else 'training'} rows"
     detail = f"The result is worse than the model that the job started from. On {rows}, {changes}."
     return [Notice("worse_than_baseline", detail, _gentler(setup), about="result")]
+
+
+def _cases(evaluation: Evaluation) -> int:
+    """Return the rows, or more if a row has many labels. A few percent of one image's pixels are no chance."""
+    first = next(iter(evaluation.outputs.values()), {})
+    labels = sum(figures["support"] for figures in first.get("classes", ()))
+    return max(evaluation.rows, min(labels, _MOST_COUNTED_LABELS))
 
 
 def _change(metric: Metric, old: Figures, new: Figures) -> str:

@@ -30,6 +30,19 @@ def test_a_better_result_has_no_verdict():
     assert fit(GOOD, WRONG, validation=WRONG, **FAST).verdicts == [{}]
 
 
+def test_fewer_right_pixels_of_one_image_are_worse_although_the_loss_fell():
+    text = "m (float[n, 1, 20, 20] x) => (float[n, 1, 20, 20] y) { y = Conv(x, w, b) }"
+    model = make_model(text, {"w": np.ones((1, 1, 1, 1), "f"), "b": np.float32([0])})
+    x = np.repeat(np.float32([-0.1, -20]), [40, 360]).reshape(1, 1, 20, 20)
+    data = {"x": x, "y": np.float32(x < -1)}
+    config = {"loss": "binary_cross_entropy", "freeze": ["w"], "optimizer": {"name": "sgd", "lr": 3}}
+    outcome = fit(model, data, validation=data, **config)
+    before, after = (outcome.report["metrics"][when] for when in ("before", "after"))
+    assert (before["accuracy"], after["accuracy"]) == (0.1, 0)
+    assert after["loss"] < 0.9 * before["loss"]
+    assert "worse_than_baseline" in outcome.warnings
+
+
 def test_a_worse_regression_is_called_so():
     outcome = fit(GOOD, {"x": X, "y": -X}, validation={"x": X, "y": 4 * X}, loss="mse")
     assert "worse_than_baseline" in outcome.warnings
