@@ -70,7 +70,7 @@ WIDE = each(1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3)
 CASES = {
     "distilbert": Case("distilbert", words, ONE_EPOCH, each(1e-5, 3e-5, 1e-4, 1e-3)),
     "minilm": Case("minilm", glosses, NEW_HEAD, [*pairs((1e-4, 3e-4), (1e-2, 3e-2)), (1e-3,)]),
-    "minilm-sgd": Case("minilm", glosses, NEW_HEAD, pairs((3e-3, 1e-2, 3e-2), (0.3,)), SGD),
+    "minilm-sgd": Case("minilm", glosses, NEW_HEAD, pairs((1e-3, 3e-3, 1e-2), (0.3,)), SGD),
     "minilm-head": Case("minilm", glosses, HEAD_ONLY, each(1e-2, 3e-2, 0.1)),
     "resnet-restored": Case("resnet18_folded", photos, NEW_HEAD, pairs((1e-4, 3e-4, 1e-3), (1e-3, 1e-2))),
     "resnet-batchnorm": Case("resnet18_batchnorm", photos, NEW_HEAD, pairs((1e-3, 3e-3, 1e-2), (1e-2,))),

@@ -54,7 +54,7 @@ def _sgd(body: Body) -> float:
         return 0.01 if body.is_convolutional else 0.03
     if body.is_convolutional:
         return _within(2e-3 * body.typical_filter**2, 1e-3, 0.1) if body.is_normalised else 1e-3
-    return _within(0.01 * (_USUAL_WEIGHTS / body.weights) ** 0.75, 5e-4, 0.01)
+    return _within(3e-3 * (_USUAL_WEIGHTS / body.weights) ** 0.75, 5e-4, 0.01)
 
 
 def _for_momentum(config: Config) -> float:
