@@ -60,7 +60,8 @@ def upload(client: httpx.Client, side: int, rows: int) -> Json:
 
 
 def random_kills(start: Start, client: httpx.Client, database: str) -> None:
-    body = upload(client, 8, 1000) | {"config": {"epochs": 2, "checkpoint_seconds": 0.05}}
+    config = {"epochs": 2, "checkpoint_seconds": 0.05, "optimizer": {"lr": 1e-3}}  # a rate spares each job its trial
+    body = upload(client, 8, 1000) | {"config": config}
     jobs = [client.post("/v1/jobs", json=body).json() for _ in range(JOBS)]
     workers, kills, rng = [start("worker") for _ in range(2)], Counter[str](), random.Random(0)
     while client.get("/v1/jobs?status=queued&limit=1").json()["data"]:
