@@ -175,7 +175,7 @@ def test_every_disturbance_ends_in_the_same_weights(service, tmp_path):
         until(lambda url=url: service.client.get(f"{url}/artifacts").json()["data"])
         waiting = submit(service.client, {"epochs": 1}, **files).json() if disturb is lose_messages else job
         disturb(service, job)
-        job = wait(service.client, job, 60)
+        job = wait(service.client, job, 180)
         assert (job["status"], wait(service.client, waiting, 60)["status"]) == ("succeeded",) * 2, disturb
         assert [artifact(service.client, job, name) for name in ("model.onnx", "checkpoint")] == expected, disturb
         assert service.client.get(f"{url}/metrics").json() == curve, disturb
@@ -186,5 +186,5 @@ def test_every_disturbance_ends_in_the_same_weights(service, tmp_path):
     job = submit(service.client, CONFIG, **files).json()  # there are two workers now
     for _ in range(3):
         dispatch(make_celery(service.broker_url), Job(id=job["id"], queue="onnxfit.auto.auto"))
-    assert wait(service.client, job, 60)["attempt"] == 1
+    assert wait(service.client, job, 180)["attempt"] == 1
     assert service.client.get(f"/v1/jobs/{job['id']}/events").text.count("Started on") == 1

@@ -81,6 +81,10 @@ def test_a_jump_of_the_clock_does_nothing_to_a_healthy_job(files, tmp_path, monk
     monkeypatch.setenv("FAKETIME_TIMESTAMP_FILE", str(tmp_path / "clock"))
     monkeypatch.setenv("FAKETIME_NO_CACHE", "1")
     monkeypatch.setenv("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+    # Debian's libfaketime fails the call behind Python's sleep with EINVAL, which would end every idle worker.
+    sleep_by_select = "import select, time\ntime.sleep = lambda seconds: select.select([], [], [], seconds)\n"
+    (tmp_path / "sitecustomize.py").write_text(sleep_by_select)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
 
     def set_clock(hours):
         (tmp_path / "next").write_text(f"{hours:+}h")
