@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import Field, ValidationError
 
 from onnxfit.config.data import DataConfig
+from onnxfit.config.lora import AnyLora
 from onnxfit.config.loss import AnyLoss
 from onnxfit.config.optimizer import OptimizerConfig
 from onnxfit.config.settings import Settings, Share
@@ -72,6 +73,8 @@ class Config(Settings):
     """False turns off every random node."""
     replace_head: bool = False
     """Start a new last layer, sized to the dataset's classes."""
+    lora: AnyLora = None
+    """Keep the model's weights frozen, and train a low-rank update for each layer. `true` gives the defaults."""
     standardize_features: bool = False
     """Build the features' mean and standard deviation into the model, in front of its first layer."""
     early_stopping: EarlyStoppingConfig | None = None
