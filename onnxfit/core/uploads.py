@@ -8,12 +8,14 @@ from pathlib import Path
 @dataclass(frozen=True)
 class ModelFiles:
     model: Path
-    """An .onnx file, or a zip of one with its weights."""
+    """An .onnx file, or a zip of one with its weights and the other files of its folder."""
     sidecar: Path | None = None
     """The file with the weights, if the model keeps them outside."""
     filename: str = "model.onnx"
     scratch: Path | None = None
     """A folder for the mapped weights. The default is the system's temporary folder."""
+    tokenizer: Path | None = None
+    """A tokenizer.json, which replaces one in the zip or in the model's metadata."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Reads an upload: an .onnx file, with its weights in it or in a sidecar, or a zip of those.
+"""Reads an upload: an .onnx file, with its weights in it or in a sidecar, or a zip of its folder.
 
 A tensor's external `location` is only ever compared with the uploaded names. It is never opened as a path.
 """
@@ -10,7 +10,8 @@ import posixpath
 import shutil
 import zipfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -19,7 +20,9 @@ from google.protobuf.message import DecodeError
 
 from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Notice, Refusal, listing, one_line
+from onnxfit.core.model_folder import TOKENIZER, choose_model, find_companions, onnx_files
 from onnxfit.core.uploads import ModelFiles
+from onnxfit.model.companions import Companion, add_companions
 from onnxfit.model.outline import bodies_of, from_outline
 from onnxfit.model.sidecar import judge_sidecars
 from onnxfit.model.weights import ReadSidecar, byte_size, external_tensors, map_weights
@@ -84,12 +87,13 @@ def _load_file(files: ModelFiles, is_accepted: bool) -> LoadedUpload:
             raise Refusal("missing_model_data", f"{missing} Upload it as `model_data`.")
         return files.sidecar.open("rb")
 
+    add_companions(model, _loose_companions(files), is_accepted)
     return _with_weights(model, files.filename, read_sidecar, files.scratch, is_accepted)
 
 
 def _load_members(archive: zipfile.ZipFile, files: ModelFiles, is_accepted: bool) -> LoadedUpload:
     names = [name for name in archive.namelist() if "__MACOSX" not in name]
-    name = _only_model(names, files.filename)
+    name, notices = _chosen_model(names, files.filename)
     size = archive.getinfo(name).file_size
     _check_size(size)
     model = _parse(_unpack(archive, name), name)
@@ -97,7 +101,16 @@ def _load_members(archive: zipfile.ZipFile, files: ModelFiles, is_accepted: bool
     members = {location: posixpath.normpath(posixpath.join(folder, location)) for location in _locations(model, size)}
     if missing := [location for location, member in members.items() if member not in names]:
         raise Refusal("missing_model_data", f"The model's weights are in {listing(missing)}: add to the zip.")
-    return _with_weights(model, name, lambda location: archive.open(members[location]), files.scratch, is_accepted)
+    found = find_companions(name, names)
+    companions = {key: Companion(member, partial(archive.open, member)) for key, member in found.items()}
+    add_companions(model, companions | _loose_companions(files), is_accepted)
+    loaded = _with_weights(model, name, lambda location: archive.open(members[location]), files.scratch, is_accepted)
+    return replace(loaded, notices=(*notices, *loaded.notices))
+
+
+def _loose_companions(files: ModelFiles) -> dict[str, Companion]:
+    tokenizer = files.tokenizer
+    return {TOKENIZER: Companion(TOKENIZER, lambda: tokenizer.open("rb"))} if tokenizer else {}
 
 
 def _with_weights(
@@ -108,16 +121,25 @@ def _with_weights(
     return LoadedUpload(model.SerializeToString(), weights, tuple(notices))
 
 
-def _only_model(names: list[str], filename: str) -> str:
-    models = [name for name in names if name.lower().endswith(".onnx")]
+def _chosen_model(names: list[str], filename: str) -> tuple[str, list[Notice]]:
+    models = onnx_files(names)
+    if not models:
+        raise _no_model(names, filename)
+    name = choose_model(models, filename)
     if len(models) == 1:
-        return models[0]
-    detail = f"{filename!r} is a zip archive with {len(models)} .onnx files; it must hold exactly one."
-    if any(".pkl" in name for name in names):
+        return name, []
+    others = listing(other for other in models if other != name)
+    detail = f"{name!r} was taken from the zip, and not {others}. To use another, zip the folder with only that one."
+    return name, [Notice("model_chosen", detail)]
+
+
+def _no_model(names: list[str], filename: str) -> Refusal:
+    detail = f"{filename!r} is a zip archive without an .onnx file."
+    if any(".pkl" in name or name.endswith((".safetensors", "pytorch_model.bin")) for name in names):
         detail += " A PyTorch file must be exported to ONNX first."
-    if not models and any(name.lower().endswith(".ort") for name in names):
+    if any(name.lower().endswith(".ort") for name in names):
         detail += f" Its model is in ONNX Runtime's .ort format. {_FROM_ORT}"
-    raise Refusal("invalid_model", detail)
+    return Refusal("invalid_model", detail)
 
 
 def _unpack(archive: zipfile.ZipFile, name: str) -> bytes:
