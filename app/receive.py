@@ -82,7 +82,7 @@ async def receive(
         raise Refusal("invalid_request", f"The multipart body is malformed: {error}") from error
     finally:
         form.close()
-    for name in required:
+    for name in [*required, "tokenizer"]:
         if name in form.parts and (text := form.parts[name].forgotten_path()):
             raise Refusal(
                 "missing_file", f"`{name}` holds the text {text!r}, not a file. With curl: -F {name}=@{text}."

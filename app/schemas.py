@@ -76,7 +76,7 @@ class Upload(Body):
     filename: str
     """As it was uploaded."""
     size: int
-    """In bytes, without a sidecar."""
+    """In bytes, without the files beside it."""
     sha256: str
     """Of the file, in hexadecimal."""
     created_at: datetime
@@ -127,6 +127,13 @@ class BatchNormLayer(Body):
     """What was changed in the node, in words."""
 
 
+class Tokenizer(Body):
+    max_length: int | None
+    """The most tokens in a row; null if the model's files do not say."""
+    has_chat_template: bool
+    """Whether it can be trained on chat messages."""
+
+
 class ModelReport(Upload):
     inputs: list[Tensor]
     """As the model declares them."""
@@ -146,6 +153,8 @@ class ModelReport(Upload):
     """Every node that passes no gradient."""
     batchnorm: list[BatchNormLayer]
     """One entry for each BatchNormalization node."""
+    tokenizer: Tokenizer | None = None
+    """Null unless the model has one, and so takes plain text."""
     warnings: list[Notice]
     """What was changed, or could not be checked."""
 

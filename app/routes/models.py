@@ -16,25 +16,32 @@ from onnxfit.store.records import Json, Model
 from workers.in_child import checks
 
 router = APIRouter(prefix="/v1/models", tags=["models"])
-SIDECAR = {"model_data": "The file that holds the model's weights, if they are outside it."}
-_FORM = form_schema({"file": "An .onnx file, or a zip of one with its weights."}, SIDECAR)
+MODEL = "An .onnx file, or a zip of its folder."
+BESIDE_MODEL = {
+    "model_data": "The file that holds the model's weights, if they are outside it.",
+    "tokenizer": "A text model's tokenizer.json. It replaces one in the zip or in the model.",
+}
+_FORM = form_schema({"file": MODEL}, BESIDE_MODEL)
 
 
 def staged_model(parts: dict[str, Part], field: str) -> ModelFiles:
     sidecar = parts["model_data"].file.path if "model_data" in parts else None
-    return ModelFiles(parts[field].file.path, sidecar, parts[field].filename, parts[field].file.path.parent)
+    tokenizer = parts["tokenizer"].file.path if "tokenizer" in parts else None
+    path = parts[field].file.path
+    return ModelFiles(path, sidecar, parts[field].filename, path.parent, tokenizer)
 
 
 def new_model(parts: dict[str, Part], field: str, report: Json) -> uploads.NewUpload:
     sidecar = parts["model_data"].file if "model_data" in parts else None
-    return uploads.new_model(parts[field].filename, parts[field].file, sidecar, report)
+    tokenizer = parts["tokenizer"].file if "tokenizer" in parts else None
+    return uploads.new_model(parts[field].filename, parts[field].file, sidecar, report, tokenizer)
 
 
 @router.post("", status_code=201, response_model=schemas.ModelReport, openapi_extra=_FORM)
 async def upload_model(request: Request, response: Response, service: CurrentService) -> Any:
     """Upload a model, and get its report."""
     with service.store.files.scratch() as folder:
-        parts = await receive(request, folder, service.settings.max_upload_bytes, ["file"], list(SIDECAR))
+        parts = await receive(request, folder, service.settings.max_upload_bytes, ["file"], list(BESIDE_MODEL))
         report = await service.checks.run(request, checks.inspect_model, staged_model(parts, "file"))
         model = await run_in_threadpool(uploads.add_upload, service.store, new_model(parts, "file", report))
     response.headers["Location"] = f"/v1/models/{model.id}"

@@ -4,7 +4,7 @@ from fastapi.concurrency import run_in_threadpool
 from app import schemas
 from app.receive import MAX_NAME_LENGTH, Part, form_schema, receive
 from app.routes.datasets import DATASET, staged_dataset
-from app.routes.models import SIDECAR, new_model, staged_model
+from app.routes.models import BESIDE_MODEL, MODEL, new_model, staged_model
 from app.service import CurrentService, IdempotencyKey, Service, submission_of
 from app.views import job_view
 from onnxfit.config.job import Config, parse_config
@@ -14,12 +14,12 @@ from onnxfit.store.records import Job
 from workers.in_child import checks
 
 router = APIRouter(prefix="/v1", tags=["jobs"])
-_REQUIRED = {"model": "An .onnx file, or a zip of one with its weights.", "dataset": DATASET}
+_REQUIRED = {"model": MODEL, "dataset": DATASET}
 _OPTIONAL = {
     "config": "The job's settings as JSON; see the Config schema.",
     "validation": "A second dataset, in place of `validation_split`.",
     "name": "A name for the job.",
-    **SIDECAR,
+    **BESIDE_MODEL,
 }
 
 

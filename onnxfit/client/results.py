@@ -150,6 +150,11 @@ class BatchNormLayer(Result):
     repairs: list[str]
 
 
+class Tokenizer(Result):
+    max_length: int | None
+    has_chat_template: bool
+
+
 class ModelReport(Result):
     filename: str
     inputs: list[Tensor]
@@ -161,4 +166,5 @@ class ModelReport(Result):
     trainable: bool
     unsupported: list[Unsupported]
     batchnorm: list[BatchNormLayer]
+    tokenizer: Tokenizer | None = None
     warnings: list[Notice]

@@ -15,6 +15,7 @@ from onnxfit.model.doubtful import weights_in_custom_operators
 from onnxfit.model.early_layer_norm import raise_opset_for_layer_norm
 from onnxfit.model.edit import name_of, stored, values_by_name
 from onnxfit.model.flow import data_inputs
+from onnxfit.model.hub import text_settings, tokenizer_json
 from onnxfit.model.ml.linear import linear_nodes
 from onnxfit.model.network import Network
 from onnxfit.model.outline import to_outline
@@ -48,8 +49,16 @@ def _describe(network: Network, verdict: Verdict) -> dict[str, Any]:
         "trainable": verdict.refusal is None,
         "unsupported": [asdict(blocker) for blocker in verdict.blockers],
         "batchnorm": [layer.describe() for layer in network.layers],
+        "tokenizer": _tokenizer(network.model),
         "warnings": [asdict(notice) for notice in notices],
     }
+
+
+def _tokenizer(model: ir.Model) -> dict[str, Any] | None:
+    if tokenizer_json(model) is None:
+        return None
+    settings = text_settings(model)
+    return {"max_length": settings.max_length, "has_chat_template": settings.chat_template is not None}
 
 
 def _parameter(parameter: Parameter, ops: dict[str, str]) -> dict[str, Any]:

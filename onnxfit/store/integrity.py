@@ -36,11 +36,8 @@ def verify_job_files(store: Store, job: Job) -> None:
 
 
 def _verify_upload(store: Store, record: Model | Dataset, role: Upload) -> None:
-    hashes = [record.sha256]
-    if isinstance(record, Model) and record.sidecar_sha256:
-        hashes.append(record.sidecar_sha256)
     with missing_file_explained(store, record):
-        is_intact = all(map(store.files.verify, hashes))
+        is_intact = all(map(store.files.verify, record.hashes))
     if not is_intact:
         detail = f"The service's copy of {record.filename!r} no longer matches its checksum. Upload the file again."
         raise Fault("file_damaged", detail, upload=role)

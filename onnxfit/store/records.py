@@ -66,12 +66,22 @@ class Upload(Listed):
     sha256: Mapped[str] = mapped_column(index=True)
     report: Mapped[Json]
 
+    @property
+    def hashes(self) -> list[str]:
+        """Those of all its files."""
+        return [self.sha256]
+
 
 class Model(Upload):
     __tablename__ = "models"
     noun = "model"
 
     sidecar_sha256: Mapped[str | None] = mapped_column(index=True)
+    tokenizer_sha256: Mapped[str | None] = mapped_column(index=True)
+
+    @property
+    def hashes(self) -> list[str]:
+        return [sha256 for sha256 in (self.sha256, self.sidecar_sha256, self.tokenizer_sha256) if sha256]
 
 
 class Dataset(Upload):

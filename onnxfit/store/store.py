@@ -22,7 +22,14 @@ from onnxfit.store.staging import Staged
 
 Record = TypeVar("Record", bound=Listed)
 T = TypeVar("T")
-_FILE_REFERENCES = (Model.sha256, Model.sidecar_sha256, Dataset.sha256, Artifact.sha256, Hold.sha256)
+_FILE_REFERENCES = (
+    Model.sha256,
+    Model.sidecar_sha256,
+    Model.tokenizer_sha256,
+    Dataset.sha256,
+    Artifact.sha256,
+    Hold.sha256,
+)
 _LONGEST_TRANSFER = timedelta(hours=6)
 _RETRY_SECONDS = 1
 

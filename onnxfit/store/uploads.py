@@ -26,10 +26,13 @@ class NewUpload:
     files: list[Staged]
 
 
-def new_model(filename: str, file: Staged, sidecar: Staged | None, report: Json) -> NewUpload:
+def new_model(
+    filename: str, file: Staged, sidecar: Staged | None, report: Json, tokenizer: Staged | None = None
+) -> NewUpload:
     model = Model(id=new_id("model"), filename=filename, size=file.size, sha256=file.sha256, report=report)
     model.sidecar_sha256 = sidecar.sha256 if sidecar else None
-    return NewUpload(model, [file, sidecar] if sidecar else [file])
+    model.tokenizer_sha256 = tokenizer.sha256 if tokenizer else None
+    return NewUpload(model, [staged for staged in (file, sidecar, tokenizer) if staged])
 
 
 def new_dataset(filename: str, file: Staged, report: Json) -> NewUpload:
@@ -54,7 +57,7 @@ def delete_upload(store: Store, table: type[Model] | type[Dataset], upload_id: s
             detail = f"The unfinished jobs {listing(jobs)} need this {table.noun}. Cancel them, or wait."
             raise Conflict("in_use", detail)
         session.delete(record)
-        release(session, [record.sha256, getattr(record, "sidecar_sha256", None)])
+        release(session, record.hashes)
     store.collect()
 
 
@@ -77,7 +80,8 @@ def _local(store: Store, record: Model | Dataset, sha256: str) -> Path:
 def model_files(store: Store, model_id: str, scratch: Path | None = None) -> ModelFiles:
     model = store.get(Model, model_id)
     sidecar = _local(store, model, model.sidecar_sha256) if model.sidecar_sha256 else None
-    return ModelFiles(_local(store, model, model.sha256), sidecar, model.filename, scratch)
+    tokenizer = _local(store, model, model.tokenizer_sha256) if model.tokenizer_sha256 else None
+    return ModelFiles(_local(store, model, model.sha256), sidecar, model.filename, scratch, tokenizer)
 
 
 def job_spec(store: Store, ids: UploadIds, config: Config, scratch: Path, limits: Limits) -> JobSpec:
