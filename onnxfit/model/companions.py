@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -15,6 +15,8 @@ from onnxfit.core.unicode import with_valid_text
 from onnxfit.model import hub_configs
 from onnxfit.model.classes import CLASS_NAMES_KEY, ULTRALYTICS_KEY
 from onnxfit.model.hub import TEXT_KEY, TOKENIZER_KEY, TextSettings
+from onnxfit.model.hub_images import IMAGE_INPUT, image_preprocessing
+from onnxfit.model.inputs import PREPROCESSING_KEY
 
 MAX_COMPANION_BYTES = 2**27
 """The largest tokenizers take about a quarter of this."""
@@ -52,10 +54,10 @@ class Companion:
 
 
 def add_companions(model: onnx.ModelProto, companions: Mapping[str, Companion], is_accepted: bool) -> None:
-    """`companions` has the keys of `COMPANIONS`. What they say replaces what the model carries, but for its classes."""
+    """`companions` has the keys of `COMPANIONS`. A model keeps its own classes and preprocessing."""
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     try:
-        added = _as_metadata(companions, metadata)
+        added = _as_metadata(companions, metadata, [value.name for value in model.graph.input])
     except Refusal:
         if not is_accepted:
             raise
@@ -66,7 +68,7 @@ def add_companions(model: onnx.ModelProto, companions: Mapping[str, Companion], 
         onnx.helper.set_model_props(model, metadata | added)
 
 
-def _as_metadata(companions: Mapping[str, Companion], own: Mapping[str, str]) -> dict[str, str]:
+def _as_metadata(companions: Mapping[str, Companion], own: Mapping[str, str], inputs: Sequence[str]) -> dict[str, str]:
     configs: dict[str, hub_configs.Config] = defaultdict(dict)
     texts = {}
     for name, companion in companions.items():
@@ -85,6 +87,10 @@ def _as_metadata(companions: Mapping[str, Companion], own: Mapping[str, str]) ->
     knows_its_classes = any(key in own for key in (CLASS_NAMES_KEY, ULTRALYTICS_KEY, TEXT_KEY))
     if not knows_its_classes and (names := hub_configs.class_names(configs[folder.CONFIG])):
         added[CLASS_NAMES_KEY] = json.dumps(names, ensure_ascii=False)
+    preprocessor = configs[folder.PREPROCESSOR_CONFIG]
+    if preprocessor and IMAGE_INPUT in inputs and PREPROCESSING_KEY not in own:
+        if entry := image_preprocessing(preprocessor):
+            added[PREPROCESSING_KEY] = json.dumps({"format": 1, "inputs": {IMAGE_INPUT: entry}})
     return added
 
 

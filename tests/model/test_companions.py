@@ -3,18 +3,23 @@
 import json
 import zipfile
 
+import numpy as np
 import onnx
 import pytest
 from tokenizers import Tokenizer
 from tokenizers.models import WordLevel
 
-from onnxfit.core.uploads import ModelFiles
+from onnxfit.config.job import parse_config
+from onnxfit.config.spec import JobSpec
+from onnxfit.core.uploads import DatasetFile, ModelFiles
 from onnxfit.model.classes import model_class_names
 from onnxfit.model.export import write_model
 from onnxfit.model.hub import TextSettings, text_settings, tokenizer_json
 from onnxfit.model.load import load
 from onnxfit.model.network import Network
-from tests.support import mlp, refused
+from tests.data.files import png
+from tests.data.files import zipped as archive_of
+from tests.support import make_model, mlp, refused, stored_plan
 
 
 def tokenizer(word="größe"):
@@ -188,3 +193,29 @@ def test_the_plain_model_is_chosen_and_named(zipped, chosen, others):
 def test_a_folder_without_one_model(zipped, names, word):
     with refused("invalid_model", word):
         load(zipped(dict.fromkeys(names, model())))
+
+
+@pytest.mark.parametrize(
+    ("preprocessor", "config", "size", "pixel"),
+    [
+        ({"size": {"height": 6, "width": 4}}, {}, (6, 4), (0.2 - 0.5) / 0.25),
+        ({"size": {"shortest_edge": 9}, "crop_size": 7, "do_normalize": False}, {}, (7, 7), 0.2),
+        ({"size": 5, "rescale_factor": 1 / 51}, {}, (5, 5), (1 - 0.5) / 0.25),
+        ({"size": 5}, {"size": 3, "mean": 0.1}, (3, 3), 0.2 - 0.1),
+    ],
+    ids=["both sides", "cropped", "rescaled", "the config wins"],
+)
+def test_an_image_models_folder_says_how_to_prepare_images(zipped, tmp_path, preprocessor, config, size, pixel):
+    classifier = make_model(
+        """m (float[n, 3, h, w] pixel_values) => (float[n, 2] logits) {
+            pooled = GlobalAveragePool(pixel_values)  flat = Flatten(pooled)  logits = MatMul(flat, weight) }""",
+        {"weight": (3, 2)},
+    )
+    preprocessor = {"image_mean": [0.5] * 3, "image_std": [0.25] * 3} | preprocessor
+    folder = zipped({"model.onnx": classifier.SerializeToString(), "preprocessor_config.json": preprocessor})
+    grey = png(np.full((12, 12, 3), 51, np.uint8))
+    (tmp_path / "images.zip").write_bytes(archive_of({f"{name}/{i}.png": grey for name in "ab" for i in range(2)}))
+    dataset = DatasetFile(tmp_path / "images.zip", "images.zip", tmp_path / "cache", tmp_path)
+    spec = JobSpec(folder, dataset, None, parse_config({"data": config, "validation_split": 0}))
+    batch = stored_plan(spec).open(spec).training.first(1)["pixel_values"]
+    np.testing.assert_allclose(batch, np.full((1, 3, *size), pixel), rtol=1e-5)
