@@ -27,7 +27,8 @@ _COMPRESSIONS = {
 }
 _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {"gzip": gzip.open, "xz": lzma.open, "bzip2": bz2.open}
 _DATA_SUFFIXES = (".csv", ".tsv", ".data", ".parquet", ".npz", ".safetensors")
-_TEXT_SUFFIXES = (".txt", ".dat")
+_LESS_SURE_SUFFIXES = ((".jsonl", ".ndjson"), (".txt", ".dat"), (".json",))
+"""Each kind counts only in an archive that has none of those before it."""
 
 
 def find_contents(file: DatasetFile) -> tuple[Packing | None, Glimpse]:
@@ -101,7 +102,10 @@ def _data_files(glimpse: Glimpse) -> list[str]:
         return []
     if files := [name for name in names if name.lower().endswith(_DATA_SUFFIXES)]:
         return files
-    return [name for name in names if name.lower().endswith(_TEXT_SUFFIXES) and not _is_note(name)]
+    for suffixes in _LESS_SURE_SUFFIXES:
+        if files := [name for name in names if name.lower().endswith(suffixes) and not _is_note(name)]:
+            return files
+    return []
 
 
 def _is_note(name: str) -> bool:

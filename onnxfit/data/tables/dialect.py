@@ -57,7 +57,7 @@ def detect_dialect(
 
     `known_names` help to tell the header. `usual_decimals`, by delimiter, decide where the cells leave the mark open.
     """
-    lines = _first_lines(file, encoding)
+    lines = first_lines(file, encoding)
     delimiters = _DELIMITERS
     if lines and (hint := re.match(r'"?sep=(.)', lines[0])):  # Excel names the delimiter in a first line.
         delimiters = hint[1]
@@ -90,7 +90,7 @@ def detect_dialect(
     )
 
 
-def _first_lines(file: DatasetFile, encoding: str) -> list[str]:
+def first_lines(file: DatasetFile, encoding: str) -> list[str]:
     lines = []
     characters = 0
     for line in islice(read_lines(file, encoding), _SAMPLE_LINES):

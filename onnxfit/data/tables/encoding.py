@@ -29,6 +29,11 @@ def is_text(head: bytes) -> bool:
     return bool(head) and len(printable) >= len(head) * _LEAST_PRINTABLE_SHARE
 
 
+def head_text(head: bytes) -> str:
+    """Return a file's start as text that is right at least in its ASCII characters."""
+    return head.decode(_evident_encoding(head) or "utf-8", "replace")
+
+
 def _evident_encoding(head: bytes) -> str | None:
     """Return the encoding that a file's start shows: by a byte order mark, or by reading as UTF-16 or UTF-32."""
     marked, _ = identify_sig_or_bom(head)

@@ -59,13 +59,13 @@ class ParquetReader(TableReader[ParquetLayout]):
         return sheet
 
 
-def _open(file: DatasetFile) -> pq.ParquetFile:
+def open_parquet(file: DatasetFile) -> pq.ParquetFile:
     with damage_refused(file):
         return pq.ParquetFile(file.path, page_checksum_verification=True, pre_buffer=False, buffer_size=1 << 16)
 
 
 def _detect_layout(file: DatasetFile) -> ParquetLayout:
-    table = _open(file)
+    table = open_parquet(file)
     first = next(_batches(file, table, _SAMPLE_ROWS), None)
     if first is None:
         raise Refusal("empty_dataset", f"{file.filename!r} has no rows.")
@@ -93,7 +93,7 @@ def _contents(file: DatasetFile, layout: ParquetLayout, as_text: Collection[int]
             fields.append(Field(column.name, position, [] if holds_labels else None))
         else:
             fields += [Field(f"{column.name}[{i}]", position + i) for i in range(column.length)]
-    table = _open(file)
+    table = open_parquet(file)
     check_size(file, 8 * table.metadata.num_rows * len(fields))
     widths = {column.name: 1 if column.length is None else column.length for column in layout.columns}
     return Contents(fields, _blocks(file, table, widths, fields))

@@ -8,6 +8,7 @@ from onnxfit.core.errors import Refusal
 from onnxfit.core.uploads import DatasetFile
 
 MAX_LINE_CHARACTERS = 1 << 25
+csv.field_size_limit(MAX_LINE_CHARACTERS)  # The default would refuse a cell that holds a long article.
 Row = tuple[int, list[str]]
 """A row's number, as a spreadsheet shows it, and its cells."""
 
@@ -18,10 +19,10 @@ def is_comment(cells: list[str], delimiter: str) -> bool:
 
 def read_lines(file: DatasetFile, encoding: str) -> Iterator[str]:
     with file.path.open(encoding=encoding, errors="replace") as stream:
-        while line := stream.readline(MAX_LINE_CHARACTERS):
+        for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_CHARACTERS), ""), 1):
             if len(line) == MAX_LINE_CHARACTERS or "\0" in line:
                 detail = f"a zero byte, or a line of over {MAX_LINE_CHARACTERS >> 20} MiB, so it is not a text table"
-                raise Refusal("invalid_dataset", f"{file.filename!r} holds {detail}.")
+                raise Refusal("invalid_dataset", f"{file.filename!r} holds {detail} (line {number}).")
             # Files that were joined keep their byte order marks, and DOS ends a file with Ctrl-Z.
             yield line.removeprefix("\ufeff").rstrip("\x1a")
 

@@ -1,0 +1,1 @@
+"""Reads a dataset as records of raw values, for models of text."""
