@@ -162,8 +162,8 @@ class ModelReport(Upload):
 class Column(Body):
     name: str
     """Its position from 0, if the table has no header."""
-    type: Literal["number", "text"]
-    """By most of its first cells."""
+    type: Literal["number", "text", "list"]
+    """By most of its first cells. Only a file of texts has `list`, as for words and their tags."""
     labels: list[str] | None
     """The different values of a text column, if there are at most 100."""
     first_bad_row: int | None
@@ -172,7 +172,7 @@ class Column(Body):
 
 class DatasetReport(Upload):
     format: str
-    """As the content shows it: `npz`, `npy`, `safetensors`, `parquet`, `images`, or `csv` for any text table."""
+    """By content: `npz`, `npy`, `safetensors`, `images`, `parquet`, `jsonl`, `csv` (any text table) or `text`."""
     rows: int
     """The examples to train on."""
     validation_rows: int = 0

@@ -62,7 +62,7 @@ class Dataset:
 
     @property
     def is_table(self) -> bool:
-        return self.format in ("csv", "parquet")
+        return self.format in ("csv", "parquet", "jsonl")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ _BY_MAGIC = {
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a pickle, which is never loaded. Use numpy.savez",
     (b"7z\xbc\xaf", b"Rar!\x1a", b"\x28\xb5\x2f\xfd"): "a 7z, RAR or Zstandard archive. Use zip or tar",
     (b"\x89PNG", b"\xff\xd8\xff"): "a single image. Upload a zip with a folder of images for each class",
-    (b"{", b"[{", b"[\n", b"[\r", b"<?xml", b"<!DOCTYPE", b"<html"): "JSON, XML or HTML. Save the table as CSV",
+    (b"{", b"[\n", b"[\r"): "not JSON with an object for each row. Save it as JSON Lines or CSV",
+    (b"<?xml", b"<!DOCTYPE", b"<html"): "XML or HTML. Save the table as CSV",
 }
 _BY_MEMBER = {
     "[Content_Types].xml": _SPREADSHEET,

@@ -3,6 +3,8 @@
 To add a format, write a `Reader` and list it in `READERS`.
 """
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from onnxfit.config.data import DataConfig
@@ -15,7 +17,9 @@ from onnxfit.data.foreign import foreign_format
 from onnxfit.data.images import reader as images
 from onnxfit.data.packing import find_contents, unpacked
 from onnxfit.data.reader import Reader
-from onnxfit.data.tables import delimited, parquet
+from onnxfit.data.records.report import Texts
+from onnxfit.data.tables import delimited, json_table, parquet
+from onnxfit.data.tables.reader import TableReader
 
 READERS: dict[str, type[Reader]] = {
     "npz": npz.NpzReader,
@@ -23,6 +27,7 @@ READERS: dict[str, type[Reader]] = {
     "npy": npz.NpyReader,
     "parquet": parquet.ParquetReader,
     "safetensors": safetensors.SafetensorsReader,
+    "jsonl": json_table.JsonReader,
     "csv": delimited.DelimitedReader,
 }
 """The first reader that recognises a file reads it. The names are stored with jobs."""
@@ -36,7 +41,26 @@ def describe_dataset(file: DatasetFile, config: DataConfig | None = None) -> dic
     with dataset_blamed():
         name, packing = _recognise(file)
         reader = READERS[name](unpacked(file, packing))
-        return {"format": name} | reader.describe(config or DataConfig(), thorough=config is None)
+        texts = Texts.find(file, config or DataConfig()) if isinstance(reader, TableReader) else None
+
+        def as_usual() -> dict[str, Any]:
+            return {"format": name} | reader.describe(config or DataConfig(), thorough=config is None)
+
+        if texts is None:
+            return as_usual()
+        # Only the model will show whether the texts or the numbers beside them are wanted.
+        if not texts.is_mostly_prose:
+            return _first_that_works(as_usual, texts.describe)
+        return _first_that_works(texts.describe, as_usual) if texts.number_columns > 1 else texts.describe()
+
+
+def _first_that_works(likely: Callable[[], dict[str, Any]], other: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    try:
+        return likely()
+    except Refusal:
+        with suppress(Refusal):
+            return other()
+        raise
 
 
 def open_reader(file: DatasetFile) -> Reader:
@@ -75,5 +99,5 @@ def _recognise(file: DatasetFile) -> tuple[str, Packing | None]:
             return name, packing
     if what := foreign_format(glimpse):
         raise Refusal("invalid_dataset", f"{file.filename!r} is {what}.")
-    known = "a CSV or Parquet table, a zip or tar of images, or arrays in an .npz or safetensors file"
+    known = "CSV, JSON Lines, Parquet, plain text, a zip or tar of images, or arrays in .npz or safetensors"
     raise Refusal("invalid_dataset", f"{file.filename!r} is not in a known format. A dataset is {known}.")

@@ -34,6 +34,7 @@ FILES = {
     "UTF-16": (tables.SAME["Unicode text"], False),
     "csv.gz": (gzip.compress(tables.SAME["clean"], mtime=0), True),
     "parquet": (parquet(tables.COLUMNS), False),
+    "jsonl": (tables.SAME["JSON Lines with lists"], False),
     "zip": (zipped(PICTURES), True),
     "tar": (tarred(PICTURES, "w")[:3072], False),
     "tar.gz": (gzip.compress(tarred(PICTURES, "w"), mtime=0), True),

@@ -35,6 +35,10 @@ def with_cell(row, column, text, rows=ROWS):
     return [[text if (i, j) == (row, column) else cell for j, cell in enumerate(cells)] for i, cells in enumerate(rows)]
 
 
+def as_json_lines(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows).encode()
+
+
 def german(value):
     return f"{value:,.2f}".translate(str.maketrans(",.", ".,"))
 
@@ -85,6 +89,12 @@ SAME = {
     "zipped": zipped({"flowers/data.csv": saved(ROWS), "README.md": b"hello", "__MACOSX/._data.csv": b""}),
     "Parquet": parquet(COLUMNS),
     "Parquet with lists": parquet({"x": X.tolist(), "y": Y}, row_group_size=5),
+    "JSON Lines": as_json_lines(
+        dict(zip(HEADER, [*x, name], strict=True)) for x, name in zip(X, NAMES[Y], strict=True)
+    ),
+    "JSON Lines of strings": as_json_lines(dict(zip(HEADER, row, strict=True)) for row in BODY),
+    "JSON Lines with lists": as_json_lines({"x": x, "y": y} for x, y in zip(X.tolist(), Y.tolist(), strict=True)),
+    "a JSON array": json.dumps([dict(zip(HEADER, row, strict=True)) for row in with_numbers(float)[1:]]).encode(),
 }
 
 
@@ -111,6 +121,9 @@ REFUSED = {
     "short row": (saved([*ROWS[:4], BODY[0][1:], *ROWS[4:]]), "invalid_dataset", "Row 5 has 4 cells"),
     "long row": (saved([*ROWS, ["1", *BODY[0]]]), "invalid_dataset", "Row 20 has 6 cells"),
     "open quote": (saved(ROWS).replace(b"setosa", b'"setosa', 1), "invalid_dataset", "Row 3"),
+    "a missing key": (b'{"x": [1,2,3,4], "y": 0}\n\n{"x": [1,2,3,4]}', "invalid_value", "Row 3, column 'y'"),
+    "a short list": (b'{"x": [1,2,3,4], "y": 0}\n\n{"x": [1], "y": 1}', "invalid_dataset", "Row 3 of column 'x'"),
+    "a word in JSON": (b'{"x": [1,2,3,4], "y": 0}\n{"x": [1,2,"tbd",4], "y": 1}', "invalid_value", "holds 'tbd'"),
     "thousands or decimals": (THOUSANDS, "ambiguous_number", "data.decimal"),
     "a numeric header": (saved([[400, 410, 420, 430, "kind"], *BODY]), "ambiguous_header", "data.header"),
     "years as a header": (saved([[2020, 2021, 2022, 2023, 2024], *np.c_[X, Y]]), "ambiguous_header", "data.header"),

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Refusal
 from onnxfit.core.uploads import DatasetFile
-from onnxfit.data.records.record import Record, Records, bad_line
+from onnxfit.data.records.record import Record, Records
 from onnxfit.data.tables.dialect import is_blank
-from onnxfit.data.tables.rows import read_lines
+from onnxfit.data.tables.rows import bad_line, read_lines
 
 Line = tuple[int, list[str]]
 """The line on which a row starts, and its cells."""

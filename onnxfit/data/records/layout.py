@@ -16,7 +16,7 @@ from onnxfit.data.cache import converted
 from onnxfit.data.records.delimited import Line, Splitting, TextLayout, UnclosedQuoteError, split_lines
 from onnxfit.data.records.header import USUAL_NAMES, are_names, has_known_name, judge_header
 from onnxfit.data.records.quoting import is_quoted
-from onnxfit.data.tables.cells import trimmed
+from onnxfit.data.tables.cells import are_numbers, trimmed
 from onnxfit.data.tables.dialect import first_lines
 from onnxfit.data.tables.names import folded
 
@@ -43,6 +43,12 @@ class _Table:
     @property
     def even_share(self) -> float:
         return sum(len(cells) == len(self.top) for _, cells in self.rows) / len(self.rows)
+
+    @property
+    def has_numbers(self) -> bool:
+        """Whether a column holds only numbers below the first row."""
+        body = [cells for _, cells in self.rows[1:] if len(cells) == len(self.top)]
+        return any(are_numbers(column).all() for column in zip(*body, strict=True))
 
     @property
     def is_punctuated(self) -> bool:
@@ -139,7 +145,7 @@ def _is_table(table: _Table, known: Collection[str]) -> bool:
     is_named = has_known_name(table.top, known)
     if are_names(table.top) and (is_named or not any(cell[:1] in ("", " ") for cell in table.top[1:])):
         return True
-    return table.even_share >= _LEAST_EVEN_SHARE and (is_named or not table.is_punctuated)
+    return table.even_share >= _LEAST_EVEN_SHARE and (is_named or table.has_numbers or not table.is_punctuated)
 
 
 def _columns(header: list[str] | None, body: list[list[str]], width: int) -> dict[str, int]:

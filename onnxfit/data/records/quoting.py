@@ -24,6 +24,8 @@ def is_quoted(file: DatasetFile, encoding: str, splitting: Splitting, first_line
     def split(quoted: bool) -> Iterator[Line]:
         return split_lines(read_lines(file, encoding), splitting.model_copy(update={"is_quoted": quoted}), first_line)
 
+    if not any('"' in line for line in read_lines(file, encoding)):  # This spares a table of numbers two slow passes.
+        return True
     quoted = _try(split(True), width)
     if width == 1 and quoted.bad_line < math.inf:
         return False

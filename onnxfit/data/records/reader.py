@@ -7,19 +7,19 @@ from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Notice, Refusal, Remedy
 from onnxfit.core.uploads import DatasetFile
 from onnxfit.data.arrays.safetensors import SafetensorsReader
-from onnxfit.data.cache import converted
 from onnxfit.data.damage import dataset_blamed
 from onnxfit.data.dataset import Reading
 from onnxfit.data.foreign import foreign_format
 from onnxfit.data.packing import find_contents, unpacked
 from onnxfit.data.reader import Glimpse
 from onnxfit.data.records.delimited import DelimitedRecords, TextLayout
-from onnxfit.data.records.json_lines import JsonLayout, JsonRecords, detect_json_layout, is_json
+from onnxfit.data.records.json_lines import JsonRecords
 from onnxfit.data.records.layout import detect_text_layout
 from onnxfit.data.records.parquet import ParquetRecords
 from onnxfit.data.records.record import Record, Records
 from onnxfit.data.tables.delimited import DelimitedReader
-from onnxfit.data.tables.encoding import detect_encoding
+from onnxfit.data.tables.encoding import encoding_of
+from onnxfit.data.tables.json_objects import JsonLayout, detect_json_layout, is_json
 from onnxfit.data.tables.parquet import ParquetReader
 from onnxfit.data.tables.rows import read_lines
 
@@ -69,7 +69,7 @@ def _layout(file: DatasetFile, name: str, config: DataConfig) -> tuple[Decided, 
     if name == "parquet":
         ParquetRecords(file)  # It refuses a file that is damaged or empty.
         return Decided(), []
-    encoding = config.encoding or converted(file, "encoding", lambda _: detect_encoding(file.path))[1]
+    encoding = config.encoding or encoding_of(file)
     notices = [_encoding_notice(file)] if encoding == "cp1252" and not config.encoding else []
     if name == "jsonl":
         return detect_json_layout(file, encoding), notices

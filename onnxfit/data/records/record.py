@@ -17,6 +17,10 @@ class Record:
     values: dict[str, Any]
     """A text table's cells are strings, as they were written. Other values are Python's, with None for a gap."""
 
+    @property
+    def number(self) -> int:
+        return int(self.place.rpartition(" ")[2])
+
 
 @dataclass
 class Records(ABC):
@@ -37,7 +41,3 @@ class Records(ABC):
 
     @abstractmethod
     def read(self, columns: list[str]) -> Iterator[Record]: ...
-
-
-def bad_line(file: DatasetFile, number: int, fault: str) -> Refusal:
-    return Refusal("invalid_dataset", f"In {file.filename!r}, line {number} {fault}")

@@ -17,7 +17,7 @@ from onnxfit.data.foreign import foreign_format
 from onnxfit.data.reader import Glimpse
 from onnxfit.data.tables.cells import are_numbers, parse_numbers, trimmed
 from onnxfit.data.tables.dialect import Dialect, detect_dialect, is_blank
-from onnxfit.data.tables.encoding import detect_encoding, is_text
+from onnxfit.data.tables.encoding import encoding_of, is_text
 from onnxfit.data.tables.footer import looks_like_footer, without_rows_of_data
 from onnxfit.data.tables.reader import TableReader
 from onnxfit.data.tables.rows import Row, is_comment, read_lines, split_rows
@@ -36,7 +36,7 @@ class DelimitedReader(TableReader[Dialect]):
 
     def detect_layout(self, config: DataConfig, like: Dataset | None) -> Dialect:
         file = self.file
-        encoding = config.encoding or converted(file, "encoding", lambda _: detect_encoding(file.path))[1]
+        encoding = config.encoding or encoding_of(file)
         usual_decimals = {}
         if like and like.choices.get("decimal") == ",":  # A point may be just the default, so it is not passed on.
             usual_decimals[like.choices["delimiter"]] = ","

@@ -6,12 +6,21 @@ from pathlib import Path
 from charset_normalizer import from_bytes
 from charset_normalizer.utils import identify_sig_or_bom
 
+from onnxfit.core.uploads import DatasetFile
+from onnxfit.data.cache import converted
+
 _MARKED = {"utf_8": "utf-8-sig", "utf_16": "utf-16", "utf_32": "utf-32"}
 _WIDE = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
 _HEAD_BYTES = 4096
 _BLOCK_CHARACTERS = 1 << 20
 _CONTROL = bytes(set(range(32)) - set(b"\t\n\v\f\r\x1a"))
 _LEAST_PRINTABLE_SHARE = 0.99
+
+
+def encoding_of(file: DatasetFile) -> str:
+    """Detect a dataset's encoding once, since that may take a pass over the whole file."""
+    encoding: str = converted(file, "encoding", lambda _: detect_encoding(file.path))[1]
+    return encoding
 
 
 def detect_encoding(path: Path) -> str:

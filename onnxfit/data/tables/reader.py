@@ -24,7 +24,7 @@ from onnxfit.data.tables.names import folded
 from onnxfit.data.tables.roles import Roles, assign_roles
 from onnxfit.data.tables.sheet import Sheet
 
-_LISTED_LABELS = 100
+LISTED_LABELS = 100
 
 
 class Selection(Decided):
@@ -68,7 +68,7 @@ class TableReader(Reader, Generic[DecidedT]):
             {
                 "name": item.name,
                 "type": "number" if item.labels is None else "text",
-                "labels": sorted(item.labels) if item.labels and len(item.labels) <= _LISTED_LABELS else None,
+                "labels": sorted(item.labels) if item.labels and len(item.labels) <= LISTED_LABELS else None,
                 "first_bad_row": item.fault[0] if item.fault and item.labels is None else None,
             }
             for item in sheet.fields

@@ -17,6 +17,10 @@ def is_comment(cells: list[str], delimiter: str) -> bool:
     return cells[0].startswith("# ") or (cells[0], delimiter) == ("#", " ")
 
 
+def bad_line(file: DatasetFile, number: int, fault: str) -> Refusal:
+    return Refusal("invalid_dataset", f"In {file.filename!r}, line {number} {fault}")
+
+
 def read_lines(file: DatasetFile, encoding: str) -> Iterator[str]:
     with file.path.open(encoding=encoding, errors="replace") as stream:
         for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_CHARACTERS), ""), 1):

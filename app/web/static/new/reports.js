@@ -70,7 +70,13 @@ export function describeModel(report) {
   ];
 }
 
-const FORMATS = { images: "Images", csv: "A text table", parquet: "A Parquet table" };
+const FORMATS = {
+  images: "Images",
+  csv: "A text table",
+  parquet: "A Parquet table",
+  jsonl: "JSON records",
+  text: "Plain text",
+};
 
 export function describeDataset({ format, rows, validation_rows: heldOut, arrays, columns, classes, masks }) {
   const flawed = columns?.filter((column) => column.first_bad_row != null) ?? [];
