@@ -10,6 +10,7 @@ import numpy as np
 
 from onnxfit.adapters.adapter import Adapted
 from onnxfit.adapters.head import NewHead
+from onnxfit.compiler.independence import rounding_of
 from onnxfit.config.loss import AnyLoss, LossConfig
 from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Notice, Refusal, Upload, listing
@@ -29,6 +30,7 @@ from onnxfit.objectives.supervised.classes import Classes, choose_classes
 from onnxfit.objectives.supervised.guessing import FindScale, check_targets, choose_term, doubts, with_class_weights
 from onnxfit.objectives.supervised.new_head import cannot_grow, check_outputs, check_units, choose_head, choose_table
 from onnxfit.objectives.supervised.pairing import pair_targets
+from onnxfit.objectives.supervised.shifting import Causality, choose_shift
 from onnxfit.objectives.supervised.sites import Site, Sites, find_sites
 from onnxfit.objectives.supervised.targets import Labels, TargetBinding, channel_move
 from onnxfit.objectives.supervised.terms import Term
@@ -58,6 +60,7 @@ class Bound:
     probe: Probe
     terms: list[Term]
     training: LabelledPart
+    causality: Causality
     notices: list[Notice]
 
 
@@ -110,7 +113,7 @@ def _bind(request: Request, dataset: Dataset, settings: Settings, all_sites: Sit
     feeds = _match(request, inputs, dataset, sources, like={})
     _check_reconstruction(feeds, sources)
     classes = choose_classes(request, dataset, settings, all_sites)
-    notices = [*dataset.notices, *_data_notices(dataset, feeds, sources), *classes.notices]
+    notices = list(classes.notices)
 
     part = Part.of("dataset", dataset, feeds)
     examples = part.examples(dataset)
@@ -133,6 +136,8 @@ def _bind(request: Request, dataset: Dataset, settings: Settings, all_sites: Sit
         check_outputs(request.network, adapted.network, site, max(2, head.units), probe, examples)
     notices += probe.notices
 
+    probe_again = partial(request.probe, adapted.network, outputs)
+    causality = Causality(dataset, examples, probe, probe_again, rounding_of(adapted.network.inference_model))
     terms = []
     targets = {}
     for output, site in sites.items():
@@ -141,9 +146,12 @@ def _bind(request: Request, dataset: Dataset, settings: Settings, all_sites: Sit
         terms.append(term)
         notices += remarks
         if output in labels:
-            targets[term.target_column] = TargetBinding.of(labels[output], dataset, term)
+            shift, remarks = choose_shift(term, labels[output], dataset, feeds, causality)
+            notices += remarks
+            targets[term.target_column] = TargetBinding.of(labels[output], dataset, term, shift)
+    notices = [*dataset.notices, *_data_notices(dataset, feeds, targets), *notices]
     training = LabelledPart(part=part, targets=targets)
-    return Bound(dataset, inputs, feeds, classes, adapted, sites, outputs, probe, terms, training, notices)
+    return Bound(dataset, inputs, feeds, classes, adapted, sites, outputs, probe, terms, training, causality, notices)
 
 
 def _term(
@@ -222,11 +230,14 @@ def _bind_validation(request: Request, bound: Bound) -> tuple[LabelledPart | Non
     terms = [term for term in bound.terms if term.settings.target]
     sources = {term.output: _validation_source(dataset, term, len(bound.terms) == 1) for term in terms}
     feeds = _match(request, bound.inputs, dataset, sources, like=bound.feeds)
+    remarks = [notice for feed in feeds.values() for notice in feed.notices]
     targets = {}
     for term in terms:
         labels = bound.classes.labels_in(dataset, sources[term.output], term.output, term.settings.ignore_index)
-        targets[term.target_column] = TargetBinding.of(labels, dataset, term)
-        check_targets(term, targets[term.target_column].column(dataset).array)
+        check_targets(term, TargetBinding.of(labels, dataset, term).column(dataset).array)
+        shift, about_shift = choose_shift(term, labels, dataset, feeds, bound.causality)
+        remarks += about_shift
+        targets[term.target_column] = TargetBinding.of(labels, dataset, term, shift)
     for name, feed in feeds.items():
         found, wanted = feed.column.row_shape, bound.feeds[name].column.row_shape
         if found != wanted:
@@ -235,7 +246,7 @@ def _bind_validation(request: Request, bound: Bound) -> tuple[LabelledPart | Non
 
     part = Part.of("validation" if request.spec.validation else "dataset", file, feeds, held_out=dataset is not file)
     check_lookups(request.network.model, part.examples(dataset))
-    remarks = [notice for feed in feeds.values() for notice in feed.notices if notice not in bound.notices]
+    remarks = [notice for notice in remarks if notice not in bound.notices]
     notices = [Notice(notice.code, f"In the validation data: {notice.detail}") for notice in remarks]
     return LabelledPart(part=part, targets=targets), notices
 
@@ -269,9 +280,11 @@ def _check_reconstruction(feeds: dict[str, Feed], sources: dict[str, str]) -> No
             raise Refusal("ambiguous_scaling", detail, upload="dataset")
 
 
-def _data_notices(dataset: Dataset, feeds: dict[str, Feed], sources: dict[str, str]) -> list[Notice]:
+def _data_notices(dataset: Dataset, feeds: dict[str, Feed], targets: dict[str, TargetBinding]) -> list[Notice]:
     notices = [notice for feed in feeds.values() for notice in feed.notices]
-    used = {*(feed.column.source for feed in feeds.values()), *sources.values()}
+    used: set[str | None] = {feed.column.source for feed in feeds.values()}
+    used |= {target.labels.source for target in targets.values()}
+    used |= {target.shift.mask for target in targets.values() if target.shift}
     if unused := [name for name in dataset.arrays if name not in used]:
         notices.append(Notice("data_unused", f"The arrays {listing(unused)} are not used."))
     return notices

@@ -1,5 +1,7 @@
 """The way from a dataset's array to a term's targets, as it was decided."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from onnxfit.core.arrays import Array, Shape
@@ -29,27 +31,57 @@ class Labels(Decided):
         return array
 
 
+class Shift(Decided):
+    """Gives each position the label of the next one."""
+
+    ignored: int
+    """The label of the last position, and of padding."""
+    mask: str | None
+    """The array that is 0 for padding."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ShiftedColumn(Column):
+    ignored: int
+    mask: Array | None
+
+    def take(self, rows: Array) -> Array:
+        labels = super().take(rows).reshape(len(rows), -1)
+        shifted = np.full_like(labels, self.ignored)
+        shifted[:, :-1] = labels[:, 1:]
+        if self.mask is not None:
+            is_padding = self.mask[rows].reshape(labels.shape) == 0
+            shifted[:, :-1][is_padding[:, :-1] | is_padding[:, 1:]] = self.ignored
+        return shifted.reshape(len(rows), *self.row_shape)
+
+
 class TargetBinding(Decided):
     labels: Labels
     moved_axis: tuple[int, int] | None
     """From where and to where the channels of an image move."""
     dtype: str
     row_shape: Shape
+    shift: Shift | None = None
 
     @classmethod
-    def of(cls, labels: Labels, dataset: Dataset, term: Term) -> "TargetBinding":
+    def of(cls, labels: Labels, dataset: Dataset, term: Term, shift: Shift | None = None) -> "TargetBinding":
         return cls(
             labels=labels,
             moved_axis=channel_move(dataset.arrays[labels.source], term.shape),
             dtype="int64" if term.has_indices else "float32",
             row_shape=term.target_shape,
+            shift=shift,
         )
 
     def column(self, dataset: Dataset) -> Column:
         array = self.labels.read(dataset)
         if self.moved_axis:
             array = np.moveaxis(array, *self.moved_axis)
-        return Column(self.labels.source, array, np.dtype(self.dtype), self.row_shape)
+        dtype = np.dtype(self.dtype)
+        if self.shift is None:
+            return Column(self.labels.source, array, dtype, self.row_shape)
+        mask = dataset.arrays[self.shift.mask] if self.shift.mask else None
+        return _ShiftedColumn(self.labels.source, array, dtype, self.row_shape, ignored=self.shift.ignored, mask=mask)
 
 
 def channel_move(target: Array, row_shape: Shape) -> tuple[int, int] | None:
