@@ -21,6 +21,7 @@ Report = Mapping[str, Any]
 _COLOURS = {"succeeded": "green", "failed": "red", "cancelled": "yellow", "running": "cyan"}
 _USES = {
     "model.onnx": "use it in place of your model",
+    "adapter.safetensors": "only the tensors that LoRA trained",
     "predictions.csv": "a line for each example",
     "predictions.npz": "the outputs that are no table, for numpy.load",
     "predictions.json": "the outputs whose shape varies",

@@ -10,6 +10,7 @@ from onnxfit.adapters.float_head import FloatHead
 from onnxfit.adapters.float_weights import FloatWeights
 from onnxfit.adapters.head import NewHead
 from onnxfit.adapters.linear import SpelledOutLinear
+from onnxfit.adapters.lora.adapter import Lora
 from onnxfit.adapters.restored_batchnorm import RestoredBatchNorm
 from onnxfit.adapters.scores import ExposedScores
 from onnxfit.adapters.standardization import Standardization
@@ -20,6 +21,7 @@ ADAPTERS: list[type[Adapter]] = [
     ExposedScores,
     FloatHead,
     FloatWeights,
+    Lora,
     NewClassTable,
     NewHead,
     RestoredBatchNorm,

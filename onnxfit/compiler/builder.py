@@ -9,6 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from onnxfit.compiler.backend import PLAIN, Backend, ForwardKernel, GradientKernel, Rewrite
+from onnxfit.compiler.recipes import Recipes
 from onnxfit.compiler.schemas import OPSET, default_attributes, evaluate, infer_types
 from onnxfit.compiler.tape import Call, Origin, Rule, TapeEntry
 from onnxfit.compiler.tensor import FLOAT, INT64, Tensor, as_list
@@ -35,6 +36,7 @@ class Builder:
         self.tape: list[TapeEntry] = []
         self.origin = Origin("", "")
         self.domains = {"": OPSET}
+        self.recipes = Recipes()
         self._nodes: list[tuple[onnx.NodeProto, list[Tensor]]] = []
         self._small_constants: dict[object, Tensor] = {}
         self._reshaped: dict[Tensor, Tensor] = {}
@@ -67,6 +69,15 @@ class Builder:
         inputs = [self.constant(np.array(dims, np.int64))]
         outputs = self.append(node, inputs, [kind])
         self.record(node.op_type, inputs, outputs)
+        return outputs[0]
+
+    def unfolded(self, x: Tensor) -> Tensor:
+        """Return a constant such that what is computed from it is computed at run time, and not stored."""
+        if x.value is None:
+            return x
+        outputs = self.append(helper.make_node("Identity", [], []), [x], [x.type])
+        self.record("Identity", [x], outputs)
+        self.recipes.weights.add(outputs[0].name)
         return outputs[0]
 
     def op(self, op: str, *inputs: Input, **attrs: Any) -> Tensor:
@@ -154,6 +165,8 @@ class Builder:
         node.output[:] = [tensor.name for tensor in outputs]
         node.name = f"{self.origin.name}/{node.op_type}{outputs[0].name}"
         self._nodes.append((node, [tensor for tensor in (*inputs, *captured) if tensor is not None]))
+        if not captured and not node.op_type.startswith(_NEVER_FOLDED):
+            self.recipes.note(node, inputs, outputs)
         return outputs
 
     def record(

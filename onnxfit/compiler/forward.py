@@ -60,6 +60,7 @@ class Forward:
         """`tensors` are the stored tensors that become inputs of the graph. Only `runner` reads their values."""
         self.g = Builder(backend)
         self.weights = {name: self._input(name, array.dtype, array.shape) for name, array in tensors.items()}
+        self.g.recipes.weights.update(self.weights)
         self.noise_state = self.g.input(STATE_NAME, FLOAT, [2])
         self.noise = Noise(self.noise_state)
         self.values: dict[ir.Value, Tensor] = {}

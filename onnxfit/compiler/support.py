@@ -16,6 +16,7 @@ from onnxfit.compiler.versions import RENAMED
 from onnxfit.model.edit import is_standard, name_of
 from onnxfit.model.flow import downstream, nodes_needed_for
 from onnxfit.model.ml.obstacles import why_no_gradient
+from onnxfit.model.packed import is_packed_product
 from onnxfit.model.quantisation import is_qdq, untrainable_form, why_untrainable
 
 CONTROL_FLOW = ("If", "Loop", "Scan")
@@ -41,7 +42,7 @@ def blockers_of(blocked: Blocked, model: ir.Model) -> list[Blocker]:
 
 def own_reason(node: ir.Node) -> str | None:
     """Return why such a node never passes a gradient, wherever it stands."""
-    if is_qdq(node) or untrainable_form(node):
+    if is_qdq(node) or (untrainable_form(node) and not is_packed_product(node)):
         return why_untrainable(node)
     if not is_standard(node):
         return why_no_gradient(node) or why_not_lowered(node)

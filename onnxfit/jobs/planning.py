@@ -61,7 +61,7 @@ def tensor_fields(adapted: Adapted, config: Config, trained: list[str]) -> dict[
     """Return the plan's fields that say what changes. BatchNormalization layers follow the trained parameters."""
     network = adapted.network
     return {
-        "weights": list(dict.fromkeys([*network.parameters, *trained, *network.statistics, *adapted.neutral])),
+        "weights": list(dict.fromkeys([*network.parameters, *trained, *network.weights, *adapted.neutral])),
         "updating": [layer.name for layer in updating_layers(network, config.batchnorm, trained)],
     }
 

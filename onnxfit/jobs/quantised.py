@@ -13,6 +13,7 @@ from onnxfit.core.errors import Notice, Refusal, Remedy, listing
 from onnxfit.model.edit import name_of, root, stored_input
 from onnxfit.model.flow import nodes_needed_for
 from onnxfit.model.network import Network
+from onnxfit.model.packed import is_packed_product
 from onnxfit.model.quantisation import (
     grid_of,
     is_integer,
@@ -27,14 +28,18 @@ _WAY_OUT = (
     "Train the float model and quantise the result, or quantise it in the QDQ form with integers "
     "(`quantize_static` with `QuantFormat.QDQ`), which can be trained."
 )
+_WITH_LORA = "`lora` trains a low-rank update beside each packed weight."
 
 
 def before_deciding(adapted: Adapted, config: Config) -> Adapted:
     """Refuse a model whose quantisation leaves nothing to train, and clear the way for a new head."""
     network = adapted.network
-    if (forms := _untrainable_forms(network.model)) and not _has_parameter_behind_them(network):
-        detail = f"No parameter can be trained: the model is quantised {forms}. {_WAY_OUT}"
-        raise Refusal("no_gradient" if network.parameters else "nothing_to_train", detail, upload="model")
+    with_lora = _lora_remedies(network.model)
+    forms = "" if config.lora and with_lora else _untrainable_forms(network.model)
+    if forms and not _has_parameter_behind_them(network):
+        detail = f"No parameter can be trained: the model is quantised {forms}. {_WITH_LORA if with_lora else _WAY_OUT}"
+        code = "no_gradient" if network.parameters else "nothing_to_train"
+        raise Refusal(code, detail, remedies=with_lora, upload="model")
     if config.replace_head and (codes := [name_of(output) for output in dequantised_outputs(network.model)]):
         detail = (
             f"The output {codes[0]!r} is quantised, for a range that holds only for the old head. Export the model "
@@ -54,8 +59,15 @@ def with_float_weights(adapted: Adapted, trained: list[str]) -> Adapted:
 
 def untrainable_notices(model: ir.Model) -> list[Notice]:
     forms = _untrainable_forms(model)
-    detail = f"The model is quantised {forms}. The weights of those nodes cannot be trained. {_WAY_OUT}"
-    return [Notice("quantised_form", detail)] if forms else []
+    remedies = _lora_remedies(model)
+    way_out = _WITH_LORA if remedies else _WAY_OUT
+    detail = f"The model is quantised {forms}. The weights of those nodes cannot be trained. {way_out}"
+    return [Notice("quantised_form", detail, remedies)] if forms else []
+
+
+def _lora_remedies(model: ir.Model) -> tuple[Remedy, ...]:
+    is_packed = any(map(is_packed_product, model.graph.all_nodes()))
+    return (Remedy.setting("Train with LoRA", "lora", True),) if is_packed else ()
 
 
 def quantisation_notices(adapted: Adapted) -> list[Notice]:

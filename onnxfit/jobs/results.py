@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from onnxfit import __version__
+from onnxfit.adapters.lora.adapter import lora_of
+from onnxfit.adapters.lora.merging import merge_updates
 from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.errors import Notice
 from onnxfit.core.json_safe import json_safe
@@ -46,6 +48,8 @@ def write_results(run: Run, setup: Setup, evaluator: Evaluator | None, results: 
     relabelled = raise_opset_for_layer_norm(model)
     path = run.folder / "model.onnx"
     merged = merge_scaffolds(setup, state.tensors)
+    lora = lora_of(setup.adapted)
+    unmerged = merge_updates(model, lora, setup.tensors | state.tensors) if lora else []
     clipped = [replace(notice, about="result") for notice in write_model(model, merged, path)]
     lost = lost_in_rounding(model, {name: merged[name] for name in state.trained if name in merged})
     del merged
@@ -54,6 +58,7 @@ def write_results(run: Run, setup: Setup, evaluator: Evaluator | None, results: 
         *FinalCheck(setup, evaluator, run.plan.choice, run.folder).confirm(path, state.tensors),
         *relabelled,
         *clipped,
+        *unmerged,
         *setup.adapted.remarks(setup.tensors | state.tensors),
         *unmoved_notices(setup, results.without_gradient, lost if state.step else []),
     ]

@@ -15,6 +15,7 @@ from onnxfit.engines.bundle import write_bundle
 from onnxfit.engines.factory import ENGINES, backend_of
 from onnxfit.engines.program import Program
 from onnxfit.engines.state import State
+from onnxfit.jobs.lora import write_adapter
 from onnxfit.jobs.results import Results, write_results
 from onnxfit.jobs.run import Run
 from onnxfit.jobs.train_plan import plan
@@ -72,7 +73,7 @@ def run(run: Run) -> None:
     verdicts = judge_training(recalibration, evaluator, state.tensors, history, final)
     idle = history.without_gradient or []
     results = Results(state, baseline, final, history.epochs, history.returned_epoch, idle, verdicts)
-    files |= write_results(run, setup, evaluator, results)
+    files |= write_results(run, setup, evaluator, results) | write_adapter(setup, state, run.folder)
     files["ondevice.zip"] = _write_bundle(run, setup, state)
     run.listener.save(files, checkpoints.last_good_step)
 

@@ -14,6 +14,7 @@ from onnxfit.engines import checkpoint
 from onnxfit.engines.program import Program
 from onnxfit.jobs.choice import own_choice
 from onnxfit.jobs.feature_scales import scale_notices, standardizations
+from onnxfit.jobs.lora import with_frozen_statistics, with_lora
 from onnxfit.jobs.plan import Plan
 from onnxfit.jobs.planning import plan_of, resolved_config, tensor_fields, with_recalibration
 from onnxfit.jobs.preparing import adapted_for_training
@@ -35,7 +36,7 @@ from onnxfit.training.unmoved import doubtful_notices
 def plan(spec: JobSpec, network: Network) -> Plan:
     request = Request(spec, adapted_for_training(network, spec.config), trains=True)
     decision = decide(request)
-    config = resolved_config(spec.config, decision)
+    config = with_frozen_statistics(resolved_config(spec.config, decision))
     if config.early_stopping and decision.split.validation is None:
         detail = "`early_stopping` needs validation rows. Raise `validation_split`, or upload validation data."
         raise Refusal("invalid_config", detail, setting="validation_split")
@@ -64,15 +65,19 @@ def _adapt(spec: JobSpec, config: Config, decision: Decision) -> tuple[Adapted, 
     """Return the model with all of its adapters, the tensors to train, and what the user should know of both."""
     adapted = decision.adapted
     network = adapted.network
+    for standardization in standardizations(config, decision):
+        adapted = adapted.then(standardization)
+    if config.lora:
+        adapted, trained, notices = with_lora(adapted, decision.outputs, config, config.lora)
+        return with_float_weights(adapted, trained), trained, notices
+
     if spec.trained_before is None:
-        trained = select_trained(network, config, always=adapted.added)
+        trained = select_trained(network, config, always=decision.adapted.added)
     else:
         known = values_by_name(network.model)  # it lacks the restored layers, which are added below
         trained = [name for name in spec.trained_before if name in known]
     notices = [*doubtful_notices(network, config), *weights_in_custom_operators(network)]
 
-    for standardization in standardizations(config, decision):
-        adapted = adapted.then(standardization)
     adapted = with_float_weights(adapted, trained)
     notices += quantisation_notices(adapted)
     if folded := _folded_convolutions(config, replace(decision, adapted=adapted), trained):

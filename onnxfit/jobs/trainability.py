@@ -139,7 +139,7 @@ class _Trial:
 
     def _trace(self, g: Builder, shapes: dict[ir.Value, Shape]) -> tuple[list[Tensor], dict[str, Tensor]]:
         """Return the variables and the outputs."""
-        stored = stored_tensors(self.model, [*self.trained, *self.adapted.network.statistics])
+        stored = stored_tensors(self.model, self.adapted.network.weights)
         weights = {name: g.input(name, FLOAT, array.shape) for name, array in stored.items()}
         inputs = {value: _input(g, value, shape) for value, shape in shapes.items()}
         tracer = Tracer(g, self.model.opset_imports, weights, values=dict(inputs))

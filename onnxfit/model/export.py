@@ -28,9 +28,9 @@ def read_tensors(model: ir.Model, names: Iterable[str]) -> Arrays:
 
 
 def frozen_tensors(model: ir.Model, names: Iterable[str]) -> Arrays:
-    """Return stored tensors as a compiled graph takes them when they do not change: float16 stays as it is."""
+    """Return stored tensors as a compiled graph takes them when they do not change: float16 and bytes stay."""
     tensors = stored_tensors(model, names)
-    return {name: x if x.dtype == np.float16 else as_float32(x) for name, x in tensors.items()}
+    return {name: x if x.dtype in (np.float16, np.int8, np.uint8) else as_float32(x) for name, x in tensors.items()}
 
 
 def write_model(model: ir.Model, tensors: Mapping[str, Array], path: Path) -> list[Notice]:

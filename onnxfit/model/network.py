@@ -19,6 +19,7 @@ from onnxfit.model.flow import downstream
 from onnxfit.model.load import load
 from onnxfit.model.normalise import normalise
 from onnxfit.model.outline import from_outline
+from onnxfit.model.packed import packed_tensors
 from onnxfit.model.parameters import Parameter
 from onnxfit.model.quantised_outputs import remove_dequantised_outputs, with_dequantised_outputs
 from onnxfit.model.validity import refused_if_invalid
@@ -116,6 +117,11 @@ class Network:
     @property
     def statistics(self) -> list[str]:
         return [name for layer in self.running_layers for name in (layer.mean, layer.variance)]
+
+    @property
+    def weights(self) -> list[str]:
+        """The stored tensors that compiled graphs take as inputs, and do not fold in."""
+        return [*self.parameters, *self.statistics, *packed_tensors(self.model)]
 
 
 def in_measured_form(returned: ir.Model) -> ir.Model:

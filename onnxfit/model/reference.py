@@ -15,6 +15,7 @@ from onnxfit.model.flow import data_inputs
 from onnxfit.model.network import Network
 from onnxfit.model.node_by_node import Subject, node_by_node
 from onnxfit.model.oracles import first_opinion, made_up_input, opinions
+from onnxfit.model.packed import rounds_activations
 
 # Relative error in L2. The runtime's own BatchNormalization loses 1e-3 on a large mean, and 16-bit types far more.
 TOLERANCE = 1e-2
@@ -41,7 +42,7 @@ def confirm(model: ir.Model, feeds: Arrays, actual: Arrays, subject: str, inner:
     `inner` computes any of the model's values as `actual` was computed. With it, outputs may differ if every node
     agrees, since the model then magnifies mere rounding.
     """
-    tolerance = TOLERANCE_16_BIT if has_16_bit(model) else TOLERANCE
+    tolerance = TOLERANCE_16_BIT if has_16_bit(model) or rounds_activations(model) else TOLERANCE
     disagreements = {}
     for oracle, expected in opinions(model, feeds, list(actual)):
         error, name = max((relative_error(actual[name], expected[name]), name) for name in actual)

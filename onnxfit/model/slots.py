@@ -39,6 +39,7 @@ _FUSED_SLOTS: dict[tuple[str, str], tuple[Sequence[int], Sequence[int]]] = {
     (CONTRIB, "GemmFastGelu"): ((1, 2), ()),
     (CONTRIB, "GroupNorm"): ((1, 2), ()),
     (CONTRIB, "GroupQueryAttention"): ((), (10, 11, 14, 15)),
+    (CONTRIB, "MatMulNBits"): ((5,), ()),
     (CONTRIB, "MultiHeadAttention"): ((3,), (0, 1, 2, 5)),
     (CONTRIB, "NhwcConv"): ((1, 2), ()),
     (CONTRIB, "RotaryEmbedding"): ((), (0,)),

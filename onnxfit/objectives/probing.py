@@ -55,7 +55,7 @@ Prober = Callable[[Network, Sequence[str], Examples, int, RowCheck], Probe]
 def probe_compiled(network: Network, outputs: Sequence[str], inputs: Examples, rows: int, check: RowCheck) -> Probe:
     """Probe the model as the compiler restates it for training."""
     model = network.inference_model
-    tensors = frozen_tensors(model, [*network.parameters, *network.statistics])
+    tensors = frozen_tensors(model, network.weights)
     draws = bool(nodes_of(network.model, "RandomUniform", "RandomNormal"))
     fit = fit_batch(
         Compiled(model, outputs, tensors), Rows(inputs.first, partial(varied_rows, inputs)), rows, draws, check

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from onnxfit.adapters.adapter import Adapted
+from onnxfit.adapters.lora.adapter import lora_of
 from onnxfit.compiler.gradients.blame import flat_origin
 from onnxfit.compiler.gradients.walk import Blocked
 from onnxfit.compiler.support import Blocker, blockers_of
@@ -35,12 +36,12 @@ class Attempted:
         left = [x for x in blocked.reached if x.name not in self._temporary]
         if not left:
             return self._dead_end(f"{cause} No trained parameter comes after that, so no `freeze` helps.")
-        if self.config.replace_head and any(x.name in self.adapted.added for x in behind):
+        if self.config.replace_head and any(name in self.adapted.added for name in self._as_in_upload(behind)):
             return self._dead_end(f"{cause} The new head lies before that, so no `freeze` helps.")
         if _has_a_layer(behind) and not _has_a_layer(left):
             return self._dead_end(f"{cause} Only biases and scales come after that, too little to train alone.")
 
-        globs = covering_globs([x.name for x in behind], self.adapted.network.parameters)
+        globs = covering_globs(self._as_in_upload(behind), self.adapted.network.parameters)
         detail = f"{cause} To train what comes after, add {json.dumps(globs, ensure_ascii=False)} to `freeze`."
         changes: dict[str, object] = {"freeze": [*self.config.freeze, *globs]}
         batchnorm = self.config.batchnorm
@@ -68,6 +69,12 @@ class Attempted:
     def _temporary(self) -> set[str]:
         """The tensors that are there only for training."""
         return {name for scaffold in self.adapted.scaffolds for name in scaffold.own_tensors}
+
+    def _as_in_upload(self, tensors: Sequence[Tensor]) -> list[str]:
+        """Return the names that `freeze` knows. A low-rank update goes by its layer's weight."""
+        lora = lora_of(self.adapted)
+        weights = {name: update.weight for update in (lora.updates if lora else ()) for name in (update.a, update.b)}
+        return [weights.get(x.name, x.name) for x in tensors]
 
     def _dead_end(self, detail: str) -> Refusal:
         """Recalibration is offered only for the upload's own statistics. Those of a restored layer go away."""

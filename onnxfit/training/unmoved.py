@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from onnxfit.adapters.lora.adapter import lora_of
 from onnxfit.config.job import Config
 from onnxfit.core.errors import Notice, Remedy, listing
 from onnxfit.engines.engine import Engine
@@ -31,7 +32,9 @@ def still_without_gradient(names: Sequence[str], engine: Engine) -> list[str]:
 def unmoved_notices(setup: Setup, without_gradient: Sequence[str], unchanged: Sequence[str] = ()) -> list[Notice]:
     """`unchanged` are the trained tensors that the returned model holds exactly as they were."""
     temporary = {name for scaffold in setup.adapted.scaffolds for name in scaffold.own_tensors}
-    idle = [name for name in without_gradient if name not in temporary]
+    lora = lora_of(setup.adapted)
+    waiting = {update.a for update in lora.updates} if lora else set()  # A has no gradient while B is zero
+    idle = [name for name in without_gradient if name not in temporary | waiting]
     too_slow = [name for name in unchanged if name not in without_gradient]
     sentences = []
     if idle:

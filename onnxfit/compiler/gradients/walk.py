@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from onnxfit.compiler.builder import Unsupported
 from onnxfit.compiler.gradients import RULES, ZERO_GRADIENT
@@ -10,6 +11,8 @@ from onnxfit.compiler.gradients.masking import Guards
 from onnxfit.compiler.gradients.straight_through import with_straight_through
 from onnxfit.compiler.tape import Origin, TapeEntry
 from onnxfit.compiler.tensor import FLOAT, DependsOnData, Tensor, add_all
+
+_LEAST_MADE_AGAIN = 2**14  # elements
 
 
 class Blocked(Exception):
@@ -41,7 +44,7 @@ def gradients(loss: Tensor, variables: Sequence[Tensor]) -> dict[Tensor, Tensor]
             if not any(output in pending for output in entry.outputs):
                 continue
             try:
-                for x, dx in _apply_rule(entry, pending, guards):
+                for x, dx in _apply_rule(entry, pending, guards, active):
                     if x in active:
                         pending[x].append(unbroadcast(dx, x))
             except (Unsupported, DependsOnData) as error:
@@ -81,7 +84,17 @@ def _has_rule(entry: TapeEntry) -> bool:
     return entry.rule is not None or entry.op in RULES
 
 
-def _apply_rule(entry: TapeEntry, pending: dict[Tensor, list[Tensor]], guards: Guards) -> list[tuple[Tensor, Tensor]]:
+def _with_weights_made_again(entry: TapeEntry, active: set[Tensor]) -> TapeEntry:
+    """Return a product with its large frozen operands computed anew, so that those of the forward pass can go."""
+    if entry.op not in ("MatMul", "Gemm"):
+        return entry
+    frozen = [x for x in entry.given if x not in active and x.size >= _LEAST_MADE_AGAIN]
+    return replace(entry, inputs=[x and (entry.g.recipes.again(x) if x in frozen else x) for x in entry.inputs])
+
+
+def _apply_rule(
+    entry: TapeEntry, pending: dict[Tensor, list[Tensor]], guards: Guards, active: set[Tensor]
+) -> list[tuple[Tensor, Tensor]]:
     """Take the gradients of the entry's outputs out of `pending`, and return each input with its own."""
     seen = guards.operands(entry)
     rule = entry.rule or entry.g.gradient_kernel(seen) or RULES.get(entry.op)
@@ -95,6 +108,6 @@ def _apply_rule(entry: TapeEntry, pending: dict[Tensor, list[Tensor]], guards: G
     dys = [add_all(pending.pop(y)) if y in pending else entry.g.zeros(y.shape) for y in floats]
     if not any(dy.size for dy in dys):
         return []
-    result = rule(seen, *dys)
+    result = rule(_with_weights_made_again(seen, active), *dys)
     pairs = zip(entry.inputs, [result] if isinstance(result, Tensor) else result, strict=False)
     return [(x, guards.gradient(entry, dys[0], dx)) for x, dx in pairs if x is not None and dx is not None]

@@ -12,6 +12,7 @@ from onnxfit.compiler.lowerings import (  # noqa: F401  (importing registers the
     indexing,
     ml,
     normalization,
+    packed,
     pooling,
     quantisation,
     random,

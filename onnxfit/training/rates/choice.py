@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 
+from onnxfit.adapters.lora.adapter import Lora, lora_of
 from onnxfit.config.job import Config
 from onnxfit.core.errors import Notice
 from onnxfit.engines.program import Program
@@ -10,7 +11,7 @@ from onnxfit.runtime.errors import RUNTIME_ERRORS
 from onnxfit.training.rates import rule
 from onnxfit.training.rates.head import Head, find_head
 from onnxfit.training.rates.search import best_factor
-from onnxfit.training.rates.traits import Body, body_of, features_of, is_untrained
+from onnxfit.training.rates.traits import Body, adapted_body, body_of, features_of, is_untrained
 from onnxfit.training.rates.trial import Rates, Trial, affordable_steps
 from onnxfit.training.schedule import with_rates
 from onnxfit.training.setup import Setup
@@ -72,18 +73,25 @@ def choose_rates(setup: Setup, program: Program) -> Choice:
 def _trained_head(setup: Setup, trained: list[str]) -> Head:
     """With `replace_head`, it is the new layer alone, and not the last layers of other outputs."""
     head = find_head(setup.network, setup.outputs)
-    names = [name for name in head.parameters if name in trained]
+    names = [name for name in head.parameters if name in trained and name not in _lora_tensors(setup)]
     new = [name for name in trained if name in _new_tensors(setup)]
     return replace(head, parameters=new if setup.config.replace_head else names)
 
 
 def _new_tensors(setup: Setup) -> set[str]:
     temporary = {name for scaffold in setup.adapted.scaffolds for name in scaffold.own_tensors}
-    return set(setup.adapted.added) - temporary
+    return set(setup.adapted.added) - temporary - _lora_tensors(setup)
+
+
+def _lora_tensors(setup: Setup) -> set[str]:
+    lora = lora_of(setup.adapted)
+    return set(lora.tensors if lora else ())
 
 
 def _by_rule(setup: Setup, head: Head, is_alone: bool) -> _Guess:
     config = setup.config
+    if lora := lora_of(setup.adapted):
+        return _by_lora_rule(setup, lora, head)
     body = body_of(setup, head)
     rate = rule.body_rate(config, body, setup.steps)
     reasons = [f"It suits {config.optimizer.name} for {setup.steps:,} steps on {_described(body)}."]
@@ -99,6 +107,25 @@ def _by_rule(setup: Setup, head: Head, is_alone: bool) -> _Guess:
         rate = head_rate if is_new else head_rate * _LEARNED_HEAD_SHARE
         return _Guess(rate, None, [f"Only the last layer is trained, for {setup.steps:,} steps, and it {reads}."])
     return _Guess(rate, max(head_rate, rate), [*reasons, f"The head is untrained, and {reads}."])
+
+
+def _by_lora_rule(setup: Setup, lora: Lora, head: Head) -> _Guess:
+    """The rate of low-rank updates is no measure for a head, so that has its own even if it has learned already."""
+    config = setup.config
+    body = adapted_body(setup, lora)
+    rate = rule.lora_rate(config, lora, body, setup.steps)
+    reasons = [
+        f"It suits {config.optimizer.name} for {setup.steps:,} steps of LoRA on {len(lora.updates)} layers with "
+        f"{body.weights:,} weights."
+    ]
+    features = features_of(setup, head) if head.parameters else None
+    if features is None:
+        return _Guess(rate, None, reasons)
+    head_rate = rule.head_rate(config, features, setup.steps, is_alone=False)
+    if not (config.replace_head or is_untrained(setup, head)):
+        head_rate = min(head_rate * _LEARNED_HEAD_SHARE, rate)
+    reads = f"The head reads {features.count:,} features with a norm of {features.norm:.3g}."
+    return _Guess(rate, head_rate, [*reasons, reads])
 
 
 def _described(body: Body) -> str:

@@ -11,6 +11,7 @@ with the filter's square. A head's curvature is the square of its features.
 
 import math
 
+from onnxfit.adapters.lora.adapter import Lora
 from onnxfit.config.job import Config
 from onnxfit.training.rates.traits import Body, Features
 
@@ -19,6 +20,10 @@ _USUAL_MOMENTUM = 0.9
 _USUAL_WEIGHTS = 1e7
 _FINE_TUNING_STEPS = 50
 _TRAINING_STEPS = 300
+_USUAL_ALPHA = 16
+_USUAL_RANK = 8
+_LORA_SGD_FACTOR = 3
+_LORA_CONVOLUTIONS = 1e-3
 _SHARE_OF_A_WEIGHT = {(True, True): 0.007, (True, False): 0.0015, (False, True): 0.05, (False, False): 0.03}
 """For convolutions under AdamW, by whether they are pretrained and whether they are normalised."""
 
@@ -27,6 +32,18 @@ def body_rate(config: Config, body: Body, steps: int) -> float:
     rate = _sgd(body) * _for_momentum(config) if config.optimizer.name == "sgd" else _adamw(body)
     usual_steps = _FINE_TUNING_STEPS if body.is_pretrained else _TRAINING_STEPS
     return rate * _for_batch(config) * _within((usual_steps / steps) ** 0.25, 0.4, 1)
+
+
+def lora_rate(config: Config, lora: Lora, body: Body, steps: int) -> float:
+    """`body` has the layers that get an update. A step changes their weights by far less than it changes A and B."""
+    if config.optimizer.name == "sgd":  # the curvature grows with the square of the scale, and with the rank
+        stiffness = (lora.alpha**2 / lora.rank) / (_USUAL_ALPHA**2 / _USUAL_RANK)
+        rate = _sgd(body) * _LORA_SGD_FACTOR / stiffness * _for_momentum(config)
+    else:
+        rate = _within(3e-3 * (_USUAL_WEIGHTS / body.weights) ** 0.75, 3e-4, 3e-3)
+        rate = min(rate, _LORA_CONVOLUTIONS) if body.is_convolutional else rate
+        rate *= math.sqrt(_USUAL_ALPHA / lora.alpha)
+    return rate * _for_batch(config) * _within((_FINE_TUNING_STEPS / steps) ** 0.25, 0.4, 1)
 
 
 def head_rate(config: Config, features: Features, steps: int, is_alone: bool) -> float:

@@ -6,6 +6,8 @@ from statistics import median
 
 import numpy as np
 
+from onnxfit.adapters.lora.adapter import Lora
+from onnxfit.adapters.lora.layers import find_layers
 from onnxfit.core.arrays import Array
 from onnxfit.model.edit import name_of
 from onnxfit.model.parameters import Parameter
@@ -62,6 +64,21 @@ def body_of(setup: Setup, head: Head) -> Body:
         weights=_size(trained),
         typical_weight=median([scale for scale, _ in scales] or [0]),
         typical_filter=median([scale * math.sqrt(inputs) for scale, inputs in scales] or [0]),
+    )
+
+
+def adapted_body(setup: Setup, lora: Lora) -> Body:
+    """Return the frozen layers that get a low-rank update. LoRA is for pretrained ones."""
+    weights = {update.weight for update in lora.updates}
+    layers = [layer for layer in find_layers(setup.network.model) if layer.weight_name in weights]
+    size = sum(layer.size for layer in layers)
+    return Body(
+        is_pretrained=True,
+        is_convolutional=sum(layer.size for layer in layers if layer.is_convolution) > size / 2,
+        is_normalised=False,
+        weights=size,
+        typical_weight=0,
+        typical_filter=0,
     )
 
 

@@ -7,6 +7,7 @@ import { card, prose } from "../widgets.js";
 
 const USES = {
   "model.onnx": 'The trained model. Use it in place of the one you uploaded: `InferenceSession("model.onnx")`.',
+  "adapter.safetensors": "Only the tensors that LoRA trained, named as in PEFT. `model.onnx` has them already.",
   "predictions.csv": "A line for each example, in the dataset’s order. It opens in a spreadsheet.",
   "predictions.npz": 'The outputs that are no table, with their rows first: `numpy.load("predictions.npz")`.',
   "predictions.json": "The outputs whose shape varies, with an entry for each example.",
