@@ -14,6 +14,7 @@ from onnxfit.jobs.trial import run_trial
 from onnxfit.model.export import write_model
 from onnxfit.model.network import Network
 from onnxfit.model.reference import confirm_repairs_without_data
+from onnxfit.model.two_files import written_files
 from onnxfit.runtime.cuda import list_gpus
 from onnxfit.runtime.sessions import check_device
 
@@ -51,7 +52,8 @@ def inspect_all(spec: JobSpec) -> dict[str, Any]:
     return reports | {"job": plan.record()}
 
 
-def write_repaired(files: ModelFiles, path: Path) -> None:
+def write_repaired(files: ModelFiles, path: Path) -> dict[str, Path]:
     network = Network.load(files)
     confirm_repairs_without_data(network)
     write_model(network.returned_model, {}, path)
+    return written_files(path)

@@ -9,7 +9,10 @@ from pathlib import Path
 from app.cli.failures import UsageError
 from onnxfit.client.downloads import refuse_to_replace
 from onnxfit.client.form import file_part, readable_size
+from onnxfit.client.repaired import sidecar_for
 from onnxfit.client.sidecars import find_sidecars
+
+_SURELY_ONE_FILE_BYTES = 2_000_000_000
 
 
 def model_files(model: Path, model_data: Path | None) -> list[Path]:
@@ -19,6 +22,12 @@ def model_files(model: Path, model_data: Path | None) -> list[Path]:
     for path in sidecars:
         readable_size(path)
     return [model, *sidecars]
+
+
+def repaired_files(output: Path, inputs: Sequence[Path]) -> list[Path]:
+    """Return the files that repairing a model may save."""
+    may_need_sidecar = sum(path.stat().st_size for path in inputs) > _SURELY_ONE_FILE_BYTES
+    return [output, sidecar_for(output)] if may_need_sidecar else [output]
 
 
 def unused_name(stem: str, suffix: str = "") -> Path:

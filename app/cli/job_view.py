@@ -21,12 +21,14 @@ Report = Mapping[str, Any]
 _COLOURS = {"succeeded": "green", "failed": "red", "cancelled": "yellow", "running": "cyan"}
 _USES = {
     "model.onnx": "use it in place of your model",
+    "model.onnx.data": "its weights; keep it beside the model, under this name",
     "adapter.safetensors": "only the tensors that LoRA trained",
     "predictions.csv": "a line for each example",
     "predictions.npz": "the outputs that are no table, for numpy.load",
     "predictions.json": "the outputs whose shape varies",
     "report.json": "the job's settings and findings, for scripts",
     "checkpoint": "for ONNX Runtime's CheckpointState",
+    "checkpoint.npz": "the trained tensors and the optimizer's state, for numpy.load",
     "ondevice.zip": "to train on with ONNX Runtime",
 }
 

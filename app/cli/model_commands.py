@@ -107,19 +107,23 @@ def repair(
 ) -> None:
     """Repair a model's BatchNormalization layers. Needs no data."""
     from app.cli.connecting import any_client
-    from app.cli.destinations import check_destinations, model_files, unused_name
+    from app.cli.destinations import check_destinations, model_files, repaired_files, unused_name
     from app.cli.failures import reported
     from app.cli.model_view import show_repaired
     from app.cli.terminal import err, print_json
+    from onnxfit.client.sidecars import find_sidecars
 
     with reported(as_json):
         if output is None or output.is_dir():
             output = unused_name(str((output or Path()) / f"{model.stem}-repaired"), ".onnx")
-        check_destinations([output], model_files(model, model_data), force)
+        inputs = model_files(model, model_data)
+        check_destinations(repaired_files(output, inputs), inputs, force)
         with any_client(url, api_key) as client:
             with err.status("Repairing the model"):
                 report = client.repair(model, output, model_data=model_data, overwrite=force)
+            sidecar = next(iter(find_sidecars(output).values()), None)
             if as_json:
-                print_json(report.model_dump(mode="json") | {"files": {"model.onnx": str(output)}})
+                files = {"model.onnx": str(output)} | ({"model.onnx.data": str(sidecar)} if sidecar else {})
+                print_json(report.model_dump(mode="json") | {"files": files})
             else:
-                show_repaired(report, output)
+                show_repaired(report, output, sidecar)

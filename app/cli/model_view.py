@@ -35,11 +35,12 @@ def show_model(report: ModelReport, everything: bool) -> None:
         say(plain("It has no parameters to train.", "bold red"))
 
 
-def show_repaired(report: ModelReport, path: Path) -> None:
+def show_repaired(report: ModelReport, path: Path, sidecar: Path | None) -> None:
     repairs = _repairs(report)
     say(f"Made {count(len(repairs), 'repair')}." if repairs else "No layer needed a repair.")
     print_table(repairs)
-    say(plain("Saved", "bold"), f"{path}: one file, with no training-mode node. Use it in place of your model.")
+    files = f"{path} and {sidecar}: the model and its weights" if sidecar else f"{path}: one file"
+    say(plain("Saved", "bold"), f"{files}, with no training-mode node. Use it in place of your model.")
 
 
 def _repairs(report: ModelReport) -> list[list[str]]:

@@ -17,7 +17,15 @@ class Task:
     changes_model: bool
 
 
-_MODEL_FILES = ("model.onnx", "checkpoint", "report.json", "ondevice.zip", "adapter.safetensors")
+_MODEL_FILES = (
+    "model.onnx",
+    "model.onnx.data",
+    "checkpoint",
+    "checkpoint.npz",
+    "report.json",
+    "ondevice.zip",
+    "adapter.safetensors",
+)
 _PREDICTION_FILES = ("predictions.csv", "predictions.npz", "predictions.json", "report.json")
 
 TRAIN = Task("Training", "the model", _MODEL_FILES, "trained", changes_model=True)

@@ -9,6 +9,7 @@ from app.receive import Part, form_schema, receive
 from app.routes.artifacts import DOWNLOAD
 from app.service import CurrentService, Scratch
 from app.views import upload_view, upload_views
+from app.zipped import zip_response
 from onnxfit.core.errors import Fault, Refusal
 from onnxfit.core.uploads import ModelFiles
 from onnxfit.store import integrity, uploads
@@ -64,15 +65,17 @@ def get_model(model_id: schemas.PathId, service: CurrentService) -> Any:
 @router.get("/{model_id}/repaired", response_class=FileResponse, responses=DOWNLOAD)
 async def get_repaired_model(
     request: Request, model_id: schemas.PathId, service: CurrentService, folder: Scratch
-) -> FileResponse:
-    """The model in one file, with the report's repairs and no training-mode node. Needs no dataset."""
+) -> Response:
+    """The model with the report's repairs and no training-mode node: one file, or past 2 GiB a zip with its sidecar."""
     await run_in_threadpool(integrity.verify_model, service.store, model_id)
     files = await run_in_threadpool(uploads.model_files, service.store, model_id, folder)
     try:
-        await service.checks.run(request, checks.write_repaired, files, folder / "repaired.onnx")
+        written = await service.checks.run(request, checks.write_repaired, files, folder / "repaired.onnx")
     except (Refusal, Fault):
         await run_in_threadpool(service.store.get, Model, model_id)  # a 404 if it was deleted meanwhile
         raise
+    if len(written) > 1:
+        return zip_response(written, "repaired.zip")
     return FileResponse(folder / "repaired.onnx", media_type="application/octet-stream", filename="repaired.onnx")
 
 

@@ -12,10 +12,11 @@ from urllib.parse import quote
 import httpx
 
 from onnxfit.client.connection import Connection
-from onnxfit.client.downloads import download_artifacts, download_file, refuse_to_replace
+from onnxfit.client.downloads import download_artifacts, refuse_to_replace
 from onnxfit.client.errors import ClientError, JobError
 from onnxfit.client.folders import dataset_part
 from onnxfit.client.form import Form, OnBytes
+from onnxfit.client.repaired import download_repaired
 from onnxfit.client.results import Artifact, Event, Job, ModelReport, Point, Result
 from onnxfit.client.sidecars import model_parts
 from onnxfit.core.errors import listing
@@ -211,11 +212,14 @@ class Client:
     def repair(
         self, model: FilePath, destination: FilePath, *, model_data: FilePath | None = None, overwrite: bool = False
     ) -> ModelReport:
-        """Save the model in one file, with the report's repairs and no training-mode node. The upload is not kept."""
+        """Save the model with the report's repairs and no training-mode node. The upload is not kept.
+
+        Past 2 GiB, its weights go to a sidecar with `.data` behind the destination's name.
+        """
         if not overwrite:
             refuse_to_replace(Path(destination))
         with self._uploaded(model, model_data) as (report, route):
-            download_file(self._connection, f"{route}/repaired", Path(destination), sha256=None, overwrite=overwrite)
+            download_repaired(self._connection, f"{route}/repaired", Path(destination), overwrite)
             return report
 
     def _all(self, kind: type[_Page[T]], route: str, after: int, position: Callable[[T], int]) -> list[T]:
@@ -266,7 +270,8 @@ def _named(artifacts: list[Artifact], names: Sequence[str]) -> list[Artifact]:
     if missing := [name for name in names if name not in present]:
         has = f"only {listing(present)}" if present else "no artifacts"
         raise ClientError("artifact_not_found", f"There is no {listing(missing)}: the job has {has}.", 404)
-    return [artifact for artifact in artifacts if artifact.name in names]
+    wanted = {*names, *(f"{name}.data" for name in names)}  # a model is of no use without its sidecar
+    return [artifact for artifact in artifacts if artifact.name in wanted]
 
 
 def _json(config: Mapping[str, Any]) -> str:

@@ -97,12 +97,12 @@ def download_file(
         if sha256 and sha256_of(partial) != sha256:
             detail = f"{destination.name!r} arrived with a wrong SHA-256, and was not saved. Download it again."
             raise ClientError("checksum_mismatch", detail)
-        _give_name(partial, destination, overwrite)
+        give_name(partial, destination, overwrite)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def _give_name(partial: Path, destination: Path, overwrite: bool) -> None:
+def give_name(partial: Path, destination: Path, overwrite: bool) -> None:
     if not overwrite:
         try:
             os.link(partial, destination)  # unlike a rename, this fails if the name has been taken meanwhile

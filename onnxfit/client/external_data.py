@@ -1,4 +1,4 @@
-"""Lists the files that a model's tensors refer to, without opening them."""
+"""Lists and renames the files that a model's tensors refer to, without opening them."""
 
 import os
 from collections.abc import Iterator
@@ -15,6 +15,16 @@ def external_locations(path: Path) -> list[str]:
         return []  # the service says what is wrong with it
     entries = (entry for tensor in _tensors(model) for entry in tensor.external_data)
     return [os.fsdecode(entry.value) for entry in entries if entry.key == "location"]
+
+
+def with_location(serialised: bytes, location: str) -> bytes:
+    """Return the model with its one sidecar under another name."""
+    model = onnx.ModelProto.FromString(serialised)
+    for tensor in _tensors(model):
+        for entry in tensor.external_data:
+            if entry.key == "location":
+                entry.value = location
+    return bytes(model.SerializeToString())
 
 
 def _tensors(message: Message) -> Iterator[onnx.TensorProto]:

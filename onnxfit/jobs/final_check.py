@@ -24,6 +24,7 @@ from onnxfit.model.network import in_measured_form
 from onnxfit.model.quantisation import is_quantised
 from onnxfit.model.reference import TOLERANCE, has_16_bit, relative_error
 from onnxfit.model.sampling import random_outputs
+from onnxfit.model.two_files import sidecar_of
 from onnxfit.objectives.metrics import Metric, leading_metric
 from onnxfit.objectives.supervised.meter import label_column
 from onnxfit.runtime.sessions import CPU
@@ -71,7 +72,8 @@ class FinalCheck:
 
     def confirm(self, path: Path, tensors: Arrays) -> list[Notice]:
         """Raise a `Fault` if the file is not the model that was measured with these tensors."""
-        model = load(ModelFiles(path, scratch=self.folder)).model()
+        sidecar = sidecar_of(path) if sidecar_of(path).exists() else None
+        model = load(ModelFiles(path, sidecar, scratch=self.folder), is_accepted=True).model()
         try:
             found = self._compare(model, tensors)
         except Refusal as failure:

@@ -17,6 +17,7 @@ from onnxfit.model.export import frozen_tensors, read_tensors
 from onnxfit.model.network import Network
 from onnxfit.objectives.objective import Split
 from onnxfit.objectives.registry import AnyObjective
+from onnxfit.training.resume import CheckpointKind
 from onnxfit.training.setup import Setup
 
 FORMAT_VERSION = 1
@@ -48,6 +49,7 @@ class Plan(Decided):
     choice: Choice | None = None
     """The resulting model's own label, which is held to the reported figures."""
     recalibration_passes: int = 1
+    checkpoint: CheckpointKind = "whole"
     details: dict[str, Any] = {}
     """What only this kind of job has decided."""
     data: dict[str, Any]

@@ -8,6 +8,7 @@ from onnxfit.core.errors import Notice, Refusal
 from onnxfit.engines.checkpoint import write_checkpoint
 from onnxfit.engines.factory import backend_of
 from onnxfit.engines.state import State
+from onnxfit.jobs.checkpoint_size import checkpoint_kind
 from onnxfit.jobs.plan import Plan
 from onnxfit.jobs.planning import NO_STEPS, plan_of, refuse_new_head, resolved_config, tensor_fields, with_recalibration
 from onnxfit.jobs.results import Results, write_results
@@ -43,7 +44,8 @@ def plan(spec: JobSpec, network: Network) -> Plan:
     config = resolved_config(spec.config, decision)
     # Nothing is trained, but a layer whose scale and bias are frozen keeps its statistics here too.
     tensors = tensor_fields(decision.adapted, config, select_trained(network, config))
-    return with_recalibration(plan_of(request, decision, config, NO_STEPS, [], **tensors), decision)
+    draft = with_recalibration(plan_of(request, decision, config, NO_STEPS, [], **tensors), decision)
+    return draft.model_copy(update={"checkpoint": checkpoint_kind(draft.setup(decision.adapted, decision.split), {})})
 
 
 def run(run: Run) -> None:
@@ -61,7 +63,7 @@ def run(run: Run) -> None:
         verdicts = worse_than_baseline(setup, before, after)
     files = write_results(run, setup, evaluator, Results(state, before, after, verdicts=verdicts))
     files[CHECKPOINT] = run.folder / CHECKPOINT
-    write_checkpoint(state, files[CHECKPOINT], setup.tensors)
+    write_checkpoint(state, files[CHECKPOINT], setup.tensors if run.plan.checkpoint == "whole" else None)
     run.listener.save(files, 0)
 
 

@@ -20,6 +20,7 @@ from onnxfit.jobs.run import Run
 from onnxfit.model.batchnorm.layer import Layer
 from onnxfit.model.early_layer_norm import raise_opset_for_layer_norm
 from onnxfit.model.export import lost_in_rounding, write_model
+from onnxfit.model.two_files import written_files
 from onnxfit.objectives.metrics import Evaluation
 from onnxfit.training.evaluation import Evaluator
 from onnxfit.training.scaffolds import merge_scaffolds
@@ -78,7 +79,7 @@ def write_results(run: Run, setup: Setup, evaluator: Evaluator | None, results: 
         "epochs": results.epochs,
         "best_epoch": results.best_epoch,
     }
-    return {"model.onnx": path} | write_report(run, sections, notices)
+    return written_files(path) | write_report(run, sections, notices)
 
 
 def write_report(run: Run, sections: dict[str, Any], notices: Sequence[Notice] = ()) -> dict[str, Path]:

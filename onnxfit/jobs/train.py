@@ -10,11 +10,11 @@ import numpy as np
 from onnxfit.core.errors import listing
 from onnxfit.core.progress import Cancelled
 from onnxfit.data.prefetch import prefetched
-from onnxfit.engines import checkpoint
 from onnxfit.engines.bundle import write_bundle
 from onnxfit.engines.factory import ENGINES, backend_of
 from onnxfit.engines.program import Program
 from onnxfit.engines.state import State
+from onnxfit.jobs.checkpoint_size import check_engine
 from onnxfit.jobs.lora import write_adapter
 from onnxfit.jobs.results import Results, write_results
 from onnxfit.jobs.run import Run
@@ -29,7 +29,7 @@ from onnxfit.training.feature_cache import find_backbone
 from onnxfit.training.loop import Diverged, Loop
 from onnxfit.training.rates.choice import RATE_CHOSEN
 from onnxfit.training.recalibration import Recalibration
-from onnxfit.training.resume import CHECKPOINT, HISTORY, LAST, Checkpoints, History, read_state
+from onnxfit.training.resume import HISTORY, LAST, Checkpoints, History, read_state
 from onnxfit.training.scaffolds import start_scaffolds
 from onnxfit.training.setup import Setup
 
@@ -50,11 +50,12 @@ def run(run: Run) -> None:
     history.caches_front = stepped is not setup
 
     program = replace(compile_program(stepped, backend), head=run.plan.head)
+    check_engine(run.engine, program)  # resuming may have changed it
     evaluator = Evaluator(stepped, backend, run.device, run.listener.check_cancelled)
     state, checkpoints = _train(run, stepped, program, evaluator, history)
 
     # The last state is safe by now, so a failure from here on costs no training.
-    files = {}
+    files: dict[str, Path] = {}
     is_last = history.returned_epoch in (None, len(history.epochs))
     if not is_last:
         del state
@@ -64,7 +65,7 @@ def run(run: Run) -> None:
         statistics = recalibration.run(state.tensors, run.plan.recalibration_passes)
         state = replace(state, untrained=state.untrained | statistics)
     if not is_last or setup.config.batchnorm.recalibrate_after:
-        files[CHECKPOINT] = checkpoints.write_artifact(state)
+        files |= checkpoints.write_artifact(state)
 
     baseline = Evaluation(**history.baseline or {})
     final = evaluator.of_tensors(state.tensors)
@@ -74,7 +75,10 @@ def run(run: Run) -> None:
     idle = history.without_gradient or []
     results = Results(state, baseline, final, history.epochs, history.returned_epoch, idle, verdicts)
     files |= write_results(run, setup, evaluator, results) | write_adapter(setup, state, run.folder)
-    files["ondevice.zip"] = _write_bundle(run, setup, state)
+    if run.plan.checkpoint == "whole":
+        files["ondevice.zip"] = _write_bundle(run, setup, state)
+    else:
+        run.listener.log(_why_no_bundle(run))
     run.listener.save(files, checkpoints.last_good_step)
 
 
@@ -114,8 +118,8 @@ def _save_untouched(run: Run, setup: Setup) -> None:
     """A cancelled job has a checkpoint, even if it never took a step."""
     if not run.saved:
         program = compile_program(setup)
-        checkpoints = Checkpoints(program, setup.tensors, run.listener, run.folder, {}, step=0)
-        run.listener.save({CHECKPOINT: checkpoints.write_artifact(_initial_state(setup, program))}, 0)
+        checkpoints = Checkpoints(program, setup.tensors, run.plan.checkpoint, run.listener, run.folder, {})
+        run.listener.save(checkpoints.write_artifact(_initial_state(setup, program)), 0)
 
 
 def _train(
@@ -129,10 +133,10 @@ def _train(
     )
     if RATE_CHOSEN in run.plan.data:
         run.listener.log(run.plan.data[RATE_CHOSEN])
-    first_step = checkpoint.read_checkpoint(run.saved[LAST], names=()).step if run.saved else 0
+    checkpoints = Checkpoints(program, setup.tensors, run.plan.checkpoint, run.listener, run.folder, run.saved)
+    first_step = checkpoints.last_good_step
     if run.saved:
         run.listener.log(f"Going on from the checkpoint at step {first_step:,}.")
-    checkpoints = Checkpoints(program, setup.tensors, run.listener, run.folder, run.saved, first_step)
 
     with prefetched(batch_maker(setup), range(first_step, setup.steps)) as batches:
         start = read_state(run.saved[LAST], program) if run.saved else _initial_state(setup, program)
@@ -144,6 +148,11 @@ def _train(
             fresh = History(config.epochs, history.caches_front)
             checkpoints.save_last_good(lambda: (_initial_state(setup, program), fresh))
             raise
+
+
+def _why_no_bundle(run: Run) -> str:
+    cause = "the job has `lora`" if run.plan.config.lora else "the whole would pass its format's 2 GiB"
+    return f"The checkpoint holds only what training changes, and there is no ondevice.zip, as {cause}."
 
 
 def _write_bundle(run: Run, setup: Setup, state: State) -> Path:

@@ -1,6 +1,5 @@
 """Plans the job that trains a model: what is trained, with which adapters, and at which rates."""
 
-import math
 from dataclasses import replace
 
 from onnxfit.adapters.adapter import Adapted
@@ -10,8 +9,8 @@ from onnxfit.config.job import Config
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.errors import Notice, Refusal, listing
 from onnxfit.core.progress import Progress
-from onnxfit.engines import checkpoint
 from onnxfit.engines.program import Program
+from onnxfit.jobs.checkpoint_size import checkpoint_kind, with_fitting_engine
 from onnxfit.jobs.choice import own_choice
 from onnxfit.jobs.feature_scales import scale_notices, standardizations
 from onnxfit.jobs.lora import with_frozen_statistics, with_lora
@@ -54,11 +53,12 @@ def plan(spec: JobSpec, network: Network) -> Plan:
     # Compiling shows what no reading of the graph does, such as a node that passes no gradient.
     setup = draft.setup(adapted, decision.split)
     program = compile_program(setup)
-    _check_checkpoint_size(setup, program)
+    setup = replace(setup, config=with_fitting_engine(setup.config, program))
     rates = choose_rates(setup, program)
     notices = [*draft.notices, *scale_notices(setup, decision), *_remarks(setup, program), *rates.notices]
     chosen = {"config": rates.config, "head": rates.head, "data": draft.data | rates.data}
-    return draft.model_copy(update=chosen | {"notices": notices})
+    checkpoint = checkpoint_kind(setup, program.state_shapes)
+    return draft.model_copy(update=chosen | {"notices": notices, "checkpoint": checkpoint})
 
 
 def _adapt(spec: JobSpec, config: Config, decision: Decision) -> tuple[Adapted, list[str], list[Notice]]:
@@ -128,15 +128,3 @@ def _remarks(setup: Setup, program: Program) -> list[Notice]:
         )
         notices.append(Notice("batchnorm_per_pass", detail))
     return notices
-
-
-def _check_checkpoint_size(setup: Setup, program: Program) -> None:
-    shapes = {name: array.shape for name, array in setup.tensors.items()} | program.state_shapes
-    size = 4 * sum(map(math.prod, shapes.values()))
-    if size > checkpoint.MAX_BYTES:
-        lighter = ", or use `sgd`" if setup.config.optimizer.name != "sgd" else ""
-        detail = (
-            f"The checkpoint would take {size / 2**30:.1f} GiB with the optimizer's state, and its format holds 2. "
-            f"Freeze more of the model{lighter}."
-        )
-        raise Refusal("model_too_large", detail, setting="freeze")

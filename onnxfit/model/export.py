@@ -9,11 +9,13 @@ import onnx_ir as ir
 
 from onnxfit.core.arrays import Array, Arrays, as_training_array
 from onnxfit.core.errors import Notice, listing
+from onnxfit.model import sizes
 from onnxfit.model.edit import blocks, store_tensor, stored, values_by_name
 from onnxfit.model.ml.linear import put_together
 from onnxfit.model.outline import to_outline
 from onnxfit.model.quantisation import is_integer
-from onnxfit.model.single_file import write_single_file
+from onnxfit.model.single_file import single_file_size, write_single_file
+from onnxfit.model.two_files import write_with_sidecar
 
 
 def stored_tensors(model: ir.Model, names: Iterable[str]) -> Arrays:
@@ -34,7 +36,7 @@ def frozen_tensors(model: ir.Model, names: Iterable[str]) -> Arrays:
 
 
 def write_model(model: ir.Model, tensors: Mapping[str, Array], path: Path) -> list[Notice]:
-    """Write the model as one self-contained file, with `tensors` in place of the stored ones.
+    """Write the model with `tensors` in place of the stored ones. It has a sidecar only if one file cannot hold it.
 
     A tensor that did not change keeps its exact bytes, and a name that the model lacks is ignored.
     """
@@ -50,7 +52,11 @@ def write_model(model: ir.Model, tensors: Mapping[str, Array], path: Path) -> li
             clipped.append(name)
         store_tensor(values[name], _converted(new, old.dtype, limit, name))
     put_together(model)
-    write_single_file(to_outline(model), path)
+    outline = to_outline(model)
+    if single_file_size(outline) <= sizes.MAX_FILE_BYTES:
+        write_single_file(outline, path)
+    else:
+        write_with_sidecar(outline, path, with_checksum=True)
     if not clipped:
         return []
     detail = f"{listing(clipped)} outgrew the model's 16-bit type and were clipped. Export the model in float32."

@@ -14,12 +14,11 @@ from onnxfit.core.ports import Port
 from onnxfit.model.edit import remove_unused, subgraphs_of, values_by_name
 from onnxfit.model.flow import data_inputs, inputs_needed_for, nodes_needed_for
 from onnxfit.model.ml.text import text_restorer
-from onnxfit.model.outline import Outline, to_outline
+from onnxfit.model.outline import to_outline
+from onnxfit.model.two_files import write_with_sidecar
 from onnxfit.model.weights import release_pages
 from onnxfit.runtime.errors import runtime_errors_refused
 from onnxfit.runtime.sessions import IR_VERSION, Device, deployment_options, newest_opset, open_session
-
-_WEIGHTS_FILE = "weights"
 
 
 def open_model(
@@ -34,10 +33,11 @@ def open_model(
     part = part_for(model, names)
     ports = [Port.of(value) for value in data_inputs(part.graph)]
     with_texts = text_restorer(part)
-    outline = to_outline(part, _WEIGHTS_FILE)
+    outline = to_outline(part)
     label_for_runtime(outline.proto)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        path = _write_with_sidecar(outline, Path(folder))
+        path = Path(folder) / "model.onnx"
+        write_with_sidecar(outline, path)  # the runtime maps a sidecar, instead of parsing and copying the weights
         release_pages(part)
         with runtime_errors_refused("ONNX Runtime does not load the model"):
             session = open_session(path, device, options=deployment_options(device.threads))
@@ -93,14 +93,3 @@ def _disconnect(node: ir.Node) -> None:
     for graph in subgraphs_of(node):
         for inner in graph:
             _disconnect(inner)
-
-
-def _write_with_sidecar(outline: Outline, folder: Path) -> Path:
-    """Write the model in the form whose weights the runtime maps, instead of parsing and copying them."""
-    with (folder / _WEIGHTS_FILE).open("wb") as file:
-        for offset, tensor in outline.tensors.items():
-            file.seek(offset)
-            tensor.tofile(file)  # type: ignore[attr-defined]
-    path = folder / "model.onnx"
-    path.write_bytes(outline.proto.SerializeToString())
-    return path

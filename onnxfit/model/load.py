@@ -25,10 +25,10 @@ from onnxfit.core.uploads import ModelFiles
 from onnxfit.model.companions import Companion, add_companions
 from onnxfit.model.outline import bodies_of, from_outline
 from onnxfit.model.sidecar import judge_sidecars
-from onnxfit.model.weights import ReadSidecar, byte_size, external_tensors, map_weights
+from onnxfit.model.sizes import check_external_sizes, check_file_size
+from onnxfit.model.weights import ReadSidecar, external_tensors, map_weights
 from onnxfit.runtime.memory import trim_heap
 
-MAX_MODEL_BYTES = 2**31 - 2**20  # What one protobuf message holds, less room for the repairs.
 OLDEST_OPSET = 6
 _OPSET_IF_UNUSED = 13
 _FROM_ORT = (
@@ -75,9 +75,9 @@ def _load_zip(files: ModelFiles, is_accepted: bool) -> LoadedUpload:
 
 
 def _load_file(files: ModelFiles, is_accepted: bool) -> LoadedUpload:
-    _check_size(files.model.stat().st_size)
+    check_file_size(files.model.stat().st_size)
     model = _parse(files.model.read_bytes(), files.filename)
-    locations = _locations(model, files.model.stat().st_size)
+    locations = list(external_tensors(model))
     missing = f"The model keeps its weights in {listing(locations)}."
     if len(locations) > 1:
         raise Refusal("missing_model_data", f"{missing} Upload a zip of the model and those files.")
@@ -87,6 +87,8 @@ def _load_file(files: ModelFiles, is_accepted: bool) -> LoadedUpload:
             raise Refusal("missing_model_data", f"{missing} Upload it as `model_data`.")
         return files.sidecar.open("rb")
 
+    if files.sidecar:
+        check_external_sizes(model, files)
     add_companions(model, _loose_companions(files), is_accepted)
     return _with_weights(model, files.filename, read_sidecar, files.scratch, is_accepted)
 
@@ -95,12 +97,13 @@ def _load_members(archive: zipfile.ZipFile, files: ModelFiles, is_accepted: bool
     names = [name for name in archive.namelist() if "__MACOSX" not in name]
     name, notices = _chosen_model(names, files.filename)
     size = archive.getinfo(name).file_size
-    _check_size(size)
+    check_file_size(size)
     model = _parse(_unpack(archive, name), name)
     folder = posixpath.dirname(name)
-    members = {location: posixpath.normpath(posixpath.join(folder, location)) for location in _locations(model, size)}
+    members = {location: posixpath.normpath(posixpath.join(folder, location)) for location in external_tensors(model)}
     if missing := [location for location, member in members.items() if member not in names]:
         raise Refusal("missing_model_data", f"The model's weights are in {listing(missing)}: add to the zip.")
+    check_external_sizes(model, files)
     found = find_companions(name, names)
     companions = {key: Companion(member, partial(archive.open, member)) for key, member in found.items()}
     add_companions(model, companions | _loose_companions(files), is_accepted)
@@ -185,17 +188,3 @@ def _settle_opset(model: onnx.ModelProto) -> None:
     # A model of ai.onnx.ml operators alone means the same under any standard opset.
     for entry in standard or [model.opset_import.add(domain="")]:
         entry.version = _OPSET_IF_UNUSED
-
-
-def _locations(model: onnx.ModelProto, file_size: int) -> list[str]:
-    """Return the names of the files that hold the model's weights, if the whole is small enough."""
-    external = external_tensors(model)
-    _check_size(file_size + sum(byte_size(tensor) for tensors in external.values() for tensor in tensors))
-    return list(external)
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_MODEL_BYTES:
-        gibibytes = min(size, 2**70) / 2**30  # A damaged shape can exceed any float.
-        detail = f"The model takes {gibibytes:.1f} GiB with its weights; the trained file must stay under 2 GiB."
-        raise Refusal("model_too_large", detail)

@@ -45,7 +45,7 @@ def external_entry(tensor: onnx.TensorProto, key: str) -> str:
     return next((str(entry.value) for entry in tensor.external_data if entry.key == key), "")
 
 
-def to_outline(model: ir.Model, location: str = IN_MEMORY) -> Outline:
+def to_outline(model: ir.Model) -> Outline:
     tensors: dict[int, ir.TensorProtocol] = {}
     end = 0
 
@@ -57,7 +57,7 @@ def to_outline(model: ir.Model, location: str = IN_MEMORY) -> Outline:
         end = offset + tensor.nbytes
         tensors[offset] = tensor
         return ir.ExternalTensor(
-            location,
+            IN_MEMORY,
             offset,
             tensor.nbytes,
             tensor.dtype,

@@ -11,23 +11,21 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import Message
 
-from onnxfit.core.errors import Refusal
 from onnxfit.model.outline import IN_MEMORY, Outline, external_entry
 
 Piece = bytes | ir.TensorProtocol
 
-_MAX_FILE_BYTES = 2**31 - 1
 _LENGTH_DELIMITED = 2
 _MARK = IN_MEMORY.encode()
 
 
+def single_file_size(outline: Outline) -> int:
+    return _length(_pieces(outline.proto, outline.tensors))
+
+
 def write_single_file(outline: Outline, path: Path) -> None:
-    pieces = _pieces(outline.proto, outline.tensors)
-    if _length(pieces) > _MAX_FILE_BYTES:
-        detail = f"The model would take {_length(pieces) / 2**30:.1f} GiB; its file must stay under 2 GiB."
-        raise Refusal("model_too_large", detail, upload="model")
     with path.open("wb") as file:
-        for piece in pieces:
+        for piece in _pieces(outline.proto, outline.tensors):
             if isinstance(piece, bytes):
                 file.write(piece)
             else:

@@ -35,6 +35,10 @@ def external_tensors(model: onnx.ModelProto) -> dict[str, list[onnx.TensorProto]
     return by_location
 
 
+def large_weights(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    return [tensor for tensor in _weights(model) if is_large(_dtype(tensor), math.prod(tensor.dims))]
+
+
 def byte_size(tensor: onnx.TensorProto) -> int:
     dtype = _dtype(tensor)
     if dtype == ir.DataType.STRING or any(dim < 0 for dim in tensor.dims):
@@ -49,7 +53,7 @@ def damaged_tensor(name: str | None) -> Refusal:
 def map_weights(model: onnx.ModelProto, read_sidecar: ReadSidecar, scratch: Path | None) -> Array:
     """Turn `model` into an outline, and return the read-only bytes that its offsets refer to."""
     # The list keeps each message's Python object alive, and with it the identity by which it is known here.
-    large = [tensor for tensor in _weights(model) if is_large(_dtype(tensor), math.prod(tensor.dims))]
+    large = large_weights(model)
     large_ids = {id(tensor) for tensor in large}
     external = external_tensors(model)
     with tempfile.TemporaryFile(dir=scratch) as file:

@@ -3,10 +3,10 @@
 import copy
 import json
 import shutil
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Container, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from onnxfit.core.arrays import Arrays
 from onnxfit.core.errors import Refusal
@@ -14,15 +14,19 @@ from onnxfit.core.progress import RESUME_PREFIX, Listener
 from onnxfit.engines.checkpoint import read_checkpoint, write_checkpoint
 from onnxfit.engines.program import Program
 from onnxfit.engines.state import State
+from onnxfit.engines.state_archive import is_archive, read_archive, write_archive
 
-FORMAT_VERSION = 2
-"""In format 1, the two states also held the frozen weights. Those are skipped when one is read."""
+FORMAT_VERSION = 3
+"""Since format 3 the two states may be archives. In format 1 they also held the frozen weights, which are skipped."""
 
 LAST = RESUME_PREFIX + "last"
 BEST = RESUME_PREFIX + "best"
 HISTORY = RESUME_PREFIX + "history"
 CHECKPOINT = "checkpoint"
-"""The user's artifact. Unlike the job's own states, it holds the frozen weights too."""
+ARCHIVE = "checkpoint.npz"
+
+CheckpointKind = Literal["whole", "state", "archive"]
+"""The user's artifact: a `checkpoint` with the frozen weights or without them, or else a state too large for one."""
 
 
 @dataclass
@@ -63,8 +67,16 @@ def trained_in(saved: Mapping[str, Path]) -> list[str] | None:
     return list(read_checkpoint(saved[LAST]).trained) if LAST in saved else None
 
 
+def saved_step(saved: Mapping[str, Path]) -> int:
+    return _read(saved[LAST], names=()).step if saved else 0
+
+
+def _read(path: Path, names: Container[str]) -> State:
+    return read_archive(path, names) if is_archive(path) else read_checkpoint(path, names)
+
+
 def read_state(path: Path, program: Program) -> State:
-    state = read_checkpoint(path, program.state_shapes)
+    state = _read(path, program.state_shapes)
     if {name: array.shape for name, array in state.tensors.items()} != program.state_shapes:
         detail = "The checkpoint trains other tensors than this release would. Start a new job from its model."
         raise Refusal("checkpoint_mismatch", detail)
@@ -75,11 +87,20 @@ class Checkpoints:
     """Writes a job's states straight to disk, so that none is ever held in memory beside the engine's."""
 
     def __init__(
-        self, program: Program, tensors: Arrays, listener: Listener, folder: Path, saved: Mapping[str, Path], step: int
+        self,
+        program: Program,
+        tensors: Arrays,
+        kind: CheckpointKind,
+        listener: Listener,
+        folder: Path,
+        saved: Mapping[str, Path],
     ) -> None:
-        """`saved` holds the files that an earlier attempt left at `step`."""
-        self.last_good_step = step
-        self.frozen = {name: array for name, array in tensors.items() if name not in program.state_shapes}
+        """`saved` holds the files that an earlier attempt left."""
+        self.last_good_step = saved_step(saved)
+        frozen = {name: array for name, array in tensors.items() if name not in program.state_shapes}
+        self._frozen = frozen if kind == "whole" else {}
+        self._artifact = ARCHIVE if kind == "archive" else CHECKPOINT
+        self._write = write_archive if kind == "archive" else write_checkpoint
         self._program = program
         self._listener = listener
         self._folder = folder
@@ -90,9 +111,9 @@ class Checkpoints:
 
     def save(self, state: State, history: History) -> None:
         files = {LAST: self._folder / "last", HISTORY: self._folder / "history"}
-        write_checkpoint(state, files[LAST])
+        self._write(state, files[LAST])
         files[HISTORY].write_text(json.dumps({"format": FORMAT_VERSION, "history": asdict(history)}))
-        files[CHECKPOINT] = self.write_artifact(state) if self.frozen else files[LAST]
+        files |= self.write_artifact(state) if self._frozen else {self._artifact: files[LAST]}
         if self._best and self._unsaved_best:
             files[BEST] = shutil.copyfile(self._best, self._folder / "best")  # the listener takes its files away
         self._listener.save(files, state.step)
@@ -100,14 +121,14 @@ class Checkpoints:
         self._has_saved = True
         self.last_good_step = state.step
 
-    def write_artifact(self, state: State) -> Path:
-        path = self._folder / CHECKPOINT
-        write_checkpoint(state, path, self.frozen)
-        return path
+    def write_artifact(self, state: State) -> dict[str, Path]:
+        path = self._folder / self._artifact
+        self._write(replace(state, untrained=self._frozen | state.untrained), path)
+        return {self._artifact: path}
 
     def keep_best(self, state: State, history: History) -> None:
         self._best = self._folder / "best.kept"
-        write_checkpoint(state, self._best)
+        self._write(state, self._best)
         self._unsaved_best = copy.deepcopy(history)
         self.last_good_step = state.step
 

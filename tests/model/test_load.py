@@ -50,7 +50,7 @@ def test_a_short_sidecar_is_named(split):
         load(ModelFiles(*split))
 
 
-def test_a_model_over_two_gigabytes_is_refused_before_its_weights_are_read(split):
+def test_weights_far_larger_than_their_upload_are_refused_before_they_are_read(split):
     model = onnx.load(split[0], load_external_data=False)
     model.graph.initializer[0].dims[:] = [30_000, 20_000]
     split[0].write_bytes(model.SerializeToString())

@@ -56,7 +56,12 @@ function askToDelete(job) {
 
 function mainDownload(job, artifacts) {
   const { label, names } = taskOf(job).download;
-  const name = names.find((wanted) => artifacts.some((artifact) => artifact.name === wanted));
+  const has = (wanted) => artifacts.some((artifact) => artifact.name === wanted);
+  if (has("model.onnx.data")) {
+    // A browser renames a file whose name is taken. The model would then read the older weights beside it.
+    return html("a.button.primary", { href: `${jobPath(job.id)}/model.zip`, download: "model.zip" }, label);
+  }
+  const name = names.find(has);
   return name && html("a.button.primary", { href: artifactPath(job, name), download: name }, label);
 }
 

@@ -7,11 +7,13 @@ import { card, prose } from "../widgets.js";
 
 const USES = {
   "model.onnx": 'The trained model. Use it in place of the one you uploaded: `InferenceSession("model.onnx")`.',
+  "model.onnx.data": "The model’s weights. Keep this file beside `model.onnx`, under exactly this name.",
   "adapter.safetensors": "Only the tensors that LoRA trained, named as in PEFT. `model.onnx` has them already.",
   "predictions.csv": "A line for each example, in the dataset’s order. It opens in a spreadsheet.",
   "predictions.npz": 'The outputs that are no table, with their rows first: `numpy.load("predictions.npz")`.',
   "predictions.json": "The outputs whose shape varies, with an entry for each example.",
   checkpoint: 'Weights, statistics and optimizer state. Open it with `CheckpointState.load_checkpoint("checkpoint")`.',
+  "checkpoint.npz": 'The trained tensors and the optimizer’s state: `numpy.load("checkpoint.npz")`.',
   "report.json": "Every figure on this page and more, to read from a script.",
   "ondevice.zip":
     "Graphs and checkpoint to go on training with ONNX Runtime’s on-device API. Start at its `manifest.json`.",
