@@ -140,7 +140,8 @@ def place_by_shape(shape: Shape, rows: int, likely: Sequence[int] = ()) -> Place
 def place_beside(layout: RowLayout, shape: Shape, rows: int) -> Place:
     """Return the place of an output that was not probed, such as a label, from those of the outputs that were."""
     if layout.is_plain:
-        return FIRST
+        is_one_line = rows > 1 and shape == (1, rows)  # ArrayFeatureExtractor gives its labels so
+        return Place(1) if is_one_line else FIRST
     for place in reversed(layout.places.values()):
         size = shape[place.axis] if place.axis is not None and place.axis < len(shape) else None
         if size == rows and not place.merged_behind:

@@ -17,6 +17,10 @@ ADAMW = "AdamW"
 
 class Optimizer(Protocol):
     @property
+    def is_adaptive(self) -> bool:
+        """Tell whether a step moves a weight by about the rate, whatever its gradient. Default rates follow it."""
+
+    @property
     def slots(self) -> list[str]:
         """Return the names of the tensors that are kept for each parameter. They start as zeros."""
 
@@ -34,6 +38,7 @@ class Optimizer(Protocol):
 class SGD:
     weight_decay: float
     momentum: float
+    is_adaptive = False
 
     @classmethod
     def of(cls, config: OptimizerConfig) -> "SGD":
@@ -65,6 +70,7 @@ class AdamW:
     beta1: float
     beta2: float
     eps: float
+    is_adaptive = True
 
     @classmethod
     def of(cls, config: OptimizerConfig) -> "AdamW":

@@ -24,7 +24,9 @@ class Settings(BaseModel):
             return {"name": given}
         if not isinstance(given, Mapping | cls):
             raise ValueError(f"expected an object with the keys {listing(cls.model_fields, 30)}, not {given!r:.60}.")
-        for key in given if isinstance(given, Mapping) else ():
+        if not isinstance(given, Mapping):
+            return given
+        for key in given:
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}. {cls._suggestion(str(key))}")
         return given

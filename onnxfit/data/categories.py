@@ -35,9 +35,15 @@ def check_categories(cells: Cells, categories: Categories | None, may_be_empty: 
     is_strict = categories is not None and categories.are_all
     if cells.texts and "" in cells.texts and "" not in known and (is_strict or not may_be_empty):
         empty_codes = [code for code, text in enumerate(cells.texts) if not text]
-        for row in np.flatnonzero(np.isin(cells.values, empty_codes))[:1].tolist():
-            raise Refusal("invalid_value", f"{cells.place(row)} is empty. Fill in the value, or remove the row.")
-    for row in _unknown_rows(cells, known)[:1].tolist() if is_strict else ():
+        empty_rows = np.flatnonzero(np.isin(cells.values, empty_codes))
+        if empty_rows.size:
+            place = cells.place(int(empty_rows[0]))
+            raise Refusal("invalid_value", f"{place} is empty. Fill in the value, or remove the row.")
+    if not is_strict:
+        return
+    unknown_rows = _unknown_rows(cells, known)
+    if unknown_rows.size:
+        row = int(unknown_rows[0])
         detail = (
             f"{cells.place(row)} holds {cells.value(row)!r}, and the model fails on any category but "
             f"{listing(known)}. Correct it, or remove the row."

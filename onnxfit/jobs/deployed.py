@@ -21,6 +21,7 @@ from onnxfit.data.examples import Examples
 from onnxfit.model.edit import attribute, nodes_of, stored_input, subgraphs_of, values_by_name
 from onnxfit.model.flow import data_inputs, downstream
 from onnxfit.model.inference import open_model
+from onnxfit.model.ml.estimator import REGRESSOR, is_regressor
 from onnxfit.model.network import Network
 from onnxfit.model.reference import TOLERANCE, relative_error
 from onnxfit.objectives.probing import DENSE_ENDINGS, OutputForm, Probe, varied_rows
@@ -46,7 +47,7 @@ def open_rows_first(
         rows = rows_of(batch)
         results = run(layout.feeds(batch))
         unprobed = {name: x for name, x in results.items() if name not in layout.places and isinstance(x, np.ndarray)}
-        whole = layout.with_places({name: _unprobed_place(layout, x.shape, rows) for name, x in unprobed.items()})
+        whole = layout.with_places({name: place_beside(layout, x.shape, rows) for name, x in unprobed.items()})
         return {name: whole.rows_first(name, result, rows) for name, result in results.items()}
 
     return run_rows_first
@@ -116,11 +117,6 @@ def reported_batches(examples: Examples, rows: int, listener: Listener) -> Itera
         listener.advanced(Progress(0, 0, step, steps, speed, round((steps - step) * seconds_a_step, 1)))
 
 
-def _unprobed_place(layout: RowLayout, shape: Shape, rows: int) -> Place:
-    """ArrayFeatureExtractor gives labels as [1, N], also where all else has its rows first."""
-    return Place(1) if layout.is_plain and rows > 1 and shape == (1, rows) else place_beside(layout, shape, rows)
-
-
 def _declares_rows(model: ir.Model, output: ir.Value) -> bool:
     """Tell whether an output is declared with an input's batch axis, and with fixed sizes behind that."""
     shape = Port.of(output).shape
@@ -183,7 +179,9 @@ def _ending(output: ir.Value, rank: int, opset: int) -> tuple[str, int | None]:
         node = _source(node)
     if node is None:
         return "", None
-    op = next((name for name in (*_SQUASHING, "Regressor") if node.op_type.endswith(name)), node.op_type)
+    if is_regressor(node):
+        return REGRESSOR, None
+    op = next((name for name in _SQUASHING if node.op_type.endswith(name)), node.op_type)
     has_axis = "Softmax" in op and opset >= 13 and rank > 2 and not is_rearranged
     axis = attribute(node, "axis", -1) % rank if has_axis else None
     return op, axis

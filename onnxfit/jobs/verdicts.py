@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from onnxfit.compiler.optimizers import optimizer_for
 from onnxfit.core.arrays import Arrays
 from onnxfit.core.errors import Notice, Remedy, listing
 from onnxfit.objectives.metrics import LOSS, Evaluation, Metric, leading_metric
@@ -28,7 +29,7 @@ _STALE_SHARE = 0.2
 """The share of the loss that fresh statistics must take away."""
 _NEGLIGIBLE_LOSS = 0.02
 _STRONG_PULL = 0.3
-"""A weight times AdamW's decay. At 1, the decay takes away as much as a step can add."""
+"""A weight times its decay. At 1, the decay takes away as much as a step can add."""
 _NOTICEABLE_DECAY = 0.1
 """The share of a weight that the whole job's decay must take away, roughly."""
 
@@ -76,18 +77,19 @@ def _change(metric: Metric, old: Figures, new: Figures) -> str:
 
 
 def _held_back_by_decay(setup: Setup, tensors: Arrays) -> list[Notice]:
-    """AdamW's steps do not grow with the gradient, so its decay keeps every weight below 1 / weight_decay."""
+    """Adaptive steps do not grow with the gradient, so the decay keeps every weight below 1 / weight_decay."""
     optimizer = setup.config.optimizer
     decay = optimizer.weight_decay or 0
-    if optimizer.name != "adamw" or max(optimizer.rates) * decay * setup.steps < _NOTICEABLE_DECAY:
+    is_noticeable = max(optimizer.rates) * decay * setup.steps >= _NOTICEABLE_DECAY
+    if not (is_noticeable and optimizer_for(optimizer).is_adaptive):
         return []
-    sizes = {name: max(tensors[name].max(), -tensors[name].min()) for name in setup.trained}
+    sizes = {name: max(tensors[name].max(initial=0), -tensors[name].min(initial=0)) for name in setup.trained}
     held = [name for name, size in sizes.items() if size * decay > _STRONG_PULL]
     if not held:
         return []
     detail = (
         f"Weight decay held {listing(held)} back. They reach {max(sizes.values()):.3g}, and with an "
-        f"`optimizer.weight_decay` of {decay:g}, AdamW pulls every weight below {1 / decay:g}."
+        f"`optimizer.weight_decay` of {decay:g}, the optimizer pulls every weight below {1 / decay:g}."
     )
     remedy = Remedy.setting("Train without weight decay", "optimizer.weight_decay", 0)
     return [Notice("held_back_by_decay", detail, (remedy,), about="result")]
@@ -127,18 +129,18 @@ def _stale_statistics(
     return [Notice("statistics_stale", detail, (remedy,), about="result")]
 
 
-def _is_worse(leading: Metric | None, old: Figures, new: Figures, rows: int) -> bool:
-    """The first clear change decides: of the leading metric, of the loss, or of one row's class."""
+def _is_worse(leading: Metric | None, old: Figures, new: Figures, cases: int) -> bool:
+    """The first clear change decides: of the leading metric, of the loss, or of one case's class."""
     loss_noise = (_LOSS_NOISE if leading else _AMOUNT_NOISE) * abs(old[LOSS.name])
     loss_gain = _gain(LOSS, old, new, loss_noise)
     if leading is None:
         gains = [loss_gain]
     elif leading.format == "percent":
-        one_row = _gain(leading, old, new, noise=0.5 / rows)
-        if one_row > 0:
+        one_case = _gain(leading, old, new, noise=0.5 / cases)
+        if one_case > 0:
             loss_noise = _OUTWEIGHING_LOSS * abs(old[LOSS.name])
         loss_gain = _gain(LOSS, old, new, max(loss_noise, _NEGLIGIBLE_LOSS))
-        gains = [_gain(leading, old, new, noise=1.5 / rows), loss_gain, one_row]
+        gains = [_gain(leading, old, new, noise=1.5 / cases), loss_gain, one_case]
     else:
         gains = [_gain(leading, old, new, noise=_AMOUNT_NOISE * abs(old[leading.name])), loss_gain]
     return next(filter(None, gains), 0) < 0

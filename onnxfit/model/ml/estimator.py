@@ -8,6 +8,8 @@ import onnx_ir as ir
 
 from onnxfit.model.edit import name_of, root
 
+REGRESSOR = "Regressor"
+"""The ending of an output that holds amounts, whichever operators compute them."""
 _PROJECTION = "transform_matrix"
 """PCA's and TruncatedSVD's."""
 _AMOUNTS = "variable"
@@ -18,13 +20,17 @@ def is_from_scikit_learn(model: ir.Model) -> bool:
     return model.producer_name == "skl2onnx"
 
 
+def is_regressor(node: ir.Node | None) -> bool:
+    """Tell whether this is a LinearRegressor, an SVMRegressor or a TreeEnsembleRegressor."""
+    return node is not None and node.op_type.endswith(REGRESSOR)
+
+
 def regressor_outputs(model: ir.Model) -> list[str]:
     """Return the outputs that hold amounts, although a dense layer makes them as it would make logits."""
 
     def holds_amounts(output: ir.Value) -> bool:
-        node = root(output).producer()
         is_named = is_from_scikit_learn(model) and output.name == _AMOUNTS
-        return is_named or (node is not None and node.op_type.endswith("Regressor"))
+        return is_named or is_regressor(root(output).producer())
 
     return [name_of(output) for output in model.graph.outputs if holds_amounts(output)]
 

@@ -16,8 +16,10 @@ _MIRRORS = "onnxfit.mirrors"
 
 def mirrored_tensors(model: ir.Model) -> list[ir.Value]:
     """Return each such layer's coefficients, and its intercepts if they are mirrored too."""
+    if not is_from_scikit_learn(model):
+        return []
     tensors = []
-    for layer in nodes_of(model, "MatMul") if is_from_scikit_learn(model) else ():
+    for layer in nodes_of(model, "MatMul"):
         weight = layer.inputs[1]
         if weight is None or not _is_mirrored(weight) or not np.any(stored(weight)):
             continue

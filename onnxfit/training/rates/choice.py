@@ -24,7 +24,7 @@ _LEARNED_HEAD_SHARE = 0.3
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenRates:
     config: Config
     """With the rates."""
     head: list[str]
@@ -41,11 +41,11 @@ class _Guess:
     reasons: list[str]
 
 
-def choose_rates(setup: Setup, program: Program) -> Choice:
+def choose_rates(setup: Setup, program: Program) -> ChosenRates:
     """Rates that the config names stay as they are."""
     given = setup.config.optimizer
     if given.lr is not None and given.head_lr is None:
-        return Choice(with_rates(setup.config, given.lr, given.lr if setup.config.replace_head else None), [])
+        return ChosenRates(with_rates(setup.config, given.lr, given.lr if setup.config.replace_head else None), [])
 
     trained = [x.name for x in program.gradients]
     head = _trained_head(setup, trained)
@@ -54,7 +54,7 @@ def choose_rates(setup: Setup, program: Program) -> Choice:
         detail = "`optimizer.head_lr` has no effect: no last layer with weights of its own is trained."
         notices.append(Notice("head_lr_unused", detail))
     if given.lr is not None:
-        return Choice(setup.config, head.parameters if given.head_lr != given.lr else [], notices=notices)
+        return ChosenRates(setup.config, head.parameters if given.head_lr != given.lr else [], notices=notices)
 
     guess = _by_rule(setup, head, is_alone=len(head.parameters) == len(trained))
     if steps := affordable_steps(setup, program):
@@ -67,7 +67,7 @@ def choose_rates(setup: Setup, program: Program) -> Choice:
     for_head = f", and {head_rate:g} for the head" if has_own_rate and given.head_lr is None else ""
     detail = " ".join([f"Chose a learning rate of {rate:g}{for_head}.", *guess.reasons])
     config = with_rates(setup.config, rate, head_rate)
-    return Choice(config, head.parameters if has_own_rate else [], {RATE_CHOSEN: detail}, notices)
+    return ChosenRates(config, head.parameters if has_own_rate else [], {RATE_CHOSEN: detail}, notices)
 
 
 def _trained_head(setup: Setup, trained: list[str]) -> Head:

@@ -1,17 +1,18 @@
 """The rates that suit a job, from its traits. `benchmarks/default_rates.py` holds them against a grid.
 
-AdamW moves each weight by about the rate, whatever its gradient. So the rate of a convolution is a share of its
+An adaptive optimizer moves each weight by about the rate, whatever its gradient. So a convolution gets a share of its
 weights' size, and a larger share where a normalisation takes up the change. In a stack of dense layers, as a
 transformer is, the changes of all weights add up, and the rate falls with their number. A head changes its outputs by
 the rate times its features.
 
-SGD moves a weight by its gradient. Behind a normalisation that is inversely as large as the filter, so the rate grows
-with the filter's square. A head's curvature is the square of its features.
+Any other moves a weight by its gradient. Behind a normalisation that is inversely as large as the filter, so the rate
+grows with the filter's square. A head's curvature is the square of its features.
 """
 
 import math
 
 from onnxfit.adapters.lora.adapter import Lora
+from onnxfit.compiler.optimizers import optimizer_for
 from onnxfit.config.job import Config
 from onnxfit.training.rates.traits import Body, Features
 
@@ -25,20 +26,21 @@ _USUAL_RANK = 8
 _LORA_SGD_FACTOR = 3
 _LORA_CONVOLUTIONS = 1e-3
 _SHARE_OF_A_WEIGHT = {(True, True): 0.007, (True, False): 0.0015, (False, True): 0.05, (False, False): 0.03}
-"""For convolutions under AdamW, by whether they are pretrained and whether they are normalised."""
+"""For convolutions under an adaptive optimizer, by whether they are pretrained and whether they are normalised."""
 
 
 def body_rate(config: Config, body: Body, steps: int) -> float:
-    rate = _sgd(body) * _for_momentum(config) if config.optimizer.name == "sgd" else _adamw(body)
+    is_adaptive = optimizer_for(config.optimizer).is_adaptive
+    rate = _adaptive_rate(body) if is_adaptive else _gradient_rate(body) * _for_momentum(config)
     usual_steps = _FINE_TUNING_STEPS if body.is_pretrained else _TRAINING_STEPS
     return rate * _for_batch(config) * _within((usual_steps / steps) ** 0.25, 0.4, 1)
 
 
 def lora_rate(config: Config, lora: Lora, body: Body, steps: int) -> float:
     """`body` has the layers that get an update. A step changes their weights by far less than it changes A and B."""
-    if config.optimizer.name == "sgd":  # the curvature grows with the square of the scale, and with the rank
+    if not optimizer_for(config.optimizer).is_adaptive:  # the curvature grows with the squared scale and the rank
         stiffness = (lora.alpha**2 / lora.rank) / (_USUAL_ALPHA**2 / _USUAL_RANK)
-        rate = _sgd(body) * _LORA_SGD_FACTOR / stiffness * _for_momentum(config)
+        rate = _gradient_rate(body) * _LORA_SGD_FACTOR / stiffness * _for_momentum(config)
     else:
         rate = _within(3e-3 * (_USUAL_WEIGHTS / body.weights) ** 0.75, 3e-4, 3e-3)
         rate = min(rate, _LORA_CONVOLUTIONS) if body.is_convolutional else rate
@@ -48,15 +50,15 @@ def lora_rate(config: Config, lora: Lora, body: Body, steps: int) -> float:
 
 def head_rate(config: Config, features: Features, steps: int, is_alone: bool) -> float:
     """Return the rate of a head that has yet to learn. Above a body that learns too, it must leave that some work."""
-    if config.optimizer.name == "sgd":
-        rate = _within(10 / features.norm**2, 1e-15, 10) * _for_momentum(config)
-    else:
+    if optimizer_for(config.optimizer).is_adaptive:
         rate = _within(0.1 / features.norm * min(1, math.sqrt(512 / features.count)), 1e-9, 0.1)
+    else:
+        rate = _within(10 / features.norm**2, 1e-15, 10) * _for_momentum(config)
     alone = 3 if is_alone else 1
     return rate * alone * _for_batch(config) * _within((_FINE_TUNING_STEPS / steps) ** 0.5, 0.1, 1)
 
 
-def _adamw(body: Body) -> float:
+def _adaptive_rate(body: Body) -> float:
     if not body.weights:  # only biases, scales or tables
         return 3e-3
     if body.is_convolutional:
@@ -66,7 +68,7 @@ def _adamw(body: Body) -> float:
     return _within(rate, 1e-5, 1e-3) if body.is_pretrained else _within(3 * rate, 1e-4, 3e-3)
 
 
-def _sgd(body: Body) -> float:
+def _gradient_rate(body: Body) -> float:
     if not body.is_pretrained or not body.weights:
         return 0.01 if body.is_convolutional else 0.03
     if body.is_convolutional:
