@@ -10,6 +10,7 @@ from onnxfit.data.formats import describe_dataset
 from onnxfit.jobs.example import write_example
 from onnxfit.jobs.kinds import plan_job
 from onnxfit.jobs.model_report import describe_model
+from onnxfit.jobs.text_example import write_text_example
 from onnxfit.jobs.trial import run_trial
 from onnxfit.model.export import write_model
 from onnxfit.model.network import Network
@@ -28,6 +29,7 @@ __all__ = [
     "run_trial",
     "write_example",
     "write_repaired",
+    "write_text_example",
 ]
 
 

@@ -1,11 +1,13 @@
 import gzip
+import hashlib
 import json
 
 import numpy as np
 import onnx
 import pytest
 
-from scripts.local_service import submit, wait
+from onnxfit.jobs.text_example import word_tokenizer
+from scripts.local_service import artifact, submit, wait
 from tests.app.conftest import files_under, problem
 from tests.data.files import png, zipped
 from tests.model.batchnorm.test_forms import DATA, FORMS, assert_inference_form, plain
@@ -26,6 +28,23 @@ def test_a_models_report(client, tmp_path):
         {"name": "bn", "role": "running", "channels": 5, "momentum": 0.9, "epsilon": 1e-5, "repairs": []}
     ]
     assert client.get(response.headers["location"]).json() == report
+
+
+def test_a_tokenizer_stays_with_its_model_and_comes_back_in_the_result(client, data_dir, files):
+    tokenizer = word_tokenizer().to_str()
+    stored = hashlib.sha256(tokenizer.encode()).hexdigest()
+    parts = {field: path.read_bytes() for field, path in files.items()} | {"tokenizer": tokenizer.encode()}
+    job = wait(client, client.post("/v1/train", files=parts, data={"config": '{"epochs": 1}'}).json())
+    result = artifact(client, job, "model.onnx")
+    assert {entry.key: entry.value for entry in onnx.load_model_from_string(result).metadata_props}[
+        "onnxfit.tokenizer"
+    ] == tokenizer
+
+    described = {"max_length": None, "has_chat_template": False}
+    assert client.get(f"/v1/models/{job['model_id']}").json()["tokenizer"] == described
+    assert any(stored in path.name for path in files_under(data_dir))
+    client.delete(f"/v1/models/{job['model_id']}")
+    assert not any(stored in path.name for path in files_under(data_dir))
 
 
 def test_the_repaired_model_needs_no_dataset(client):
@@ -89,6 +108,8 @@ def test_a_config_file_as_windows_saves_it(client, files, encoding):
         ({"validation": b"\x01junk"}, 422, "invalid_dataset", "validation"),
         ({"model": b"\x08\x08junk"}, 422, "invalid_model", "ONNX"),
         ({"model": b"exports/cnn.onnx"}, 422, "missing_file", "-F model=@exports/cnn.onnx"),
+        ({"tokenizer": b'{"vocab": []}'}, 422, "invalid_tokenizer", "'tokenizer.json'"),
+        ({"tokenizer": b"bert/tokenizer.json"}, 422, "missing_file", "-F tokenizer=@bert/tokenizer.json"),
         ({"data": b"x"}, 422, "invalid_request", "'dataset'"),
         ({"config": b"{epochs: 1}"}, 422, "invalid_config", "line 1 column 2"),
         ({"config": b'{"epochs": 1, "epochs": 2}'}, 422, "invalid_config", "twice"),
