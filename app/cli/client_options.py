@@ -22,11 +22,14 @@ def _url(description: str) -> Any:
     return typer.Option("--url", envvar="ONNXFIT_URL", metavar="URL", help=description, rich_help_panel=_SERVICE)
 
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file. Its weights beside it are found.")]
-Data = Annotated[Path, typer.Argument(metavar="DATA", help="A folder or an archive of images, a table, or arrays.")]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="An .onnx file, its folder, or hf://OWNER/NAME.")]
+Data = Annotated[
+    Path, typer.Argument(metavar="DATA", help="A folder or an archive of images, a table, texts, or arrays.")
+]
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="The job's id.")]
 
 ModelData = Annotated[Path | None, typer.Option(metavar="FILE", help="The model's weights, if they are elsewhere.")]
+Tokenizer = Annotated[Path | None, typer.Option(metavar="FILE", help="Its tokenizer.json, if that is elsewhere.")]
 Validation = Annotated[Path | None, typer.Option(metavar="DATA", help="Data to measure on, in place of a split.")]
 _Unlisted = Annotated[Path | None, typer.Option(hidden=True)]
 Force = Annotated[bool, switch("--force", "Replace earlier results. Inputs are never replaced.")]
@@ -47,6 +50,9 @@ Detach = Annotated[bool, switch("--detach", "Print the job's id; do not wait.", 
 BatchSize = Annotated[int | None, setting("--batch-size", "Rows a step; 32.", "N")]
 MicroBatchSize = Annotated[int | None, setting("--micro-batch-size", "Rows in one pass, to save memory.", "N")]
 Target = Annotated[list[str] | None, setting("--target", "The column or array to predict. Repeatable.", "NAME")]
+Text = Annotated[list[str] | None, setting("--text", "The column that holds the text. Repeatable.", "NAME")]
+MaxLength = Annotated[int | None, setting("--max-length", "Tokens in a text; the model's limit.", "N")]
+Loss = Annotated[str | None, setting("--loss", "Such as mse, next_token or contrastive; chosen.", "NAME")]
 Device = Annotated[str | None, setting("--device", "cpu or cuda.", "NAME")]
 ConfigFile = Annotated[Path | None, setting("--config", "A JSON file of settings. Flags override it.", "FILE")]
 Assignments = Annotated[list[str] | None, setting("--set", "Any setting, as optimizer.name=sgd.", "KEY=VALUE")]
@@ -61,10 +67,13 @@ class JobFlags:
     output: Output = None
     validation: Validation = None
     model_data: ModelData = None
+    tokenizer: Tokenizer = None
     force: Force = False
     as_json: AsJson = False
     batch_size: BatchSize = None
     target: Target = None
+    text: Text = None
+    max_length: MaxLength = None
     device: Device = None
     config: ConfigFile = None
     assignments: Assignments = None

@@ -8,20 +8,9 @@ from pathlib import Path
 
 from app.cli.failures import UsageError
 from onnxfit.client.downloads import refuse_to_replace
-from onnxfit.client.form import file_part, readable_size
 from onnxfit.client.repaired import sidecar_for
-from onnxfit.client.sidecars import find_sidecars
 
 _SURELY_ONE_FILE_BYTES = 2_000_000_000
-
-
-def model_files(model: Path, model_data: Path | None) -> list[Path]:
-    """Return the model and its sidecars. Raise what the upload would, without the wait for a service."""
-    file_part(model)
-    sidecars = [model_data] if model_data else list(find_sidecars(model).values())
-    for path in sidecars:
-        readable_size(path)
-    return [model, *sidecars]
 
 
 def repaired_files(output: Path, inputs: Sequence[Path]) -> list[Path]:

@@ -60,7 +60,10 @@ def exit_code(error: BaseException) -> ExitCode:
             return ExitCode.USAGE
         case ClientError(status=401 | 403):
             return ExitCode.UNAUTHORIZED
-        case ClientError(code="unreachable" | "unexpected_response" | "no_worker") | ClientError(status=503):
+        case (
+            ClientError(code="unreachable" | "download_failed" | "unexpected_response" | "no_worker")
+            | ClientError(status=503)
+        ):
             return ExitCode.UNAVAILABLE
         case ClientError(status=int(status)) if status < 500:
             return ExitCode.REFUSED

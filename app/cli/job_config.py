@@ -22,7 +22,8 @@ def build_config(file: Path | None, assignments: Sequence[str], flags: Mapping[s
     for assignment in assignments:
         _assign(config, *_parse_assignment(assignment))
     for path, value in flags.items():
-        if value is not None:
+        is_on_already = value == {} and isinstance(config.get(path), dict)  # `--lora` keeps the file's rank
+        if value is not None and not is_on_already:
             _assign(config, path, value)
     return config
 
@@ -112,7 +113,7 @@ def _assign(config: Config, path: str, value: object) -> None:
     *parents, last = (key.strip('"') for key in re.findall(_KEY, path))
     for key in parents:
         inner = config.get(key)
-        if inner is None:
+        if inner is None or (key == "lora" and isinstance(inner, bool)):
             config[key] = {}
         elif key in _NAMED and isinstance(inner, str):
             config[key] = {"name": inner}

@@ -30,6 +30,13 @@ def train(
     head_lr: Annotated[float | None, setting("--head-lr", "That of the head; chosen too, or --lr.", "RATE")] = None,
     replace_head: Annotated[bool, setting("--replace-head", "Start a new last layer, for new classes.")] = False,
     freeze: Annotated[list[str] | None, setting("--freeze", "Parameters not to train. Repeatable.", "GLOB")] = None,
+    loss: options.Loss = None,
+    lora: Annotated[bool, setting("--lora", "Keep the weights frozen, and train low-rank updates.")] = False,
+    lora_rank: Annotated[int | None, setting("--lora-rank", "Their rank; 8. Implies --lora.", "N")] = None,
+    lora_alpha: Annotated[float | None, setting("--lora-alpha", "They are scaled by it / rank; 16.", "X")] = None,
+    lora_target: Annotated[
+        list[str] | None, setting("--lora-target", "The layers that get them. Repeatable.", "GLOB")
+    ] = None,
     micro_batch_size: options.MicroBatchSize = None,
     job: JobFlags,
 ) -> None:
@@ -40,6 +47,11 @@ def train(
         "optimizer.head_lr": head_lr,
         "replace_head": replace_head or None,
         "freeze": freeze or None,
+        "loss": loss,
+        "lora": {} if lora else None,
+        "lora.rank": lora_rank,
+        "lora.alpha": lora_alpha,
+        "lora.targets": lora_target or None,
         "micro_batch_size": micro_batch_size,
     }
     _run_job(job, settings)
@@ -54,22 +66,26 @@ def recalibrate(job: JobFlags, micro_batch_size: options.MicroBatchSize = None) 
 
 @cli.command()
 @with_groups
-def evaluate(job: EvaluateFlags) -> None:
+def evaluate(job: EvaluateFlags, loss: options.Loss = None) -> None:
     """Measure a model on labelled data, in all and by class."""
-    _run_job(job, {"task": "evaluate"})
+    _run_job(job, {"task": "evaluate", "loss": loss})
 
 
 @cli.command()
 @with_groups
-def predict(job: PredictFlags) -> None:
+def predict(
+    job: PredictFlags,
+    max_new_tokens: Annotated[int | None, setting("--max-new-tokens", "What a language model may add.", "N")] = None,
+) -> None:
     """Save a model's outputs for every row. Needs no labels."""
-    _run_job(job, {"task": "predict"})
+    _run_job(job, {"task": "predict", "max_new_tokens": max_new_tokens})
 
 
 @cli.command()
 def inspect(
     model: options.Model,
     model_data: options.ModelData = None,
+    tokenizer: options.Tokenizer = None,
     everything: Annotated[bool, switch("--all", "Do not shorten long lists.")] = False,
     as_json: options.AsJson = False,
     url: options.UrlOrTemporary = None,
@@ -77,16 +93,16 @@ def inspect(
 ) -> None:
     """Show what a model holds, and whether it can be trained."""
     from app.cli.connecting import any_client
-    from app.cli.destinations import model_files
     from app.cli.failures import reported
+    from app.cli.model_source import found_model
     from app.cli.model_view import show_model
     from app.cli.terminal import err, print_json
 
     with reported(as_json):
-        model_files(model, model_data)
+        found = found_model(model, model_data, tokenizer)
         with any_client(url, api_key) as client:
             with err.status("Reading the model"):
-                report = client.inspect(model, model_data=model_data)
+                report = client.inspect(found)
             if as_json:
                 print_json(report.model_dump(mode="json"))
             else:
@@ -100,6 +116,7 @@ def repair(
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="By default MODEL-repaired.onnx.")
     ] = None,
     model_data: options.ModelData = None,
+    tokenizer: options.Tokenizer = None,
     force: options.Force = False,
     as_json: options.AsJson = False,
     url: options.UrlOrTemporary = None,
@@ -107,20 +124,21 @@ def repair(
 ) -> None:
     """Repair a model's BatchNormalization layers. Needs no data."""
     from app.cli.connecting import any_client
-    from app.cli.destinations import check_destinations, model_files, repaired_files, unused_name
+    from app.cli.destinations import check_destinations, repaired_files, unused_name
     from app.cli.failures import reported
+    from app.cli.model_source import found_model
     from app.cli.model_view import show_repaired
     from app.cli.terminal import err, print_json
     from onnxfit.client.sidecars import find_sidecars
 
     with reported(as_json):
+        found = found_model(model, model_data, tokenizer)
         if output is None or output.is_dir():
-            output = unused_name(str((output or Path()) / f"{model.stem}-repaired"), ".onnx")
-        inputs = model_files(model, model_data)
-        check_destinations(repaired_files(output, inputs), inputs, force)
+            output = unused_name(str((output or Path()) / f"{found.name}-repaired"), ".onnx")
+        check_destinations(repaired_files(output, found.files), found.files, force)
         with any_client(url, api_key) as client:
             with err.status("Repairing the model"):
-                report = client.repair(model, output, model_data=model_data, overwrite=force)
+                report = client.repair(found, output, overwrite=force)
             sidecar = next(iter(find_sidecars(output).values()), None)
             if as_json:
                 files = {"model.onnx": str(output)} | ({"model.onnx.data": str(sidecar)} if sidecar else {})

@@ -17,6 +17,9 @@ def show_model(report: ModelReport, everything: bool) -> None:
         for kind, tensors in (("input", report.inputs), ("output", report.outputs))
         for tensor in tensors
     )
+    if report.tokenizer:
+        limit = report.tokenizer.max_length
+        say("It has a tokenizer, and takes plain text" + (f" of up to {count(limit, 'token')}." if limit else "."))
     parameters = [[p.name, _shape(p.shape), p.op, p.node] for p in report.parameters]
     _section("Parameters", parameters, ["Name", "Shape", "Operator", "Node"], everything)
     layers = [[n.name, n.role, n.channels or "?", f"{n.momentum:.4g}", f"{n.epsilon:.2g}"] for n in report.batchnorm]

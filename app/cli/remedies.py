@@ -18,10 +18,18 @@ _FLAGS = {
     "replace_head": "--replace-head",
     "freeze": "--freeze",
     "data.target": "--target",
+    "data.text": "--text",
+    "data.max_length": "--max-length",
+    "loss": "--loss",
+    "lora": "--lora",
+    "lora.rank": "--lora-rank",
+    "lora.alpha": "--lora-alpha",
+    "lora.targets": "--lora-target",
+    "max_new_tokens": "--max-new-tokens",
     "device": "--device",
 }
 """The settings that have a flag of their own. It would override `--set`."""
-_REPEATED = ("freeze", "data.target")
+_REPEATED = ("freeze", "data.target", "data.text", "lora.targets")
 """Their flags add up, where any other replaces an earlier one."""
 
 
@@ -44,7 +52,12 @@ def show_changes(remedies: Iterable[Remedy], to: Console) -> None:
 
 def _flags_in_the_way(config: Mapping[str, object]) -> list[str]:
     """Return the flags that would undo this change, if they stayed in the command."""
-    return [_FLAGS[path] for path, value in _flattened(config) if path in _FLAGS and (path in _REPEATED or not value)]
+    flagged = [(path, value) for path, value in _flattened(config) if path in _FLAGS]
+    return [_FLAGS[path] for path, value in flagged if path in _REPEATED or not _fits_a_flag(value)]
+
+
+def _fits_a_flag(value: object) -> bool:
+    return bool(value) and not isinstance(value, dict)
 
 
 def as_arguments(config: Mapping[str, object]) -> str:
@@ -61,7 +74,9 @@ def as_arguments(config: Mapping[str, object]) -> str:
 def _flattened(config: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
     for key, value in config.items():
         path = prefix + (key if key.isidentifier() else f'"{key}"')
-        if isinstance(value, dict) and path != "loss":  # a remedy has the whole `loss`, whose form may change
+        if path == "lora" and value == {}:
+            yield path, True
+        elif isinstance(value, dict) and path != "loss":  # a remedy has the whole `loss`, whose form may change
             yield from _flattened(value, f"{path}.")
         else:
             yield path, value
@@ -69,7 +84,7 @@ def _flattened(config: Mapping[str, object], prefix: str = "") -> Iterator[tuple
 
 def _words(path: str, value: object) -> list[str]:
     flag = _FLAGS.get(path)
-    if flag is None or not value:
+    if flag is None or not _fits_a_flag(value):
         return ["--set", f"{path}={json.dumps(value, ensure_ascii=False)}"]
     if value is True:
         return [flag]

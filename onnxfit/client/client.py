@@ -16,13 +16,14 @@ from onnxfit.client.downloads import download_artifacts, refuse_to_replace
 from onnxfit.client.errors import ClientError, JobError
 from onnxfit.client.folders import dataset_part
 from onnxfit.client.form import Form, OnBytes
+from onnxfit.client.models import FilePath, FoundModel, find_model
 from onnxfit.client.repaired import download_repaired
 from onnxfit.client.results import Artifact, Event, Job, ModelReport, Point, Result
-from onnxfit.client.sidecars import model_parts
 from onnxfit.core.errors import listing
 
 T = TypeVar("T")
-FilePath = str | os.PathLike[str]
+Model = FilePath | FoundModel
+"""An .onnx file, a zip, a folder, or `hf://OWNER/NAME`."""
 DEFAULT_URL = "http://127.0.0.1:8000"
 _FIRST_POLL_SECONDS = 0.05
 _SLOWEST_POLL_SECONDS = 0.5
@@ -45,6 +46,7 @@ class SubmitOptions(TypedDict, total=False):
     config: Mapping[str, Any] | None
     validation: FilePath | None
     model_data: FilePath | None
+    tokenizer: FilePath | None
     name: str | None
     idempotency_key: str | None
     on_upload: OnBytes | None
@@ -78,36 +80,37 @@ class Client:
 
     def submit(
         self,
-        model: FilePath,
+        model: Model,
         dataset: FilePath,
         *,
         config: Mapping[str, Any] | None = None,
         validation: FilePath | None = None,
         model_data: FilePath | None = None,
+        tokenizer: FilePath | None = None,
         name: str | None = None,
         idempotency_key: str | None = None,
         on_upload: OnBytes | None = None,
     ) -> Job:
-        """Upload a model with its sidecars and a dataset, which may be a folder, and return the queued job."""
+        """Upload a model and a dataset, either of which may be a folder, and return the queued job."""
         texts = {"config": _json(config or {})}
         if name:
             texts["name"] = name
         parts = {"dataset": dataset_part(Path(dataset))}
         if validation:
             parts["validation"] = dataset_part(Path(validation))
-        with model_parts("model", Path(model), Path(model_data) if model_data else None) as of_model:
-            form = Form(texts, parts | of_model, on_upload)
-            return self._connection.parse(Job, self._upload("/v1/train", form, idempotency_key or str(uuid.uuid4())))
+        parts |= find_model(model, model_data, tokenizer).parts("model")
+        form = Form(texts, parts, on_upload)
+        return self._connection.parse(Job, self._upload("/v1/train", form, idempotency_key or str(uuid.uuid4())))
 
-    def recalibrate(self, model: FilePath, dataset: FilePath, **options: Unpack[SubmitOptions]) -> Job:
+    def recalibrate(self, model: Model, dataset: FilePath, **options: Unpack[SubmitOptions]) -> Job:
         """Submit a job that measures the BatchNormalization statistics anew. It needs no labels."""
         return self.submit(model, dataset, **_with_task("recalibrate", options))
 
-    def evaluate(self, model: FilePath, dataset: FilePath, **options: Unpack[SubmitOptions]) -> Job:
+    def evaluate(self, model: Model, dataset: FilePath, **options: Unpack[SubmitOptions]) -> Job:
         """Submit a job that measures the model on labelled data. The figures come in its `metrics`."""
         return self.submit(model, dataset, **_with_task("evaluate", options))
 
-    def predict(self, model: FilePath, dataset: FilePath, **options: Unpack[SubmitOptions]) -> Job:
+    def predict(self, model: Model, dataset: FilePath, **options: Unpack[SubmitOptions]) -> Job:
         """Submit a job that writes the model's outputs for every row. `download` saves them."""
         return self.submit(model, dataset, **_with_task("predict", options))
 
@@ -204,13 +207,21 @@ class Client:
         """Remove a finished job with its artifacts."""
         self._connection.send("DELETE", _route(job), repeatable=False)
 
-    def inspect(self, model: FilePath, *, model_data: FilePath | None = None) -> ModelReport:
+    def inspect(
+        self, model: Model, *, model_data: FilePath | None = None, tokenizer: FilePath | None = None
+    ) -> ModelReport:
         """Report what can be trained in a model, and what its BatchNormalization needs. The upload is not kept."""
-        with self._uploaded(model, model_data) as (report, _):
+        with self._uploaded(find_model(model, model_data, tokenizer)) as (report, _):
             return report
 
     def repair(
-        self, model: FilePath, destination: FilePath, *, model_data: FilePath | None = None, overwrite: bool = False
+        self,
+        model: Model,
+        destination: FilePath,
+        *,
+        model_data: FilePath | None = None,
+        tokenizer: FilePath | None = None,
+        overwrite: bool = False,
     ) -> ModelReport:
         """Save the model with the report's repairs and no training-mode node. The upload is not kept.
 
@@ -218,7 +229,7 @@ class Client:
         """
         if not overwrite:
             refuse_to_replace(Path(destination))
-        with self._uploaded(model, model_data) as (report, route):
+        with self._uploaded(find_model(model, model_data, tokenizer)) as (report, route):
             download_repaired(self._connection, f"{route}/repaired", Path(destination), overwrite)
             return report
 
@@ -231,9 +242,8 @@ class Client:
                 return found
 
     @contextmanager
-    def _uploaded(self, model: FilePath, model_data: FilePath | None) -> Iterator[tuple[ModelReport, str]]:
-        with model_parts("file", Path(model), Path(model_data) if model_data else None) as parts:
-            response = self._upload("/v1/models", Form({}, parts, None), idempotency_key=None)
+    def _uploaded(self, model: FoundModel) -> Iterator[tuple[ModelReport, str]]:
+        response = self._upload("/v1/models", Form({}, model.parts("file"), None), idempotency_key=None)
         route = f"/v1/models/{self._connection.parse(_Stored, response).id}"
         try:
             yield self._connection.parse(ModelReport, response), route

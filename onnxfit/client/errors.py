@@ -1,6 +1,8 @@
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from onnxfit.client.results import Failure, Job, Remedy
+from onnxfit.core.errors import Refusal
 
 
 class ClientError(Exception):
@@ -40,3 +42,12 @@ class JobError(ClientError):
         super().__init__(error.code, error.detail, remedies=error.remedies, setting=error.setting, upload=error.upload)
         self.job = job
         self.args = (job,)  # what pickle builds it from
+
+
+@contextmanager
+def as_client_error(code: str) -> Iterator[None]:
+    """For a rule about the model that the client shares with the service."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise ClientError(code, refusal.detail, upload="model") from None

@@ -11,6 +11,7 @@ from typing import IO, cast
 import httpx
 
 from onnxfit.client.errors import ClientError
+from onnxfit.core.zipping import zipped
 
 CHUNK_BYTES = 1 << 20
 OnBytes = Callable[[int, int], object]
@@ -31,6 +32,15 @@ def file_part(path: Path) -> Part:
     if not size:
         raise ClientError("invalid_file", f"{str(path)!r} is empty.")
     return Part(path.name, size, lambda: read_exactly(path, size))
+
+
+def zip_part(filename: str, members: Mapping[str, Path]) -> Part:
+    sizes = {name: readable_size(path) for name, path in members.items()}
+
+    def chunks() -> Iterator[bytes]:
+        return zipped({name: read_exactly(path, sizes[name]) for name, path in members.items()})
+
+    return Part(filename, sum(map(len, chunks())), chunks)
 
 
 def readable_size(path: Path) -> int:

@@ -3,44 +3,16 @@
 import mmap
 import os
 import posixpath
-import shutil
-import tempfile
-import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from onnxfit.client.errors import ClientError
-from onnxfit.client.form import CHUNK_BYTES, Part, file_part
 
 _ZIP_SIGNATURE = b"PK\x03\x04"
 
 
-@contextmanager
-def model_parts(field: str, model: Path, model_data: Path | None) -> Iterator[dict[str, Part]]:
-    parts = {field: file_part(model)}
-    sidecars = {model_data.name: model_data} if model_data else find_sidecars(model)
-    if len(sidecars) == 1:
-        parts["model_data"] = file_part(*sidecars.values())
-    if len(sidecars) <= 1:
-        yield parts
-        return
-    with tempfile.TemporaryFile() as packed:
-        with zipfile.ZipFile(packed, "w") as archive:
-            for name, path in {f"{model.stem}.onnx": model, **sidecars}.items():
-                with path.open("rb") as file, archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
-                    shutil.copyfileobj(file, member)
-
-        def chunks() -> Iterator[bytes]:
-            packed.seek(0)
-            return iter(lambda: packed.read(CHUNK_BYTES), b"")
-
-        yield {field: Part(f"{model.stem}.zip", packed.tell(), chunks)}
-
-
 def find_sidecars(model: Path) -> dict[str, Path]:
     """Return the model's sidecars, by the name that the model has for each."""
-    names = _locations(model)
+    names = sidecar_names(model)
     # A lone sidecar is often renamed along with its model, which still has the old name inside.
     usual = [f"{model.name}.data", f"{model.name}_data", f"{model.stem}.data"] if len(names) == 1 else []
     found = {}
@@ -54,15 +26,23 @@ def find_sidecars(model: Path) -> dict[str, Path]:
     return found
 
 
-def _locations(model: Path) -> list[str]:
+def is_zip(model: Path) -> bool:
     with model.open("rb") as file:
-        if file.read(4) in (b"", _ZIP_SIGNATURE):  # a zip brings its own
-            return []
-        # Parsing takes twice the file's size in memory. A large file nearly always holds its own weights, and then it
-        # lacks this key, which protobuf writes after its length.
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            if content.find(b"\x08location") < 0:
-                return []
+        return file.read(4) == _ZIP_SIGNATURE
+
+
+def holds(model: Path, text: bytes) -> bool:
+    """Search the file's bytes, because parsing it takes twice its size in memory."""
+    if not model.stat().st_size:
+        return False
+    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.find(text) >= 0
+
+
+def sidecar_names(model: Path) -> list[str]:
+    # A zip brings its own. A file that holds its own weights lacks this key, which protobuf writes after its length.
+    if is_zip(model) or not holds(model, b"\x08location"):
+        return []
     from onnxfit.client.external_data import external_locations  # onnx is slow to import
 
     return sorted({posixpath.normpath(location) for location in external_locations(model)})

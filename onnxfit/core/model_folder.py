@@ -39,6 +39,9 @@ def onnx_files(names: Collection[str]) -> list[str]:
 
 def choose_model(models: Collection[str], folder: str) -> str:
     """Return the plain model among a folder's .onnx files, most of which are quantised or optimised copies of it."""
+    if not models:
+        detail = f"{folder!r} has no .onnx file. A PyTorch model must be exported to ONNX first, as by `optimum-cli`."
+        raise Refusal("invalid_model", detail)
     if len(models) == 1:
         return next(iter(models))
     if plain := _find(models, "model.onnx"):

@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 from app.cli.failures import ExitCode
+from onnxfit.jobs.text_example import word_tokenizer
 from tests.processes import free_port
 from tests.shared_service import API_KEY
 from tests.support import mlp
@@ -55,7 +56,7 @@ def test_results_are_replaced_only_by_force_and_inputs_never(onnxfit, client):
     ("arguments", "exit_code", "code"),
     [
         (["train", "absent.onnx", "data.npz"], ExitCode.USAGE, "file_error"),
-        (["train", ".", "data.npz"], ExitCode.USAGE, "file_error"),
+        (["train", "..", "data.npz"], ExitCode.USAGE, "invalid_file"),
         ([*TRAIN, "-o", "data.npz/out"], ExitCode.USAGE, "file_error"),
         ([*TRAIN, "--set", "epochs"], ExitCode.USAGE, "invalid_config"),
         ([*TRAIN, "--url", "", "--detach"], ExitCode.USAGE, "invalid_usage"),
@@ -102,3 +103,13 @@ def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "app.cli", "--help"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert not re.findall(r"\| +(httpx|pydantic|numpy|fastapi|celery|sqlalchemy)$", imports, re.MULTILINE)
+
+
+def test_a_models_folder_names_the_result_and_its_files_are_listed(onnxfit):
+    Path("tiny-v1.5/onnx").mkdir(parents=True)
+    Path("model.onnx").rename("tiny-v1.5/onnx/model.onnx")
+    word_tokenizer().save("words.json")
+    Path("tiny-v1.5/config.json").write_text('{"n_positions": 77}')
+    result = onnxfit("repair", "tiny-v1.5", "--tokenizer", "words.json")
+    assert "Taking model.onnx, with config.json, tokenizer.json." in result.stderr
+    assert "plain text of up to 77 tokens" in onnxfit("inspect", "tiny-v1.5-repaired.onnx").stdout

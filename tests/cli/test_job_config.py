@@ -54,3 +54,15 @@ def test_flags_override_set_and_set_overrides_the_file(tmp_path):
 def test_a_wrong_assignment_is_refused(assignments):
     with pytest.raises(UsageError):
         build_config(None, assignments, {})
+
+
+@pytest.mark.parametrize(
+    ("earlier", "flags", "expected"),
+    [
+        ([], {"lora": {}}, {}),
+        (["lora.rank=4"], {"lora": {}, "lora.alpha": 2}, {"rank": 4, "alpha": 2}),
+        (["lora=true"], {"lora.rank": 4}, {"rank": 4}),
+    ],
+)
+def test_the_lora_flags_add_to_what_is_set(earlier, flags, expected):
+    assert build_config(None, earlier, flags) == {"lora": expected}

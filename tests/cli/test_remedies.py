@@ -20,6 +20,7 @@ from tests.support import labels, normal
     [
         ({"replace_head": True, "optimizer": {"lr": 0.5}}, "--replace-head --lr 0.5"),
         ({"freeze": ["a*", "b"]}, "--freeze 'a*' --freeze b"),
+        ({"lora": {}, "loss": "contrastive"}, "--lora --loss contrastive"),
         ({"task": "recalibrate"}, "onnxfit recalibrate MODEL DATA"),
     ],
 )
@@ -54,6 +55,7 @@ def test_the_arguments_change_a_config_as_merging_does(before, change, tmp_path)
     [
         ({"replace_head": False}, "--set replace_head=false (in place of any --replace-head)"),
         ({"freeze": ["a"]}, "--freeze a (in place of any --freeze)"),
+        ({"loss": {"y": "l1"}}, """--set 'loss={"y": "l1"}' (in place of any --loss)"""),
         ({"batch_size": 4}, "--batch-size 4"),
     ],
 )
