@@ -12,11 +12,13 @@ import math
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -68,6 +70,8 @@ def run_isolated(
     A child that is asked to stop, and has no result by then, raises `Interrupted`.
     """
     os.environ["PYTHONSAFEPATH"] = "1"  # a folder named `app` or `torch` in the working directory is not ours
+    # Under any other name, each child would first run the parent's main module again, with all of its imports.
+    sys.modules["__main__"].__spec__ = ModuleSpec("__main__", None)
     answer_reader, answer_writer = _CONTEXT.Pipe(duplex=False)
     stack_reader, stack_writer = _CONTEXT.Pipe(duplex=False)
     for_child = (answer_writer, stack_writer, function, arguments, current_ids())
