@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -29,15 +30,17 @@ INSTALL = {"initdb": "apt-get install postgresql", "weed": FROM_CONDA, "docker-c
 SLOW = [
     Path(__file__).parent / name
     for name in (
-        "app/test_access.py",
-        "app/test_faults.py",
-        "app/test_jobs.py",
-        "app/test_odd_names.py",
+        "app",
         "cli",
         "client",
+        "compiler/conformance",
+        "compiler/test_blame.py",
         "data/test_damage.py",
         "deployed",
+        "exports",
         "kernels/test_cuda_kernels.py",
+        "model/batchnorm/test_forms.py",
+        "model/test_validity.py",
         "project/test_installation.py",
         "store/test_earlier_releases.py",
         "training/test_resume.py",
@@ -46,6 +49,35 @@ SLOW = [
     )
 ]
 SERVER_FIXTURES = {"redis_process", "postgres", "s3"}
+
+# Each of these runs in one process, so its tests share their servers. They start in this order, and all other files
+# after them, so that no process ends the run alone with a long test.
+LONG = [
+    "web",
+    "app",
+    "deployed/test_recovery.py",
+    "client",
+    "deployed",
+    "cli",
+    "project/test_installation.py",
+    "workers/test_lifecycle.py",
+    "data/test_damage.py",
+    "compiler/conformance",
+    "store",
+    "project",
+    "golden",
+    "training/test_resume.py",
+]
+
+
+def group_of(item):
+    path = item.path.relative_to(Path(__file__).parent)
+    return next((name for name in LONG if path.is_relative_to(name)), path.as_posix())
+
+
+def starting_order(item):
+    group = group_of(item)
+    return LONG.index(group) if group in LONG else len(LONG)
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -56,11 +88,24 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_itemcollected(item):
+    item.add_marker(pytest.mark.xdist_group(group_of(item)))
     if any(item.path.is_relative_to(path) for path in SLOW) or SERVER_FIXTURES.intersection(item.fixturenames):
         item.add_marker(pytest.mark.slow)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector away from the imported modules and the collected tests, which all stay."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=starting_order)
     if not GPUS:  # not skipped, which would fail under CI
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("gpu")])
         items[:] = [item for item in items if not item.get_closest_marker("gpu")]
