@@ -4,16 +4,20 @@ MAIN := .venv
 PORTABLE := .venv-portable
 RECIPE := .venv-recipe
 EXPORTERS := .venv-exporters
-INSTALL := -m pip install --quiet --disable-pip-version-check
+INSTALL := -m pip install --quiet --disable-pip-version-check $(PIP_FLAGS)
 PINNED := $(INSTALL) --constraint requirements/constraints.txt
 PINS := pyproject.toml requirements/constraints.txt
-PYTEST := -m pytest -q --dist loadfile --durations 10
+# tests/conftest.py groups the tests and orders the groups.
+PYTEST := -m pytest -q --dist loadgroup --no-loadscope-reorder --durations 10
 LIBRARY_TESTS := $(wildcard $(addprefix tests/,adapters compiler engines exports golden jobs kernels model objectives runtime training))
+# These test our own logic, with graphs and calls that the other files run on each runtime.
+ON_ONE_RUNTIME := compiler/test_vmap.py exports kernels/test_cuda_kernels.py \
+	$(addprefix training/test_,config.py default_rates.py head_rate.py late_remedies.py loop.py)
 
 # The tests start dozens of Python processes, which would each compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo serve test test-all test-quick test-slow test-portable lint docs exports bench bench-accuracy bench-data bench-memory bench-models bench-rates bench-service clean
+.PHONY: demo serve test test-all test-quick test-slow test-portable test-environments lint docs exports bench bench-accuracy bench-data bench-memory bench-models bench-rates bench-service clean
 
 demo: $(MAIN)/demo.done
 	$(MAIN)/bin/python -m scripts.demo
@@ -27,6 +31,8 @@ test: $(MAIN)/test.done
 
 test-all: test test-slow test-portable
 
+test-environments: $(MAIN)/test.done $(PORTABLE)/test.done
+
 test-quick: $(MAIN)/test.done
 	$(MAIN)/bin/python $(PYTEST) --numprocesses 2 -m "not slow"
 
@@ -36,7 +42,7 @@ test-slow: $(MAIN)/test.done
 
 # The tests of all that touches the runtime, again on current onnxruntime.
 test-portable: $(PORTABLE)/test.done
-	$(PORTABLE)/bin/python $(PYTEST) --numprocesses 2 $(LIBRARY_TESTS) -m "not ondevice"
+	$(PORTABLE)/bin/python $(PYTEST) --numprocesses 2 $(LIBRARY_TESTS) $(addprefix --ignore tests/,$(ON_ONE_RUNTIME)) -m "not ondevice"
 
 lint: $(MAIN)/test.done
 	$(MAIN)/bin/ruff check .

@@ -109,6 +109,7 @@ def test_batchnorm_in_such_a_model_must_be_frozen():
     assert len(fit(model, data, batchnorm={"mode": "frozen"}).points) == 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_every_operator_can_be_replayed_on_groups_of_rows(case):
     """With its first variable as the batch, then its last, then all of them."""

@@ -75,10 +75,15 @@ SAME = {
 }
 
 
+@pytest.fixture(scope="module")
+def expected():
+    return weights({"x": floats(), "y": Y})
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [cnn(), cnn("3, h, w")], ids=["fixed", "free"])
 @pytest.mark.parametrize("data", SAME.values(), ids=SAME)
-def test_the_same_images_train_to_the_same_weights(data, model):
-    expected = weights({"x": floats(), "y": Y})
+def test_the_same_images_train_to_the_same_weights(data, model, expected):
     np.testing.assert_allclose(weights(data, model), expected, atol=1e-6 * isinstance(data, dict), rtol=0)
 
 

@@ -239,6 +239,7 @@ def test_several_columns_as_one_target():
     assert outcome.metrics == fit(linear(2, 2), {"x": X[:, 1:3], "y": X[:, [3, 0]]}).metrics
 
 
+@pytest.mark.slow
 def test_a_table_longer_than_its_sample_and_its_blocks():
     x = np.tile(X, (4000, 1))
     rows = [HEADER, *BODY * 4000, ["Sum", "1", "2", "3", ""]]

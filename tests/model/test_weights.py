@@ -201,6 +201,7 @@ print((peak() - start) / path.stat().st_size)
 
 
 @on_linux
+@pytest.mark.slow
 @pytest.mark.parametrize(("layers", "width", "form"), [(1, 3072, "single"), (144, 256, "constants")])
 def test_loading_reporting_and_writing_peak_at_twice_the_model(tmp_path, layers, width, form):
     files = upload(chain(layers, width), tmp_path, form)

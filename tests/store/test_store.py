@@ -29,6 +29,7 @@ def test_the_migrations_build_the_tables_that_the_code_uses(store):
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
 
 
+@pytest.mark.slow
 def test_processes_may_migrate_at_once(settings, tmp_path):
     folders = [tmp_path / str(i * bool(settings.database_url)) for i in range(3)]  # as on three machines
     context = multiprocessing.get_context("spawn")

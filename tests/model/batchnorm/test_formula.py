@@ -37,6 +37,7 @@ def network(opset, shape, exported_training, tensors, **attrs):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(
     opset=st.integers(6, defs.onnx_opset_version()),
