@@ -4,6 +4,7 @@ MAIN := .venv
 PORTABLE := .venv-portable
 RECIPE := .venv-recipe
 EXPORTERS := .venv-exporters
+OPTIMUM := .venv-optimum
 INSTALL := -m pip install --quiet --disable-pip-version-check $(PIP_FLAGS)
 PINNED := $(INSTALL) --constraint requirements/constraints.txt
 PINS := pyproject.toml requirements/constraints.txt
@@ -17,7 +18,7 @@ ON_ONE_RUNTIME := compiler/test_vmap.py exports kernels/test_cuda_kernels.py \
 # The tests start dozens of Python processes, which would each compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo serve test test-all test-quick test-slow test-portable test-environments lint docs exports bench bench-accuracy bench-data bench-memory bench-models bench-rates bench-service clean
+.PHONY: demo serve test test-all test-quick test-slow test-portable test-environments lint docs exports bench bench-accuracy bench-data bench-memory bench-models bench-rates bench-service bench-text clean
 
 demo: $(MAIN)/demo.done
 	$(MAIN)/bin/python -m scripts.demo
@@ -54,10 +55,11 @@ docs: $(MAIN)/installed.done
 	$(MAIN)/bin/python -m scripts.operators_page
 
 # The tests' models are committed, so this is only for a new one. The golden results depend on the old ones.
-exports: $(EXPORTERS)/installed.done
+exports: $(EXPORTERS)/installed.done $(OPTIMUM)/installed.done
 	$(EXPORTERS)/bin/python -m scripts.exports.from_pytorch
 	$(EXPORTERS)/bin/python -m scripts.exports.from_keras
 	$(EXPORTERS)/bin/python -m scripts.exports.from_sklearn
+	$(OPTIMUM)/bin/python -m scripts.exports.from_transformers
 
 # Both parts run, and a target that either one misses fails the command.
 # BENCH_FLAGS takes what they share: --threads, --device, and the Pythons of environments with CUDA builds.
@@ -79,6 +81,9 @@ bench-rates: $(MAIN)/installed.done benchmarks/models/rates.done
 
 bench-service: $(MAIN)/test.done
 	$(MAIN)/bin/python -m benchmarks.service_load
+
+bench-text: $(MAIN)/installed.done benchmarks/models/text.done
+	$(MAIN)/bin/python -m benchmarks.text $(BENCH_FLAGS)
 
 bench-models: $(MAIN)/demo.done $(PORTABLE)/test.done benchmarks/models/pytorch.done benchmarks/models/keras.done
 	$(MAIN)/bin/python -m benchmarks.real_models --deploy-python $(PORTABLE)/bin/python
@@ -109,7 +114,7 @@ $(PORTABLE)/test.done: $(PINS)
 	$(PORTABLE)/bin/python $(PINNED) --editable ".[cpu]" httpx hypothesis pytest pytest-xdist scikit-learn
 	@touch $@
 
-$(RECIPE)/installed.done $(EXPORTERS)/installed.done: .venv-%/installed.done: requirements/%.txt
+$(RECIPE)/installed.done $(EXPORTERS)/installed.done $(OPTIMUM)/installed.done: .venv-%/installed.done: requirements/%.txt
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python $(INSTALL) --requirement $<
 	@touch $@
