@@ -125,7 +125,7 @@ PROSE = ["Well, it rained.", '"Come in', 'and sit down, please."', "It was late,
 
 @pytest.mark.parametrize("lines", [PROSE, PROSE[:1] * 3, ["Chapter 1", *PROSE], ["One", "Yes, sir", "No, madam"]])
 def test_prose_has_a_row_for_each_line(lines, opened):
-    records = opened("\n\n".join(lines), "story.txt")
+    records = opened(" \n\n".join(lines), "story.txt")
     assert (values(records), records.has_header) == ([{"text": line} for line in lines], False)
 
 
@@ -148,6 +148,7 @@ def test_a_lone_column_keeps_its_commas(opened):
         ("How did you like your stay with us?,Stars\nGreat,5\nAwful,1\n", None, 2, []),
         ("文本,标签\n很好,正面\n不好,负面\n", ["文本", "标签"], 2, ["header_guessed"]),
         ("Reviews of May,\n\ntext,label\nGreat,a\nAwful,b\n", ["text", "label"], 2, ["rows_skipped"]),
+        ("From,To\ntext,label\nGreat,a\nAwful,b\n", ["text", "label"], 2, ["rows_skipped"]),
         ('text, label\n"Good, really", a\ntext, label\nBad, b\n', ["text", "label"], 2, []),
         ("text,text,label\na,b,c\n", ["text", "text.1", "label"], 1, []),
     ],
@@ -205,6 +206,7 @@ def test_class_names_of_the_hub(opened):
         ('text,label\na,x\n"b,y\nc,z\n', "line 3 has a quotation mark"),
         ('text\tlabel\n"a" b\tx\nc\ty\nd\n', "line 4 has 1 cell,"),
         ('{"a": 1}\n\n{"a": 2\n{"a": 3}\n', "line 3 is not valid JSON"),
+        ('```json\n{"a": 1}\n```', "line 1 is not valid JSON"),
         ('{"a": 1}\n[1]\n', "line 2 is not a JSON object"),
         ('{"a": 1}\n{"a": ' + "[" * 100_000, "line 2 holds"),
         ('[{"a": 1},\n{"a":\n nope}]', "line 3 is not valid JSON"),

@@ -48,7 +48,10 @@ class DelimitedRecords(Records):
 
     def read(self, columns: list[str]) -> Iterator[Record]:
         positions = [(name, self.layout.columns[name]) for name in columns]
+        is_plain = self.layout.header is None and self.layout.splitting.delimiter is None
         for number, cells in self.lines():
+            if is_plain:  # Nobody sees the spaces at a line's end, but a tokenizer does.
+                cells[0] = cells[0].rstrip()
             yield Record(f"line {number}", {name: cells[position] for name, position in positions})
 
     def lines(self) -> Iterator[Line]:

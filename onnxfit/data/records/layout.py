@@ -128,9 +128,12 @@ def _find_table(lines: list[str], delimiter: str | None, known: Collection[str])
 
 
 def _below_titles(splitting: Splitting, rows: list[Line], known: Collection[str]) -> _Table:
-    """Leave out rows of one cell, if a header with even rows follows them."""
+    """Leave out rows of one cell, and headings that group the columns, if a header with even rows follows them."""
     filled = [sum(bool(trimmed(cell)) for cell in cells) for _, cells in rows[:_MOST_TITLE_ROWS]]
     start = next((index for index, count in enumerate(filled) if count > 1), 0)
+    known_names = [len(set(map(folded, cells)).intersection(known)) for _, cells in rows[start : start + 2]]
+    if known_names[0] == 0 and known_names[-1] > 1:
+        start += 1
     table = _Table(splitting, [number for number, _ in rows[:start]], rows[start:])
     is_headed = are_names(table.top) and (has_known_name(table.top, known) or not table.is_punctuated)
     if start and len(table.rows) > 1 and is_headed and table.even_share >= _LEAST_EVEN_SHARE:

@@ -15,7 +15,8 @@ from onnxfit.data.tables.encoding import head_text
 from onnxfit.data.tables.rows import MAX_LINE_CHARACTERS, bad_line, read_lines
 
 MAX_COLUMNS = 100_000
-_START = re.compile(r'\s*(\[\s*)?\{\s*["}]')
+_START = re.compile(r'\s*((//|#|```).*\n\s*)*(\[\s*)?\{\s*["}]')
+"""With a comment or a Markdown fence above it, JSON is refused at that line, and not read as prose."""
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _NOT_SPACE = re.compile(r"\S")
 _BLOCK_CHARACTERS = 1 << 16
