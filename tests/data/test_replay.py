@@ -35,7 +35,7 @@ GUESSERS = [
     "images.reader._choose_channels",
     "images.reader.ImageReader._has_binary_masks",
     "images.folders._MASK_ENDING",
-    "tables.delimited.detect_encoding",
+    "tables.delimited.encoding_of",
     "tables.delimited.detect_dialect",
     "tables.delimited.looks_like_footer",
     "tables.parquet._detect_layout",

@@ -15,7 +15,12 @@ NEXT = np.hstack([IGNORED[:, 1:], np.full((len(IDS), 1), -100)])
 INPUTS = {"input_ids": IDS, "attention_mask": REAL.astype(np.int64)}
 
 
-def language_model(is_causal=True):
+QUANTISING = """
+    codes, scale, zero = DynamicQuantizeLinear(context)
+    hidden = DequantizeLinear(codes, scale, zero)"""
+
+
+def language_model(is_causal=True, activation="hidden = Tanh(context)"):
     text = f"""g (int64[batch, {LENGTH}] input_ids, int64[batch, {LENGTH}] attention_mask)
         => (float[batch, {LENGTH}, {VOCABULARY}] logits) {{
         vectors = Gather(table, input_ids)
@@ -23,7 +28,7 @@ def language_model(is_causal=True):
         column = Unsqueeze(weights, last)
         real = Mul(vectors, column)
         context = MatMul(sees, real)
-        hidden = Tanh(context)
+        {activation}
         logits = MatMul(hidden, head)
     }}"""
     sees = np.tril(np.ones((LENGTH, LENGTH))) if is_causal else np.eye(LENGTH) + 0.05
@@ -78,6 +83,11 @@ def test_masked_tokens_keep_their_labels(is_causal):
     outcome = fit(model, inputs | {"labels": labels}, task="evaluate")
     assert outcome.metrics["loss"] == pytest.approx(loss_of(model, inputs, labels), rel=1e-5)
     assert not {"labels_shifted", "labels_equal_inputs"} & set(outcome.warnings)
+
+
+@pytest.mark.parametrize(("is_causal", "code"), [(True, "labels_shifted"), (False, "labels_equal_inputs")])
+def test_a_scale_that_is_taken_from_all_tokens_does_not_hide_causality(is_causal, code):
+    assert code in fit(language_model(is_causal, QUANTISING), INPUTS | {"labels": IGNORED}, task="evaluate").warnings
 
 
 def test_an_older_plan_has_no_shift():

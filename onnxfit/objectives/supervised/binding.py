@@ -10,7 +10,6 @@ import numpy as np
 
 from onnxfit.adapters.adapter import Adapted
 from onnxfit.adapters.head import NewHead
-from onnxfit.compiler.independence import rounding_of
 from onnxfit.config.loss import AnyLoss, LossConfig
 from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Notice, Refusal, Upload, listing
@@ -136,8 +135,7 @@ def _bind(request: Request, dataset: Dataset, settings: Settings, all_sites: Sit
         check_outputs(request.network, adapted.network, site, max(2, head.units), probe, examples)
     notices += probe.notices
 
-    probe_again = partial(request.probe, adapted.network, outputs)
-    causality = Causality(dataset, examples, probe, probe_again, rounding_of(adapted.network.inference_model))
+    causality = Causality(adapted.network, dataset, examples, probe, partial(request.probe, adapted.network, outputs))
     terms = []
     targets = {}
     for output, site in sites.items():

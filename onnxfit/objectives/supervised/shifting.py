@@ -6,19 +6,25 @@ Trained as they are, such labels teach the model to repeat its input, with a spl
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from onnxfit.core.arrays import Array
-from onnxfit.core.errors import Notice
+from onnxfit.compiler.independence import rounding_of
+from onnxfit.core.arrays import Array, Arrays
+from onnxfit.core.errors import Notice, Refusal
 from onnxfit.data.dataset import Dataset
 from onnxfit.data.examples import Column, Examples, chunks
 from onnxfit.data.matching import Feed
 from onnxfit.data.names import find_array, split_of
+from onnxfit.model.inference import open_model
+from onnxfit.model.network import Network
+from onnxfit.model.quantisation import is_quantised
 from onnxfit.objectives.probing import Probe
 from onnxfit.objectives.supervised.targets import Labels, Shift
 from onnxfit.objectives.supervised.terms import Term
+from onnxfit.runtime.sessions import CPU
 
 _LEAST_TOLERANCE = 1e-4
 
@@ -27,11 +33,11 @@ _LEAST_TOLERANCE = 1e-4
 class Causality:
     """Tells whether a later token of an input leaves the earlier positions of an output as they were."""
 
+    network: Network
     dataset: Dataset
     examples: Examples
     probe: Probe
     probe_again: Callable[[Examples], Probe]
-    rounding: float
     _known: dict[tuple[str, str], bool] = field(default_factory=dict)
 
     def holds(self, name: str, term: Term) -> bool:
@@ -42,17 +48,34 @@ class Causality:
     def _probe(self, name: str, term: Term) -> bool:
         column = self.examples.columns[name]
         mask = _mask_beside(self.dataset, column.source)
+        padding = self.dataset.arrays[mask] if mask else None
+        tokens = _Altered(column.source, column.array, column.dtype, column.row_shape, column.prepare, padding)
+        altered = replace(self.examples, columns=self.examples.columns | {name: tokens})
         before = _by_position(self.probe.results[term.value], term)
-        first_rows = self.examples.rows[np.arange(len(before)) % len(self.examples)]
-        altered = _Altered(column.source, column.array, column.dtype, column.row_shape, column.prepare)
-        altered = replace(altered, mask=self.dataset.arrays[mask] if mask else None)
-        earlier, later = altered.halves(first_rows)
+        rows = len(before)
+        earlier, later = tokens.halves(self.examples.rows[np.arange(rows) % len(self.examples)])
         if not later.any():
             return False
-        again = self.probe_again(replace(self.examples, columns=self.examples.columns | {name: altered}))
-        change = _by_position(again.results[term.value], term) - before
-        change = np.nan_to_num(change, nan=0, posinf=0, neginf=0).std(axis=-1)  # Adding to all logits changes nothing.
-        return bool(change[earlier].mean() < max(self.rounding, _LEAST_TOLERANCE) * change[later].mean())
+        tolerance = max(rounding_of(self.network.inference_model), _LEAST_TOLERANCE)
+
+        def stays(one: Array, other: Array) -> bool:
+            change = np.nan_to_num(one - other, posinf=0, neginf=0).std(axis=-1)  # Adding to all logits is no change.
+            return bool(change[earlier].mean() < tolerance * change[later].mean())
+
+        if stays(before, _by_position(self.probe_again(altered).results[term.value], term)):
+            return True
+        # Dynamic quantisation takes a scale from all tokens of a batch. Within one batch, both versions share it.
+        if is_quantised(self.network.inference_model):
+            with suppress(Refusal):  # The model may have a fixed batch size.
+                both = self._in_one_batch(self.examples.first(rows), altered.first(rows), term)
+                return stays(both[:rows], both[rows:])
+        return False
+
+    def _in_one_batch(self, one: Arrays, other: Arrays, term: Term) -> Array:
+        batch = {name: np.concatenate([one[name], other[name]]) for name in one}
+        layout = self.probe.batching.layout
+        output = open_model(self.network.inference_model, [term.value], CPU)(layout.feeds(batch))[term.value]
+        return _by_position(layout.rows_first(term.value, output, len(next(iter(batch.values())))), term)
 
 
 @dataclass(frozen=True)
