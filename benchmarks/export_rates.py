@@ -1,10 +1,7 @@
 """Exports the models of `default_rates`, and writes their text as ready tokens."""
 
-import os
-import sys
 import zlib
 from importlib import resources
-from pathlib import Path
 
 import numpy as np
 import timm
@@ -12,13 +9,11 @@ import torch
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
 from benchmarks import MODELS
+from benchmarks.wordnet import TOPICS, glosses, shuffled
 
 FOLDER = MODELS / "rates"
-WORDNET = Path(os.environ.get("WORDNET", "/usr/share/wordnet"))
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-TOPICS = [4, 5, 6, 7, 8, 9, 10, 13, 14, 15, 18, 20, 26, 27]
-"""WordNet's lexicographer files that serve as classes."""
 
 Rows = list[tuple[str, int]]
 
@@ -74,18 +69,9 @@ def rated_words() -> tuple[Rows, Rows]:
     return [row for row in rows if row[0] not in tested][:960], [row for row in rows if row[0] in tested][:1500]
 
 
-def glosses() -> tuple[Rows, Rows]:
-    """The definitions of WordNet's nouns (Princeton University), by their topic."""
-    if not WORDNET.exists():
-        sys.exit("Run `apt-get install wordnet-base`, or set WORDNET to a folder with data.noun.")
-    lines = [line for line in (WORDNET / "data.noun").read_text().splitlines() if not line.startswith(" ")]
-    entries = [(line.split("|")[1].strip(), int(line.split()[1])) for line in lines]
-    rows = shuffled([(gloss, TOPICS.index(topic)) for gloss, topic in entries if topic in TOPICS])
+def topics() -> tuple[Rows, Rows]:
+    rows = glosses()
     return rows[:1600], rows[1600:3100]
-
-
-def shuffled(rows: Rows) -> Rows:
-    return [rows[index] for index in np.random.default_rng(0).permutation(len(rows))]
 
 
 def write_tokens(name: str, source: str, parts: tuple[Rows, Rows], length: int) -> None:
@@ -132,5 +118,5 @@ if __name__ == "__main__":
 
     write_tokens("words", DISTILBERT, rated_words(), length=6)
     export_text("distilbert", Sentiment(), length=6)
-    write_tokens("glosses", MINILM, glosses(), length=20)
+    write_tokens("glosses", MINILM, topics(), length=20)
     export_text("minilm", Topics(), length=20)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-_COMPARISONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
+_COMPARISONS = {"at least": operator.ge, "over": operator.gt, "at most": operator.le, "under": operator.lt}
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class Goal:
     title: str
     value: float
     bound: float
-    relation: Literal["at least", "at most", "under"] = "at least"
+    relation: Literal["at least", "over", "at most", "under"] = "at least"
 
     @property
     def met(self) -> bool:
