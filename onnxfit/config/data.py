@@ -42,6 +42,7 @@ def _shape(value: JsonValue) -> tuple[int, ...] | None:
 
 
 ColumnName = str | StrictInt
+TextColumns = Annotated[list[ColumnName], Field(min_length=1, max_length=3)]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 Offset = Annotated[float, Field(ge=-1e30, le=1e30)]
 Divisor = Annotated[float, Field(ge=1e-30, le=1e30)]
@@ -59,6 +60,10 @@ class DataConfig(Settings):
     """The array or column that holds the targets, or several columns. A number is a position, from 0."""
     features: Annotated[Annotated[list[ColumnName], Field(min_length=1)] | None, BeforeValidator(_listed)] = None
     """The columns that the model takes, in its order; or the one array."""
+    text: Annotated[TextColumns | None, BeforeValidator(_listed)] = None
+    """The column that a text model reads, or two or three in its order."""
+    max_length: int | None = Field(default=None, ge=4, le=10**7)
+    """The tokens at which a text is cut. By default, the model's own limit."""
     classes: Annotated[list[str | StrictInt], Field(min_length=2)] | None = None
     """The labels, in the order of the model's outputs."""
     divide_by: Divisor | None = None

@@ -77,6 +77,8 @@ class Config(Settings):
     """Keep the model's weights frozen, and train a low-rank update for each layer. `true` gives the defaults."""
     standardize_features: bool = False
     """Build the features' mean and standard deviation into the model, in front of its first layer."""
+    max_new_tokens: int = Field(default=64, ge=1, le=10**6)
+    """How far `predict` continues each prompt with a language model."""
     early_stopping: EarlyStoppingConfig | None = None
     """Stop when the validation loss no longer falls, and return the best epoch."""
     checkpoint_seconds: float = Field(default=60, ge=0)

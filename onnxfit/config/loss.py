@@ -7,7 +7,8 @@ from pydantic import Discriminator, Field, Tag
 
 from onnxfit.config.settings import Settings, Share, Weight
 
-LossName = Literal["auto", "cross_entropy", "binary_cross_entropy", "mse", "l1", "huber", "output"]
+TextLossName = Literal["next_token", "contrastive", "cosine_similarity"]
+LossName = Literal["auto", "cross_entropy", "binary_cross_entropy", "mse", "l1", "huber", "output", TextLossName]
 
 
 class LossConfig(Settings):

@@ -1,5 +1,6 @@
 """A dataset as the graph takes it: one column for each input and target, converted a batch at a time."""
 
+import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
@@ -48,6 +49,28 @@ class Examples:
         """Yield all rows in their order, with each batch's number of real rows. The first rows fill the last one up."""
         for start in range(0, len(self), size):
             yield self.batch(np.arange(start, start + size) % len(self)), min(size, len(self) - start)
+
+    def batch_count(self, size: int) -> int:
+        return math.ceil(len(self) / size)
+
+    def epoch_order(self, rng: np.random.Generator, batch_size: int) -> Array:
+        return rng.permutation(len(self))
+
+    def one_of_each_shape(self) -> list[Arrays]:
+        """Return a row in each shape that a batch can have, the largest first."""
+        return [self.first(1)]
+
+    def rows_a_pass(self, batch: Arrays, most: int) -> int:
+        """Return how many rows of this batch's shape run at once."""
+        return most
+
+    def at_one_shape(self) -> "Examples":
+        """Return the same rows, in the same batches, all in the largest shape."""
+        return self
+
+    def in_quickest_order(self) -> "Examples":
+        """Return the rows for a measurement, where their order does not matter."""
+        return self
 
     def subset(self, indices: Array) -> "Examples":
         return replace(self, rows=self.rows[indices])

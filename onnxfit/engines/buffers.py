@@ -56,8 +56,10 @@ class BoundGraph:
     They are not in an IOBinding: if a node on the CPU reads an input, that copies it once, and never again.
     """
 
-    def __init__(self, graph: onnx.ModelProto, buffers: Mapping[str, Buffer], device: Device) -> None:
-        self._session = open_session(graph, device, options=session_options(device.threads))
+    def __init__(
+        self, graph: onnx.ModelProto, buffers: Mapping[str, Buffer], device: Device, shares_memory: bool = False
+    ) -> None:
+        self._session = open_session(graph, device, options=session_options(device.threads, shares_memory))
         inputs = {item.name: buffers[item.name] for item in graph.graph.input}
         outputs = {item.name: buffers[item.name.removeprefix(_NEXT)] for item in graph.graph.output}
         self._buffers = [*inputs.values(), *outputs.values()]

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 import onnx
 
-from onnxfit.core.arrays import Arrays
+from onnxfit.core.arrays import Arrays, Shape
 from onnxfit.engines.buffers import BoundGraph, Buffer
 from onnxfit.engines.program import FACTORS, Program, gradient_name, update_graph
 from onnxfit.engines.state import State
@@ -20,6 +20,7 @@ _LEAST_WEIGHT = 1e-30
 class Engine(ABC):
     has_training_ops: ClassVar[bool] = False
     """Whether its graphs may use the operators that only onnxruntime-training has."""
+    takes_several_shapes: ClassVar[bool] = False
 
     def __init__(self, program: Program, state: State, tensors: Arrays, device: Device, folder: Path) -> None:
         """The engine takes `state` over and changes its arrays. It only reads the frozen ones among `tensors`."""
@@ -31,12 +32,14 @@ class Engine(ABC):
         self._learning_rate = state.learning_rate
         self._passes: list[tuple[float, float]] = []
 
-        self.buffers = {x.name: Buffer.of(tensors[x.name], device) for x in program.frozen}
+        self._programs = [program, *program.other_shapes]
+        frozen = dict.fromkeys(x.name for each in self._programs for x in each.frozen)
+        self.buffers = {name: Buffer.of(tensors[name], device) for name in frozen}
         """Every tensor on the device, by name. Another session there may read them."""
         self.buffers |= {name: Buffer.of(state.untrained[name], device) for name in program.slot_shapes}
         self.buffers[FACTORS] = Buffer.of(self._factors(0, 0, 1, 1), device)
-        for x in program.batch:
-            self.buffers[x.name] = Buffer.zeros(x.shape, device, onnx.helper.tensor_dtype_to_np_dtype(x.dtype))
+        self._batches = {each.batch_shapes: self._batch_buffers(each) for each in self._programs}
+        self.buffers |= self._batches[program.batch_shapes]
         self._open(state, folder)
         self._update = BoundGraph(update_graph(program), self.buffers, device)
 
@@ -49,14 +52,15 @@ class Engine(ABC):
         """Add the buffers of the parameters, of their gradients, and of what a pass updates."""
 
     @abstractmethod
-    def _run_pass(self, is_first: bool) -> tuple[float, float]:
+    def _run_pass(self, shapes: tuple[Shape, ...], is_first: bool) -> tuple[float, float]:
         """Return the loss and the weight of the batch in the buffers. A step's first pass resets the gradients."""
 
     def backward(self, batch: Arrays) -> None:
         """Add this pass's gradients to those of the step."""
-        for x in self._program.batch:
-            self.buffers[x.name].write(batch[x.name])
-        self._passes.append(self._run_pass(is_first=not self._passes))
+        shapes = tuple(batch[x.name].shape for x in self._program.batch)
+        for name, buffer in self._batches[shapes].items():
+            buffer.write(batch[name])
+        self._passes.append(self._run_pass(shapes, is_first=not self._passes))
 
     def step(self, learning_rate: float, head_rate: float | None = None) -> float:
         """Update the parameters from the passes since the last step, and return their loss."""
@@ -84,6 +88,10 @@ class Engine(ABC):
             self.buffers[gradient_name(name)].write(np.zeros_like(array))  # a pass cannot forget a NaN
         self.steps_taken = state.step
         self._learning_rate = state.learning_rate
+
+    def _batch_buffers(self, program: Program) -> dict[str, Buffer]:
+        dtype_of = onnx.helper.tensor_dtype_to_np_dtype
+        return {x.name: Buffer.zeros(x.shape, self._device, dtype_of(x.dtype)) for x in program.batch}
 
     def _factors(self, rate: float, head_rate: float, step: int, weight: float) -> np.ndarray:
         return np.array([*self._program.factors(rate, head_rate, step), weight], np.float32)

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 
 from onnxfit.compiler.tensor import FLOAT
+from onnxfit.core.arrays import Shape
 from onnxfit.engines.buffers import BoundGraph, Buffer, in_place_graph
 from onnxfit.engines.engine import Engine
 from onnxfit.engines.program import LOSS, WEIGHT, Program, gradient_name
@@ -16,6 +17,8 @@ _KEEP = "onnxfit/keep"
 
 
 class PortableEngine(Engine):
+    takes_several_shapes = True
+
     @staticmethod
     def pass_graph(program: Program) -> onnx.ModelProto:
         g = program.loss.g
@@ -39,10 +42,18 @@ class PortableEngine(Engine):
             self.buffers[gradient_name(x.name)] = Buffer.zeros(x.shape, self._device)
         for name in (LOSS, WEIGHT, _KEEP):
             self.buffers[name] = Buffer.zeros([], self._device)
-        self._pass = BoundGraph(self.pass_graph(program), self.buffers, self._device)
+        self._graphs = {
+            each.batch_shapes: BoundGraph(
+                self.pass_graph(each),
+                self.buffers | self._batches[each.batch_shapes],
+                self._device,
+                shares_memory=bool(program.other_shapes),
+            )
+            for each in self._programs
+        }
 
-    def _run_pass(self, is_first: bool) -> tuple[float, float]:
+    def _run_pass(self, shapes: tuple[Shape, ...], is_first: bool) -> tuple[float, float]:
         if self._program.accumulates:
             self.buffers[_KEEP].write(np.array(not is_first, np.float32))
-        self._pass.run()
+        self._graphs[shapes].run()
         return float(self.buffers[LOSS].read()), float(self.buffers[WEIGHT].read())

@@ -1,6 +1,6 @@
 """A training step as the engines take it. It is split at the gradients: passes add to them, and an update uses them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -38,6 +38,12 @@ class Program:
     clip_grad_norm: float | None
     head: Collection[str] = ()
     """The trained parameters that have a learning rate of their own."""
+    other_shapes: Sequence["Program"] = ()
+    """The same pass for smaller batches. Only some engines take them."""
+
+    @property
+    def batch_shapes(self) -> tuple[Shape, ...]:
+        return tuple(x.shape for x in self.batch)
 
     def factors(self, rate: float, head_rate: float, step: int) -> list[float]:
         """Return the optimizer's factors, and then those for the head, if there is one."""

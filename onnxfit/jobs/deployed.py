@@ -1,6 +1,5 @@
 """Runs a model as it would be deployed, in its own operators and types. So it needs no gradient and no compiler."""
 
-import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -102,7 +101,7 @@ def with_row_axis(result: Array, rows: int) -> Array:
 
 def progress_over(examples: Examples, rows: int) -> Progress:
     """Such a job has no epochs. Its steps are its batches."""
-    return Progress(epoch=0, epochs=0, step=0, steps=math.ceil(len(examples) / rows))
+    return Progress(epoch=0, epochs=0, step=0, steps=examples.batch_count(rows))
 
 
 def reported_batches(examples: Examples, rows: int, listener: Listener) -> Iterator[tuple[Arrays, int]]:

@@ -87,7 +87,7 @@ class Plan(Decided):
         adapted = Adapted(Network.load(spec.model, self.config.batchnorm.layers, self.roles, self.splits_by_source))
         for adapter in self.adapters:
             adapted = adapted.then(adapter)
-        split = self.objective.examples(spec)
+        split = self.objective.examples(spec, adapted.network)
         if split.fingerprint() != self.fingerprint:
             detail = "This release finds other rows in the dataset than the one that planned the job. Start a new job."
             raise Fault("plan_mismatch", detail)

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,6 +39,8 @@ __all__ = ["plan", "run"]
 
 def run(run: Run) -> None:
     setup = run.plan.open(run.spec)
+    if not ENGINES[run.engine].takes_several_shapes:
+        setup = setup.at_one_shape()
     backend = backend_of(run.engine, run.device)
     history = _history(run)
     try:
@@ -117,7 +120,7 @@ def _baseline_state(setup: Setup, program: Program) -> State:
 def _save_untouched(run: Run, setup: Setup) -> None:
     """A cancelled job has a checkpoint, even if it never took a step."""
     if not run.saved:
-        program = compile_program(setup)
+        program = compile_program(setup.at_one_shape())
         checkpoints = Checkpoints(program, setup.tensors, run.plan.checkpoint, run.listener, run.folder, {})
         run.listener.save(checkpoints.write_artifact(_initial_state(setup, program)), 0)
 
@@ -138,7 +141,9 @@ def _train(
     if run.saved:
         run.listener.log(f"Going on from the checkpoint at step {first_step:,}.")
 
-    with prefetched(batch_maker(setup), range(first_step, setup.steps)) as batches:
+    make_batch, steps = batch_maker(setup), range(first_step, setup.steps)
+    # Prefetching needs one shape. Batches of several are only padded, which is quick.
+    with nullcontext(map(make_batch, steps)) if program.other_shapes else prefetched(make_batch, steps) as batches:
         start = read_state(run.saved[LAST], program) if run.saved else _initial_state(setup, program)
         engine = ENGINES[run.engine](program, start, setup.tensors, run.device, run.folder)
         release_pages(setup.network.model)  # the engine has its own copy of what it trains
@@ -157,7 +162,9 @@ def _why_no_bundle(run: Run) -> str:
 
 def _write_bundle(run: Run, setup: Setup, state: State) -> Path:
     """The bundle takes one pass a step, in standard operators, with every tensor in float32."""
-    config = setup.config.model_copy(update={"batch_size": setup.config.rows_a_pass})
+    setup = setup.at_one_shape()
+    (row,) = setup.training.one_of_each_shape()
+    config = setup.config.model_copy(update={"batch_size": setup.rows_a_pass(row)})
     shapes_only = {name: np.broadcast_to(np.float32(0), array.shape) for name, array in setup.tensors.items()}
     plain = replace(setup, config=config, tensors=shapes_only)
     program = replace(compile_program(plain), head=run.plan.head)

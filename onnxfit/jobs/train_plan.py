@@ -9,6 +9,7 @@ from onnxfit.config.job import Config
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.errors import Notice, Refusal, listing
 from onnxfit.core.progress import Progress
+from onnxfit.engines.factory import ENGINES
 from onnxfit.engines.program import Program
 from onnxfit.jobs.checkpoint_size import checkpoint_kind, with_fitting_engine
 from onnxfit.jobs.choice import own_choice
@@ -36,6 +37,7 @@ def plan(spec: JobSpec, network: Network) -> Plan:
     request = Request(spec, adapted_for_training(network, spec.config), trains=True)
     decision = decide(request)
     config = with_frozen_statistics(resolved_config(spec.config, decision))
+    config = _with_engine(config, decision)
     if config.early_stopping and decision.split.validation is None:
         detail = "`early_stopping` needs validation rows. Raise `validation_split`, or upload validation data."
         raise Refusal("invalid_config", detail, setting="validation_split")
@@ -51,7 +53,7 @@ def plan(spec: JobSpec, network: Network) -> Plan:
         draft = with_recalibration(draft, adapted_decision)
 
     # Compiling shows what no reading of the graph does, such as a node that passes no gradient.
-    setup = draft.setup(adapted, decision.split)
+    setup = draft.setup(adapted, decision.split).at_one_shape()
     program = compile_program(setup)
     setup = replace(setup, config=with_fitting_engine(setup.config, program))
     rates = choose_rates(setup, program)
@@ -59,6 +61,14 @@ def plan(spec: JobSpec, network: Network) -> Plan:
     chosen = {"config": rates.config, "head": rates.head, "data": draft.data | rates.data}
     checkpoint = checkpoint_kind(setup, program.state_shapes)
     return draft.model_copy(update=chosen | {"notices": notices, "checkpoint": checkpoint})
+
+
+def _with_engine(config: Config, decision: Decision) -> Config:
+    """An engine of one shape would pad every batch to the longest row."""
+    if config.engine != "auto" or len(decision.split.training.one_of_each_shape()) == 1:
+        return config
+    able = next(name for name, engine in ENGINES.items() if engine.takes_several_shapes)
+    return config.model_copy(update={"engine": able})
 
 
 def _adapt(spec: JobSpec, config: Config, decision: Decision) -> tuple[Adapted, list[str], list[Notice]]:

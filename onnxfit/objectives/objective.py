@@ -18,6 +18,7 @@ from onnxfit.core.arrays import Arrays
 from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Notice
 from onnxfit.data.examples import Examples
+from onnxfit.model.network import Network
 from onnxfit.objectives.metrics import Evaluation, Metric
 from onnxfit.objectives.probing import Probe
 from onnxfit.objectives.request import Request
@@ -79,7 +80,7 @@ class Objective(Decided):
         """Bind the dataset to the model, or refuse."""
 
     @abstractmethod
-    def examples(self, spec: JobSpec) -> Split:
+    def examples(self, spec: JobSpec, network: Network) -> Split:
         """Read the job's files as it was decided."""
 
     def loss(self, forward: Callable[[Tensors], Tensors], batch: Tensors) -> Loss:

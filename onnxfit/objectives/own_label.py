@@ -17,6 +17,7 @@ from onnxfit.data.formats import read_dataset
 from onnxfit.data.matching import check_numbers, count_rows, match_inputs
 from onnxfit.data.names import TARGET_NAMES, find_array
 from onnxfit.model.classes import class_table
+from onnxfit.model.network import Network
 from onnxfit.objectives import scores
 from onnxfit.objectives.metrics import Evaluation, Metric
 from onnxfit.objectives.objective import Decision, Meter, Objective, Split
@@ -67,10 +68,10 @@ class OwnLabel(Objective):
         notices = [*file.notices, *(notice for feed in feeds.values() for notice in feed.notices), *probe.notices]
         notices.append(Notice("labels_only", f"{detail} To measure another output, name it in `loss`."))
         data = describe_data(dataset, feeds, {output: source}, names)
-        split = objective.examples(request.spec)
+        split = objective.examples(request.spec, request.network)
         return Decision(objective, request.adapted, outputs, probe, split, request.spec.config.loss, data, {}, notices)
 
-    def examples(self, spec: JobSpec) -> Split:
+    def examples(self, spec: JobSpec, network: Network) -> Split:
         dataset = self.rows.part.read(spec)
         return Split(self.rows.examples(dataset), None, dataset.row_names)
 

@@ -9,6 +9,7 @@ from onnxfit.core.errors import Refusal
 from onnxfit.data.dataset import Dataset
 from onnxfit.data.formats import read_dataset
 from onnxfit.data.matching import Feed, count_rows, match_inputs
+from onnxfit.model.network import Network
 from onnxfit.objectives.metrics import Metric
 from onnxfit.objectives.objective import Decision, Meter, Objective, Split
 from onnxfit.objectives.parts import Part
@@ -32,7 +33,7 @@ class Unlabelled(Objective):
         feeds = _match(request, outputs, dataset)
         objective = cls(rows=Part.of("dataset", dataset, feeds))
 
-        split = objective.examples(request.spec)
+        split = objective.examples(request.spec, request.network)
         probe = request.probe(request.network, outputs, split.training)
         notices = [*dataset.notices, *(notice for feed in feeds.values() for notice in feed.notices), *probe.notices]
         notices += request.confirm_repairs(split.training, probe)
@@ -41,7 +42,7 @@ class Unlabelled(Objective):
         adapted = request.adapted
         return Decision(objective, adapted, outputs, probe, split, request.spec.config.loss, data, metadata, notices)
 
-    def examples(self, spec: JobSpec) -> Split:
+    def examples(self, spec: JobSpec, network: Network) -> Split:
         dataset = self.rows.read(spec)
         return Split(self.rows.examples(dataset), None, dataset.row_names)
 

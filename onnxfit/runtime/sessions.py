@@ -54,8 +54,11 @@ class Device:
 CPU = Device()
 
 
-def session_options(threads: int = 0) -> Any:
-    """Return the options for a graph that the compiler made."""
+def session_options(threads: int = 0, shares_memory: bool = False) -> Any:
+    """Return the options for a graph that the compiler made.
+
+    A session keeps the working memory of its largest run. Sessions that take turns can share theirs on the CPU.
+    """
     options = onnxruntime.SessionOptions()
     # The tracer has folded the constants. The runtime's fusions differ by version, and need the weights as constants.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -66,7 +69,18 @@ def session_options(threads: int = 0) -> Any:
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
     # An idle session's threads would otherwise spin, and take the cores from the one that runs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    if shares_memory:
+        _register_shared_arena()
+        options.add_session_config_entry("session.use_env_allocators", "1")
+        options.enable_mem_pattern = False  # A pattern takes one block of its own size, which no other session fits.
     return options
+
+
+@cache
+def _register_shared_arena() -> None:
+    kind = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    memory = onnxruntime.OrtMemoryInfo("Cpu", kind, 0, onnxruntime.OrtMemType.DEFAULT)
+    onnxruntime.create_and_register_allocator(memory, None)
 
 
 def deployment_options(threads: int = 0) -> Any:

@@ -17,7 +17,9 @@ def batch_maker(setup: Setup) -> Callable[[int], Arrays]:
 
     @lru_cache(maxsize=1)
     def order(epoch: int) -> Array:
-        return np.random.default_rng([config.seed, epoch]).permutation(rows) if config.shuffle else np.arange(rows)
+        if not config.shuffle:
+            return np.arange(rows)
+        return setup.training.epoch_order(np.random.default_rng([config.seed, epoch]), config.batch_size)
 
     def make(step: int) -> Arrays:
         finished_epochs, position = divmod(step, setup.steps_per_epoch)
@@ -30,10 +32,10 @@ def batch_maker(setup: Setup) -> Callable[[int], Arrays]:
 
 def passes(setup: Setup, batch: Arrays) -> Iterator[Arrays]:
     """Cut a step's batch into passes of one shape. The last is filled up with the first rows, which its mask hides."""
-    size = setup.config.rows_a_pass
-    if size == setup.config.batch_size:
+    if not setup.accumulates:
         yield batch
         return
+    size = setup.rows_a_pass(batch)
     rows = len(next(iter(batch.values())))
     batch = setup.objective.for_passes(batch)
     for start in range(0, rows, size):

@@ -1,11 +1,14 @@
 """Compiles a job's pass, with its gradients, for the engines."""
 
+from dataclasses import replace
+
 from onnxfit.compiler.backend import PLAIN, Backend
 from onnxfit.compiler.batchnorm import TrainingRewrite
 from onnxfit.compiler.forward import Forward
 from onnxfit.compiler.gradients.walk import Blocked, gradients
 from onnxfit.compiler.optimizers import optimizer_for
 from onnxfit.compiler.tensor import Tensor
+from onnxfit.core.arrays import Arrays
 from onnxfit.engines.program import Program
 from onnxfit.training.batches import passes
 from onnxfit.training.obstacles import Attempted
@@ -13,11 +16,16 @@ from onnxfit.training.setup import Setup
 
 
 def compile_program(setup: Setup, backend: Backend = PLAIN) -> Program:
+    largest, *smaller = (_compile(setup, backend, row) for row in setup.training.one_of_each_shape())
+    return replace(largest, other_shapes=smaller)
+
+
+def _compile(setup: Setup, backend: Backend, row: Arrays) -> Program:
     config = setup.config
-    accumulates = config.rows_a_pass < config.batch_size
+    accumulates = setup.accumulates
     rewrite = TrainingRewrite(setup.updating, config.batchnorm, setup.batching.only_rows)
     forward = setup.forward(setup.training_model, backend, rewrite.overrides)
-    batch = forward.inputs_like(next(passes(setup, setup.training.first(1))), config.rows_a_pass)
+    batch = forward.inputs_like(next(passes(setup, row)), setup.rows_a_pass(row))
     loss = setup.objective.loss(forward, batch)
     total = loss.sum if accumulates else loss.mean
     weight = loss.weight if accumulates else total.like(1)

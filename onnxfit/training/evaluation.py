@@ -1,19 +1,19 @@
 """Measures a model as it is compiled, on every row of some examples."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
 
 import onnx
 
 from onnxfit.compiler.backend import PLAIN, Backend
-from onnxfit.core.arrays import Arrays
+from onnxfit.core.arrays import Arrays, Shape
 from onnxfit.core.errors import Refusal
+from onnxfit.core.rows import rows_of
 from onnxfit.data.examples import Examples
 from onnxfit.engines.buffers import Buffer
 from onnxfit.engines.program import LOSS
 from onnxfit.objectives.metrics import Evaluation
 from onnxfit.objectives.padding import measured_batches
-from onnxfit.runtime.sessions import Device, open_session, run_session
+from onnxfit.runtime.sessions import Device, Session, open_session, run_session, session_options
 from onnxfit.training.setup import Setup
 
 UNVALIDATED_ROWS = 1024
@@ -23,10 +23,14 @@ Observer = Callable[[Arrays], Arrays]
 """From a batch to what the objective's meter reads."""
 
 
-def evaluation_graph(setup: Setup, backend: Backend = PLAIN, rows: int | None = None) -> onnx.ModelProto:
-    """Return the graph that gives a batch's loss, and then what the objective's meter reads."""
+def evaluation_graph(setup: Setup, backend: Backend = PLAIN, like: Arrays | None = None) -> onnx.ModelProto:
+    """Return the graph that gives a batch's loss, and then what the objective's meter reads.
+
+    It takes batches of the shapes of `like`, or else those of the largest pass.
+    """
     forward = setup.forward(setup.network.inference_model, backend)
-    batch = forward.inputs_like(setup.training.first(1), rows or setup.config.rows_a_pass)
+    example = like or setup.training.one_of_each_shape()[0]
+    batch = forward.inputs_like(example, rows_of(like) if like else setup.rows_a_pass(example))
     loss = setup.objective.loss(forward, batch)
     return forward.graph(batch, {LOSS: loss.mean} | loss.observed)
 
@@ -40,10 +44,12 @@ class Evaluator:
         self._setup = setup
         self._device = device
         self._on_batch = on_batch
-        self._session_for = cache(lambda rows: open_session(evaluation_graph(setup, backend, rows), device))
-        inputs = self._session_for(setup.config.rows_a_pass).get_inputs()
-        self._weights = [item.name for item in inputs if item.name in setup.tensors]
+        self._backend = backend
+        self._sessions: dict[tuple[Shape, ...], Session] = {}
+        self._shares_memory = len(setup.training.one_of_each_shape()) > 1
         self.examples = measured_examples(setup)
+        first, _ = next(self.examples.in_quickest_order().filled_batches(setup.config.rows_a_pass))
+        self._weights = [item.name for item in self._session_for(first).get_inputs() if item.name in setup.tensors]
 
     def of_tensors(self, tensors: Arrays, examples: Examples | None = None) -> Evaluation:
         """Evaluate with these tensors in place of the starting ones."""
@@ -56,6 +62,14 @@ class Evaluator:
     def observer(self, tensors: Arrays) -> Observer:
         return self._observer(self._on_device(tensors))
 
+    def _session_for(self, batch: Arrays) -> Session:
+        shapes = tuple(column.shape for column in batch.values())
+        if shapes not in self._sessions:
+            graph = evaluation_graph(self._setup, self._backend, batch)
+            options = session_options(self._device.threads, self._shares_memory)
+            self._sessions[shapes] = open_session(graph, self._device, options=options)
+        return self._sessions[shapes]
+
     def _on_device(self, tensors: Arrays) -> dict[str, Buffer]:
         return {name: Buffer.of(tensors[name], self._device) for name in self._weights if name in tensors}
 
@@ -65,7 +79,7 @@ class Evaluator:
 
         def observe(batch: Arrays) -> Arrays:
             self._on_batch()
-            session = self._session_for(len(next(iter(batch.values()))))
+            session = self._session_for(batch)
             return run_session(session, batch | {name: buffer.value for name, buffer in weights.items()})
 
         return observe
@@ -74,11 +88,11 @@ class Evaluator:
         setup = self._setup
         size = setup.config.rows_a_pass
         meter = setup.objective.meter()
-        for batch, rows in measured_batches(setup.objective, examples, size, setup.batching):
+        for batch, rows in measured_batches(setup.objective, examples.in_quickest_order(), size, setup.batching):
             try:
                 observed = observe(batch)
             except Refusal:
-                if rows == size or len(examples) < size:
+                if setup.objective.takes_padding() or rows == size or len(examples) < size:
                     raise
                 continue  # a loss may need more rows than the last batch has, as the hardest k of them do
             meter.add(observed, batch, rows)

@@ -1,7 +1,8 @@
 """A planned job with its files open: all that compiling and running it needs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import onnx_ir as ir
 
@@ -57,6 +58,18 @@ class Setup:
     @property
     def steps(self) -> int:
         return self.steps_per_epoch * self.config.epochs
+
+    @cached_property
+    def accumulates(self) -> bool:
+        """Tell whether any step has several passes."""
+        return any(self.rows_a_pass(row) < self.config.batch_size for row in self.training.one_of_each_shape())
+
+    def rows_a_pass(self, batch: Arrays) -> int:
+        return self.training.rows_a_pass(batch, self.config.rows_a_pass)
+
+    def at_one_shape(self) -> "Setup":
+        """Return the job with every training batch in the largest shape, so that one graph serves it."""
+        return replace(self, training=self.training.at_one_shape())
 
     def forward(
         self, model: ir.Model, backend: Backend = PLAIN, overrides: Mapping[str, Lowering] | None = None

@@ -38,12 +38,12 @@ class Pairs(Objective):
     @classmethod
     def decide(cls, request):
         objective = cls(reading=read_dataset(request.spec.dataset, request.needs).reading)
-        split = objective.examples(request.spec)
+        split = objective.examples(request.spec, request.network)
         inputs = Examples({"x": split.training.columns["x"]}, split.training.rows)
         probe = request.probe(request.network, ["y"], inputs)
         return Decision(objective, request.adapted, ["y"], probe, split, request.spec.config.loss, {}, {}, [])
 
-    def examples(self, spec):
+    def examples(self, spec, network):
         arrays = reread_dataset(spec.dataset, self.reading).arrays
         columns = {name: Column(name, array, array.dtype, array.shape[1:]) for name, array in arrays.items()}
         return Split(Examples(columns, np.arange(len(arrays["x"]))))

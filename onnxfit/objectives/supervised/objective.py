@@ -15,6 +15,7 @@ from onnxfit.data.augment import Augmentation, plan_augmentation
 from onnxfit.data.examples import Examples, chunks
 from onnxfit.model.classes import ULTRALYTICS_KEY, as_ultralytics_names, positions, ultralytics_names
 from onnxfit.model.ml.estimator import regressor_outputs
+from onnxfit.model.network import Network
 from onnxfit.objectives.metrics import LOSS, Metric
 from onnxfit.objectives.objective import ROW_MASK, Decision, Loss, Meter, Objective, Split
 from onnxfit.objectives.padding import check_whole_batches
@@ -68,7 +69,7 @@ class Supervised(Objective):
         data = describe_data(bound.dataset, bound.feeds, sources, bound.classes.names)
         metadata = model_metadata(bound.dataset, bound.feeds, data)
         metadata |= _loss_metadata(request, bound.terms) | _names_metadata(request, bound)
-        split = objective.examples(request.spec)
+        split = objective.examples(request.spec, request.network)
         if measured := split.validation or (split.training if request.as_deployed else None):
             notices += check_whole_batches(objective, measured, bound.probe.batching, request.trains and not validation)
         return Decision(
@@ -83,7 +84,7 @@ class Supervised(Objective):
             notices=notices,
         )
 
-    def examples(self, spec: JobSpec) -> Split:
+    def examples(self, spec: JobSpec, network: Network) -> Split:
         dataset = self.training.part.read(spec)
         examples = self.training.examples(dataset)
         if self.validation:
