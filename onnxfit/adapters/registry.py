@@ -14,6 +14,7 @@ from onnxfit.adapters.lora.adapter import Lora
 from onnxfit.adapters.restored_batchnorm import RestoredBatchNorm
 from onnxfit.adapters.scores import ExposedScores
 from onnxfit.adapters.standardization import Standardization
+from onnxfit.adapters.text_head import TextHead
 from onnxfit.adapters.tied_weights import TiedWeights
 from onnxfit.core.decided import by_kind
 
@@ -27,6 +28,7 @@ ADAPTERS: list[type[Adapter]] = [
     RestoredBatchNorm,
     SpelledOutLinear,
     Standardization,
+    TextHead,
     TiedWeights,
 ]
 

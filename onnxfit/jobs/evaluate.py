@@ -19,6 +19,8 @@ from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Notice, Problem, Refusal
 from onnxfit.jobs.choice import Choice, find_choice
 from onnxfit.jobs.deployed import open_rows_first, probe_deployed, progress_over, reported_batches, with_row_axis
+from onnxfit.objectives.text.objective import TextObjective
+from onnxfit.jobs.loss_graph import DeployedLoss
 from onnxfit.jobs.plan import Plan
 from onnxfit.jobs.planning import plan_of, refuse_new_head
 from onnxfit.jobs.results import describe_metrics, write_report
@@ -68,9 +70,8 @@ def plan(spec: JobSpec, network: Network) -> Plan:
     config = spec.config.model_copy(update={"batch_size": probe.rows, "micro_batch_size": None, "loss": decision.loss})
     shapes = {name: form.shape for name, form in probe.forms.items() if form.shape is not None}
     details = Details(shapes=shapes, choice=choice)
-    progress = progress_over(
-        measured_rows(decision.objective, split.validation or split.training, probe.batching), probe.rows
-    )
+    measured = measured_rows(decision.objective, split.validation or split.training, probe.batching)
+    progress = progress_over(measured.in_quickest_order(), probe.rows)
     return plan_of(request, decision, config, progress, notices, details=details.model_dump(mode="json"))
 
 
@@ -78,11 +79,11 @@ def run(run: Run) -> None:
     setup = run.plan.open(run.spec)
     examples = measured_rows(setup.objective, setup.validation or setup.training, setup.batching)
     size = setup.config.batch_size
-    observe = _observer(run, setup, examples.first(size))
+    observe = _observer(run, setup)
 
     run.listener.log(f"Evaluating {len(examples):,} rows in batches of {size}.")
     meter = setup.objective.meter()
-    for batch, rows in reported_batches(examples, size, run.listener):
+    for batch, rows in reported_batches(examples.in_quickest_order(), size, run.listener):
         meter.add(observe(batch), batch, rows)
     evaluation = meter.result()
     figures = evaluation.headline(setup.objective.metrics())
@@ -104,6 +105,8 @@ def run(run: Run) -> None:
 
 def _decide(request: Request) -> tuple[Decision, Choice | None]:
     """A model that chooses a class itself is judged by that choice. Its scores count only where they agree with it."""
+    if request.text:
+        return decide(request), None
     has_label = any(port.dtype is not None and not port.dtype.is_floating_point() for port in request.needs.outputs)
     if not has_label:
         return decide(request), None
@@ -125,7 +128,7 @@ def _decide(request: Request) -> tuple[Decision, Choice | None]:
     return decision, choice if choice.scores in decision.outputs else None
 
 
-def _observer(run: Run, setup: Setup, example: Arrays) -> Callable[[Arrays], Arrays]:
+def _observer(run: Run, setup: Setup) -> Callable[[Arrays], Arrays]:
     """Return a function from a batch to what the objective's meter reads."""
     details = Details.model_validate(run.plan.details)
     choice = details.choice
@@ -134,48 +137,14 @@ def _observer(run: Run, setup: Setup, example: Arrays) -> Callable[[Arrays], Arr
     model = open_rows_first(setup.network.inference_model, outputs, setup.batching, run.device, run.folder)
     if LOSS not in setup.objective.metrics():
         return lambda batch: {name: with_row_axis(result, size) for name, result in model(batch).items()}
-    loss = _LossGraph(setup.objective, example, details.shapes)
+    has_one_shape = not isinstance(setup.objective, TextObjective)
+    loss = DeployedLoss(setup.objective, model, details.shapes if has_one_shape else dict.fromkeys(details.shapes))
 
     def observe(batch: Arrays) -> Arrays:
-        results = [model({name: batch[column] for name, column in call.columns.items()}) for call in loss.calls]
-        observed = loss.run(batch, results)
+        observed, results = loss.observe(batch)
         if choice and choice.scores:
-            texts = label_texts(with_row_axis(results[0][choice.label], size))
+            texts = label_texts(with_row_axis(results[choice.label], size))
             observed[label_column(choice.scores)] = np.array([choice.table.index(text) for text in texts])
         return observed
 
     return observe
-
-
-@dataclass(frozen=True)
-class _Call:
-    columns: dict[str, str]
-    """The batch's column for each of the model's inputs."""
-    outputs: Tensors
-    """Inputs of the loss's graph, which stand for the model's outputs."""
-
-
-class _LossGraph:
-    """The objective's loss, behind a model that runs elsewhere."""
-
-    def __init__(self, objective: Objective, batch: Arrays, shapes: dict[str, Shape]) -> None:
-        g = Builder()
-        self.calls: list[_Call] = []
-
-        def forward(inputs: Tensors) -> Tensors:
-            outputs = {name: g.input(g.fresh_name(), FLOAT, shape) for name, shape in shapes.items()}
-            self.calls.append(_Call({name: column.name for name, column in inputs.items()}, outputs))
-            return outputs
-
-        columns = {name: g.input(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for name, x in batch.items()}
-        observed = objective.loss(forward, columns).observed
-        _, needed = g.needed_for(observed.values())
-        self._columns = [name for name in columns if name in needed]
-        stand_ins = [x for call in self.calls for x in call.outputs.values()]
-        self._session = open_session(g.model([*map(columns.__getitem__, self._columns), *stand_ins], observed))
-
-    def run(self, batch: Arrays, results: list[Arrays]) -> Arrays:
-        feeds = {name: batch[name] for name in self._columns}
-        for call, outputs in zip(self.calls, results, strict=True):
-            feeds |= {x.name: outputs[name].astype(np.float32).reshape(x.shape) for name, x in call.outputs.items()}
-        return run_session(self._session, feeds)

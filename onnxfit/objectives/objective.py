@@ -112,6 +112,13 @@ class Objective(Decided):
         """
         return {}
 
+    def checked_behind_loss(self) -> list[str]:
+        """Return what its meter reads, in place of `observed_values`, where that is no value of the model itself.
+
+        The returned model must give the same through `loss`.
+        """
+        return []
+
     def takes_padding(self) -> bool:
         """Tell whether its meter can leave out the rows that only fill a batch up."""
         return True

@@ -9,9 +9,24 @@ from onnxfit.objectives.objective import Decision, Objective
 from onnxfit.objectives.own_label import OwnLabel
 from onnxfit.objectives.request import Request
 from onnxfit.objectives.supervised.objective import Supervised
+from onnxfit.objectives.text.classification import TextClassification
+from onnxfit.objectives.text.embedding import Contrastive, CosineSimilarity
+from onnxfit.objectives.text.next_token import NextToken
+from onnxfit.objectives.text.tagging import WordTagging
+from onnxfit.objectives.text.unlabelled import UnlabelledText
 from onnxfit.objectives.unlabelled import Unlabelled
 
-OBJECTIVES: list[type[Objective]] = [Unlabelled, OwnLabel, Supervised]
+OBJECTIVES: list[type[Objective]] = [
+    UnlabelledText,
+    TextClassification,
+    WordTagging,
+    NextToken,
+    CosineSimilarity,
+    Contrastive,
+    Unlabelled,
+    OwnLabel,
+    Supervised,
+]
 
 AnyObjective = Annotated[SerializeAsAny[Objective], by_kind(OBJECTIVES)]
 

@@ -24,6 +24,7 @@ from onnxfit.model.states import returned_states
 from onnxfit.objectives.feeding.feeding import Feeding
 from onnxfit.objectives.lookups import check_lookups
 from onnxfit.objectives.probing import OutputForm, Probe, Prober, probe_compiled, unprovable
+from onnxfit.objectives.text.job import TextJob
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,11 @@ class Request:
     @property
     def network(self) -> Network:
         return self.adapted.network
+
+    @cached_property
+    def text(self) -> TextJob | None:
+        """None unless the dataset is plain text for a model that reads tokens. `feeding` and `needs` are for others."""
+        return TextJob.of(self.spec, self.network)
 
     @cached_property
     def feeding(self) -> Feeding:

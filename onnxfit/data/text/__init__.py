@@ -1,0 +1,1 @@
+"""Turns records of text into tokens."""

@@ -1,0 +1,1 @@
+"""Objectives for models that read tokens, on datasets of plain text."""

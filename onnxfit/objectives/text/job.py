@@ -1,0 +1,117 @@
+"""Tells a job on plain text from the others, and which task its model and its columns call for."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, get_args
+
+from onnxfit.config.loss import LossConfig, TextLossName
+from onnxfit.config.spec import JobSpec
+from onnxfit.core.errors import Notice, Refusal
+from onnxfit.data.dataset import Reading
+from onnxfit.data.records.reader import decide_records, holds_records, open_records
+from onnxfit.data.text.columns import Columns
+from onnxfit.data.text.tokenizer import Tokenizer
+from onnxfit.model.edit import name_of
+from onnxfit.model.hub import tokenizer_json
+from onnxfit.model.network import Network
+from onnxfit.objectives.lookups import table_sizes
+from onnxfit.objectives.text.model import TextModel, main_output
+from onnxfit.objectives.text.ports import IDS, find_ids
+
+Task = Literal["classes", "tags", "embedding", "next_token"]
+
+WORDS = ("tokens", "words")
+_EMBEDDING_LOSSES = ("contrastive", "cosine_similarity")
+_MOST_NUMERIC_COLUMNS = 3
+"""With more of them and no prose, a table holds token ids."""
+
+
+@dataclass(frozen=True)
+class TextJob:
+    model: TextModel
+    reading: Reading
+    columns: Columns
+    loss: LossConfig
+    notices: list[Notice]
+
+    @classmethod
+    def of(cls, spec: JobSpec, network: Network) -> "TextJob | None":
+        """Return None if the model takes no tokens, or if the dataset holds them already."""
+        config = spec.config
+        named = config.loss if isinstance(config.loss, dict) else {}
+        given = next(iter(named.values()), config.loss or "auto")
+        loss = given if isinstance(given, LossConfig) else LossConfig.model_validate({"name": given})
+        setting = "data.text" if config.data.text else "loss" if loss.name in get_args(TextLossName) else None
+
+        ids = find_ids(network.inference_model)
+        definition = tokenizer_json(network.model)
+        if ids is None or not holds_records(spec.dataset):
+            lack = "The model has no input for tokens" if ids is None else "The dataset holds no plain text"
+            return _unless_asked(setting, lack)
+        if not setting and (config.data.features or (definition is None and ids.name != IDS)):
+            return None
+        reading, notices = decide_records(spec.dataset, config.data)
+        columns = Columns.of(open_records(spec.dataset, reading), config.data)
+        if not config.data.text and not _holds_text(columns, name_of(ids)):
+            return _unless_asked(setting, "The dataset holds no plain text")
+        if definition is None:
+            detail = (
+                "The dataset holds text, and the model came without its tokenizer. Upload its tokenizer.json as "
+                "`tokenizer`, or a zip of the model's folder."
+            )
+            raise Refusal("missing_tokenizer", detail, upload="model")
+
+        tokenizer = Tokenizer(definition)
+        notices += _check_vocabulary(tokenizer, table_sizes(network.inference_model).get(name_of(ids)))
+        output = main_output(network.inference_model, list(named), loss.name in _EMBEDDING_LOSSES)
+        return cls(TextModel(network, ids, tokenizer, config, output), reading, columns, loss, notices)
+
+    @cached_property
+    def task(self) -> Task:
+        gives = self.model.gives
+        if self.loss.name in _EMBEDDING_LOSSES:
+            return "embedding"
+        if self.loss.name == "next_token" or gives == "next_tokens":
+            return "next_token"
+        if gives in ("scores", "tags"):
+            return "classes" if gives == "scores" else "tags"
+        if not self.model.config.replace_head:
+            return "embedding"
+        return "tags" if gives == "hidden_states" and self.words_column() else "classes"
+
+    def words_column(self) -> str | None:
+        """Return the column that holds each row as a list of words."""
+        candidates = self.columns.given_texts() or [self.columns.named(*WORDS)]
+        return next((name for name in candidates if name is not None and self.columns.has_lists(name)), None)
+
+
+def _unless_asked(setting: str | None, lack: str) -> None:
+    if setting:
+        detail = f"{lack}, which `{setting}` is for. Tokens in arrays need labels, and the loss `auto`."
+        raise Refusal("invalid_config", detail, setting=setting)
+
+
+def _holds_text(columns: Columns, ids: str) -> bool:
+    if ids in columns.values:
+        return False
+    numeric = [name for name in columns.values if columns.has_numbers(name)]
+    if len(numeric) > _MOST_NUMERIC_COLUMNS:
+        return any(map(columns.has_prose, columns.values))
+    return any(_holds_words(values[0]) for name, values in columns.values.items() if values and name not in numeric)
+
+
+def _holds_words(value: object) -> bool:
+    with suppress(IndexError):
+        return isinstance(value[0], str | dict) if isinstance(value, list) else isinstance(value, str)
+    return True
+
+
+def _check_vocabulary(tokenizer: Tokenizer, table: int | None) -> list[Notice]:
+    """A table may be rounded up, and a tokenizer may have a few added tokens that the model never learned."""
+    if table is None or abs(table - tokenizer.size) <= max(128, 0.02 * table):
+        return []
+    detail = f"The tokenizer has {tokenizer.size:,} tokens, and the model's embedding {table:,}."
+    if tokenizer.size > table:
+        raise Refusal("invalid_tokenizer", f"{detail} Upload the model's own tokenizer.", upload="model")
+    return [Notice("tokenizer_differs", f"{detail} If it is another model's, the results are poor.")]

@@ -1,0 +1,116 @@
+"""Chooses a classifier's columns of text and of targets, and tells what kind of target they hold."""
+
+from onnxfit.config.loss import LossName
+from onnxfit.core.errors import Refusal, listing
+from onnxfit.data.tables.names import folded
+from onnxfit.data.text.cells import as_list, as_number
+from onnxfit.data.text.columns import PAIRS, SINGLES, Columns
+from onnxfit.data.text.encoders import Targets, Texts
+from onnxfit.model.classes import model_class_names
+from onnxfit.objectives.provenance import trained_losses
+from onnxfit.objectives.supervised.advice import loss_remedy
+from onnxfit.objectives.text.job import TextJob
+
+_BY_PROBLEM_TYPE: dict[str | None, LossName] = {
+    "regression": "mse",
+    "multi_label_classification": "binary_cross_entropy",
+}
+_AMOUNT_LOSSES = ("mse", "l1", "huber")
+_SEPARATORS = (";", "|", ",")
+
+
+def meant_loss(job: TextJob) -> LossName:
+    """Return the config's loss, or else the one that the model's own head was trained with."""
+    model = job.model
+    if job.loss.name != "auto" or model.config.replace_head:
+        return job.loss.name
+    trained = trained_losses(model.network.model).get(model.output)
+    return trained or _BY_PROBLEM_TYPE.get(model.settings.problem_type, "auto")
+
+
+def choose_texts_and_targets(job: TextJob) -> tuple[Texts, LossName]:
+    columns = job.columns
+    loss = meant_loss(job)
+    if loss == "output":
+        raise Refusal("invalid_loss", "A job on plain text has no loss `output`.", setting="loss")
+    usual = columns.usual_target()
+    taken = columns.given_targets(job.loss.target) or _class_columns(job) or ([usual] if usual else [])
+    texts = columns.texts([*PAIRS, *SINGLES], (1, 2), taken)
+    taken = taken or _flag_columns(columns, texts) or [columns.only_target(texts)]
+    if len(taken) > 1:
+        are_flags = all(_are_flags(columns.values[column]) for column in taken)
+        targets = Targets(columns=taken, form="amounts")
+        loss = "binary_cross_entropy" if loss == "auto" and are_flags else loss
+    else:
+        targets, loss = _one_column(job, taken[0], loss)
+    return Texts(columns=texts, are_joined=True, targets=targets), loss
+
+
+def _class_columns(job: TextJob) -> list[str]:
+    """A dataset for several labels often has a column for each of the model's classes."""
+    names = [] if job.model.config.replace_head else model_class_names(job.model.network.model) or []
+    found = [job.columns.named(folded(name)) for name in names]
+    return [column for column in found if column] if None not in found else []
+
+
+def _flag_columns(columns: Columns, texts: list[str]) -> list[str]:
+    others = columns.others(texts)
+    return others if len(others) > 1 and all(_are_flags(columns.values[column]) for column in others) else []
+
+
+def _one_column(job: TextJob, column: str, loss: LossName) -> tuple[Targets, LossName]:
+    columns, model = job.columns, job.model
+    values = columns.values[column]
+    if columns.has_lists(column):
+        lists = [items for value in values if (items := as_list(value)) is not None]
+        flat = [item for items in lists for item in items]
+        numbers = list(map(as_number, flat))
+        # Lists of 0 and 1 that are all equally long have a flag for each class. Others list the classes.
+        is_dense = len(set(map(len, lists))) == 1 and len(lists[0]) > 1 and None not in numbers
+        if is_dense and _are_flags(flat):
+            is_one_hot = all(sum(as_number(item) or 0 for item in items) == 1 for items in lists)
+            guess: LossName = "cross_entropy" if is_one_hot else "binary_cross_entropy"
+            return Targets(columns=[column], form="listed_amounts"), guess if loss == "auto" else loss
+        if is_dense and (loss in _AMOUNT_LOSSES or not _are_whole(flat)):
+            return Targets(columns=[column], form="listed_amounts"), loss
+        return Targets(columns=[column], form="labels"), "binary_cross_entropy" if loss == "auto" else loss
+
+    has_one_output = model.units == 1 and not model.config.replace_head
+    if columns.has_numbers(column):
+        is_amount = loss in _AMOUNT_LOSSES or not _are_whole(values) or (has_one_output and not _are_flags(values))
+        if is_amount:
+            return Targets(columns=[column], form="amounts"), "mse" if loss == "auto" else loss
+    elif loss in _AMOUNT_LOSSES:
+        detail = f"The loss is `{loss}`, and {column!r} holds no numbers, but {listing(dict.fromkeys(values), 4)}."
+        remedies = [loss_remedy("They are classes", model.output, "cross_entropy")]
+        raise Refusal("invalid_loss", detail, remedies=remedies, setting="loss")
+
+    separator = _separator(job, list(map(str, values)), loss)
+    is_binary = has_one_output or (model.config.replace_head and len(set(map(str, values))) <= 2)
+    if separator or (loss == "binary_cross_entropy" and not is_binary):
+        return Targets(columns=[column], form="labels", separator=separator or ";"), "binary_cross_entropy"
+    return Targets(columns=[column], form="label"), loss
+
+
+def _separator(job: TextJob, labels: list[str], loss: LossName) -> str | None:
+    """Return the mark between several labels in one cell. A class's own name may hold such a mark too."""
+    if loss not in ("auto", "binary_cross_entropy"):
+        return None
+    config = job.model.config
+    own = [] if config.replace_head else model_class_names(job.model.network.model) or []
+    known = {folded(str(name)) for name in config.data.classes or own}
+    alone = set(map(folded, labels))
+    for mark in _SEPARATORS:
+        joined = [label for label in labels if mark in label and folded(label) not in known]
+        parts = {folded(part) for label in joined for part in label.split(mark)}
+        if parts and (loss == "binary_cross_entropy" or parts <= known or (not known and parts & alone)):
+            return mark
+    return None
+
+
+def _are_flags(values: list[object]) -> bool:
+    return all(as_number(value) in (0, 1) for value in values)
+
+
+def _are_whole(values: list[object]) -> bool:
+    return all((as_number(value) or 0.0).is_integer() for value in values)
