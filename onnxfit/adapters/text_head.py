@@ -28,7 +28,9 @@ class TextHead(Adapter):
         cls, network: Network, source: str, features: int, by_token: bool, mask: str | None, units: int, seed: int
     ) -> "TextHead":
         output = Editor(network.model).fresh("logits")
-        return cls(source=source, features=features, by_token=by_token, mask=mask, output=output, units=units, seed=seed)
+        return cls(
+            source=source, features=features, by_token=by_token, mask=mask, output=output, units=units, seed=seed
+        )
 
     def apply(self, network: Network) -> Adaptation:
         """It uses only operators that mean the same in every opset, and computes in float32."""

@@ -2,16 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-from onnx import helper
 
 from onnxfit.adapters.adapter import Adapted
 from onnxfit.adapters.scores import behind_integers, behind_zipmap
-from onnxfit.compiler.builder import Builder
-from onnxfit.compiler.forward import Tensors
-from onnxfit.compiler.tensor import FLOAT
 from onnxfit.config.loss import LossConfig
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.arrays import Arrays, Shape
@@ -19,7 +15,6 @@ from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Notice, Problem, Refusal
 from onnxfit.jobs.choice import Choice, find_choice
 from onnxfit.jobs.deployed import open_rows_first, probe_deployed, progress_over, reported_batches, with_row_axis
-from onnxfit.objectives.text.objective import TextObjective
 from onnxfit.jobs.loss_graph import DeployedLoss
 from onnxfit.jobs.plan import Plan
 from onnxfit.jobs.planning import plan_of, refuse_new_head
@@ -28,7 +23,7 @@ from onnxfit.jobs.run import Run
 from onnxfit.model.classes import class_table
 from onnxfit.model.network import Network
 from onnxfit.objectives.metrics import LOSS
-from onnxfit.objectives.objective import Decision, Objective
+from onnxfit.objectives.objective import Decision
 from onnxfit.objectives.own_label import OwnLabel, label_texts
 from onnxfit.objectives.padding import measured_rows
 from onnxfit.objectives.provenance import trained_losses
@@ -36,7 +31,7 @@ from onnxfit.objectives.registry import decide
 from onnxfit.objectives.request import Request
 from onnxfit.objectives.supervised.advice import without_new_head
 from onnxfit.objectives.supervised.meter import label_column
-from onnxfit.runtime.sessions import open_session, run_session
+from onnxfit.objectives.text.objective import TextObjective
 from onnxfit.training.setup import Setup
 
 

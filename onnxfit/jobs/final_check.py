@@ -14,9 +14,11 @@ import onnx_ir as ir
 from onnxfit.compiler.independence import RowCheck
 from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.errors import Fault, Notice, Refusal
+from onnxfit.core.rows import rows_of
 from onnxfit.core.uploads import ModelFiles
 from onnxfit.jobs.choice import Choice
 from onnxfit.jobs.deployed import Results, open_rows_first, with_row_axis
+from onnxfit.jobs.loss_graph import DeployedLoss
 from onnxfit.model.edit import name_of, values_by_name
 from onnxfit.model.flow import inputs_needed_for
 from onnxfit.model.load import load
@@ -28,7 +30,7 @@ from onnxfit.model.two_files import sidecar_of
 from onnxfit.objectives.metrics import Metric, leading_metric
 from onnxfit.objectives.supervised.meter import label_column
 from onnxfit.runtime.sessions import CPU
-from onnxfit.training.evaluation import Evaluator, measured_examples
+from onnxfit.training.evaluation import Evaluator, Observer, measured_examples
 from onnxfit.training.setup import Setup
 
 _ROWS = 128
@@ -114,25 +116,23 @@ class FinalCheck:
         if random_outputs(model) or is_quantised(model):
             model = in_measured_form(model)
         size = setup.config.rows_a_pass
-        sample = measured_examples(setup).sample(_ROWS, seed=0)
-        values = setup.objective.observed_values()
-        if self.evaluator is None or not values:
+        sample = measured_examples(setup).sample(_ROWS, seed=0).in_quickest_order()
+        compared = [*setup.objective.observed_values(), *setup.objective.checked_behind_loss()]
+        if self.evaluator is None or not compared:
             self._opened(model, [])(sample.first(size))
             return _Comparison(size, 0)
 
-        choice = self.choice
-        run = self._opened(model, [*values.values(), *([choice.label] if choice else [])])
+        in_the_file = self._observer(model)
         observe = self.evaluator.observer(tensors)
-        as_measured = self.evaluator.examples.sample(_ROWS, seed=0)  # the same rows, which may be cached features
+        # These are the same rows, but may be cached features.
+        as_measured = self.evaluator.examples.sample(_ROWS, seed=0).in_quickest_order()
         reported, actual = setup.objective.meter(), setup.objective.meter()
         error = 0.0
         for (batch, rows), (twin, _) in zip(sample.filled_batches(size), as_measured.filled_batches(size), strict=True):
             observed = observe(twin)
-            results = run(batch)
-            outputs = {name: _like(observed[name], results[value]) for name, value in values.items()}
-            error = max([error, *(relative_error(outputs[name], observed[name]) for name in outputs)])
-            if choice and choice.scores:
-                outputs[label_column(choice.scores)] = choice.indices(with_row_axis(results[choice.label], size))
+            outputs = in_the_file(batch)
+            outputs |= {name: _like(observed[name], outputs[name]) for name in compared}
+            error = max([error, *(relative_error(outputs[name], observed[name]) for name in compared)])
             reported.add(observed, twin, rows)
             actual.add(observed | outputs, twin, rows)
 
@@ -142,6 +142,26 @@ class FinalCheck:
         if metric is None:
             return _Comparison(len(sample), error)
         return _Comparison(len(sample), error, metric, expected[metric.name], found.get(metric.name, math.nan))
+
+    def _observer(self, model: ir.Model) -> Observer:
+        """Return a function from a batch to what the file gives in place of what was measured."""
+        setup, choice = self.setup, self.choice
+        if setup.objective.checked_behind_loss():
+            loss = DeployedLoss(setup.objective, self._opened(model, setup.outputs), dict.fromkeys(setup.outputs))
+            return lambda batch: loss.observe(batch)[0]
+
+        values = setup.objective.observed_values()
+        run = self._opened(model, [*values.values(), *([choice.label] if choice else [])])
+
+        def observe(batch: Arrays) -> Arrays:
+            results = run(batch)
+            outputs = {name: results[value] for name, value in values.items()}
+            if choice and choice.scores:
+                labels = with_row_axis(results[choice.label], rows_of(batch))
+                outputs[label_column(choice.scores)] = choice.indices(labels)
+            return outputs
+
+        return observe
 
     def _opened(self, model: ir.Model, inner_values: Sequence[str]) -> Callable[[Arrays], Results]:
         """Return a function from a batch of any size to these values, which also runs all of the model's outputs."""

@@ -74,5 +74,7 @@ class _Graph:
     def run(self, batch: Arrays, results: list[Arrays]) -> Arrays:
         feeds = {name: batch[name] for name in self.columns}
         for call, outputs in zip(self.calls, results, strict=True):
-            feeds |= {x.name: np.asarray(outputs[name], np.float32).reshape(x.shape) for name, x in call.outputs.items()}
+            feeds |= {
+                x.name: np.asarray(outputs[name], np.float32).reshape(x.shape) for name, x in call.outputs.items()
+            }
         return self.session(feeds)

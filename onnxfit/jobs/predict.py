@@ -14,6 +14,7 @@ from onnxfit.config.job import Config
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Notice, Refusal, listing
+from onnxfit.jobs import predict_text
 from onnxfit.jobs.choice import find_choice
 from onnxfit.jobs.deployed import open_rows_first, probe_deployed, progress_over, reported_batches, with_row_axis
 from onnxfit.jobs.plan import Plan
@@ -28,6 +29,7 @@ from onnxfit.objectives.probing import OutputForm
 from onnxfit.objectives.provenance import trained_losses
 from onnxfit.objectives.registry import decide
 from onnxfit.objectives.request import Request
+from onnxfit.objectives.text.unlabelled import UnlabelledText
 
 MAX_COLUMNS = 16_000
 """A spreadsheet opens few more. Outputs beyond them go into predictions.npz."""
@@ -44,6 +46,8 @@ def plan(spec: JobSpec, network: Network) -> Plan:
         adapted = adapted.then(scores)
         spec = replace(spec, config=scores.renamed_in(spec.config, adapted.network.model))
     request = Request(spec, adapted, probe_deployed, needs_labels=False, as_deployed=True, every_row=True)
+    if request.text:
+        return predict_text.plan(request, request.text)
     decision = decide(request)
 
     probe = decision.probe
@@ -55,6 +59,9 @@ def plan(spec: JobSpec, network: Network) -> Plan:
 
 def run(run: Run) -> None:
     setup = run.plan.open(run.spec)
+    if isinstance(setup.objective, UnlabelledText):
+        predict_text.run(run, setup, setup.objective)
+        return
     layout = Layout.model_validate(run.plan.details)
     total = len(setup.training)
     size = setup.config.batch_size

@@ -5,7 +5,7 @@ import json
 import math
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -98,6 +98,16 @@ def open_writers(layout: Layout, folder: Path, total: int, row_names: Sequence[s
 def as_text(name: str) -> str:
     """A spreadsheet would run a cell that starts like a formula. An apostrophe in front makes it text."""
     return f"'{name}" if _FORMULA.match(name) and not _NUMBER.fullmatch(name) else name
+
+
+def write_texts(folder: Path, texts: Iterable[str]) -> Path:
+    """Write a table of one text a row. They may be in any script, so it has the byte order mark that Excel needs."""
+    path = folder / "predictions.csv"
+    with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["row", "prediction"])
+        writer.writerows(enumerate(map(as_text, texts)))
+    return path
 
 
 class _CsvWriter:

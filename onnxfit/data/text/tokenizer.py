@@ -53,8 +53,10 @@ class Tokenizer:
         """Encode a word as it would be in the middle of a sentence."""
         return self.bare(self._word_prefix + word)
 
-    def decode(self, tokens: Sequence[int]) -> str:
-        return self._compiled.decode(tokens)
+    def decode_behind(self, prompt: Tokens, tokens: Tokens) -> str:
+        """Return the text that the tokens add to the prompt. Decoded alone, they might lose their first space."""
+        front, whole = self._compiled.decode(prompt), self._compiled.decode(prompt + tokens)
+        return whole.removeprefix(front) if whole.startswith(front) else self._compiled.decode(tokens)
 
     @cached_property
     def frame(self) -> tuple[Tokens, Tokens]:

@@ -160,7 +160,9 @@ class Tokenised:
         tokens = probe.rows * self.probed_rows.columns[self.job.model.ports.ids].row_shape[0]
         inner = sum(math.prod(shape) for shape in probe.shapes.values() if shape[:1] in ((probe.rows,), (tokens,)))
         outputs = sum(math.prod(form.shape or ()) for form in probe.forms.values())
-        return int(np.clip(_VALUES_A_PASS * tokens // (inner + 4 * outputs), _FEWEST_TOKENS_A_PASS, _MOST_TOKENS_A_PASS))
+        return int(
+            np.clip(_VALUES_A_PASS * tokens // (inner + 4 * outputs), _FEWEST_TOKENS_A_PASS, _MOST_TOKENS_A_PASS)
+        )
 
     def _describe(self, objective: TextObjective, class_names: list[str] | None) -> dict[str, Any]:
         encoder, encoded = self.encoder, self.parts[0].encoded
@@ -197,7 +199,9 @@ def _parts(request: Request, job: TextJob, encoder: Encoder, limit: int) -> list
         records = open_records(spec.validation, reading)
         wanted = [*encoder.text_columns, *encoder.target_columns]
         if missing := [column for column in wanted if column not in records.columns]:
-            raise Refusal("missing_input", f"It has the columns {listing(records.columns)}, and not {listing(missing)}.")
+            raise Refusal(
+                "missing_input", f"It has the columns {listing(records.columns)}, and not {listing(missing)}."
+            )
         encoded = encode_dataset(spec.validation, reading, encoder, tokenizer, limit)
     except Refusal as refusal:
         raise refusal.reworded(f"In the validation data: {refusal.detail}", "validation") from refusal

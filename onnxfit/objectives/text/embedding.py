@@ -1,15 +1,18 @@
 """An encoder learns to put texts that belong together close to each other."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from onnxfit.compiler.forward import Tensors
 from onnxfit.compiler.tensor import Tensor, concat
+from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Notice, Refusal, Remedy, listing
 from onnxfit.data.examples import Column
 from onnxfit.data.remedies import NEW_HEAD
+from onnxfit.data.sequences import Ragged
 from onnxfit.data.text.columns import PAIRS, Names
 from onnxfit.data.text.encoded import Encoded
 from onnxfit.data.text.encoders import Targets, Texts
@@ -36,17 +39,25 @@ _TRIPLES: Names = [["anchor", "positive", "negative"], ["query", "positive", "ne
 _SCORE_NAMES = ("score", "similarity", "similarity_score", "relatedness_score", "label", "target", "is_duplicate")
 _TOP_OF_RATINGS = 5
 """People rate the similarity of two sentences from 0 to 5."""
+_SHARES = "onnxfit/pooling"
 _LEAST_NORM = 1e-12
 
 
 class _Embeddings(TextObjective):
     pooling: Pooling
 
+    def columns_of_a_text(self, tokens: Ragged, types: Ragged, width: int) -> dict[str, Column]:
+        def shares(rows: Array) -> Array:
+            return pooling_weights(tokens.mask(rows, width), self.pooling)
+
+        column = replace(tokens.column(_SHARES, width, 0, np.float32), prepare=shares)
+        return super().columns_of_a_text(tokens, types, width) | {_SHARES: column}
+
     def embed(self, forward: Callable[[Tensors], Tensors], batch: Tensors, text: int) -> Tensor:
         """Return each row's embedding of this text, with a length of 1."""
         x = self.model_output(forward, batch, text)
         if x.rank == 3:
-            weights = pooling_weights(batch[column_name(self.ports.mask, text)].cast(), self.pooling)
+            weights = batch[column_name(_SHARES, text)]
             x = (weights.unsqueeze(1) @ x).reshape([x.shape[0], -1])
         return x / ((x * x).sum([1]) + _LEAST_NORM**2).apply("Sqrt")
 
@@ -154,13 +165,13 @@ def pooling_of(job: TextJob) -> Pooling:
     return poolings.get(job.model.settings.pooling, "mean")
 
 
-def pooling_weights(mask: Tensor, pooling: Pooling) -> Tensor:
+def pooling_weights(mask: Array, pooling: Pooling) -> Array:
     """Return each token's share of its row's embedding."""
+    lengths = np.count_nonzero(mask, axis=1, keepdims=True)
     if pooling == "mean":
-        return mask / mask.sum([1])
-    if pooling == "cls":
-        return mask * np.eye(1, mask.shape[1])
-    return mask - mask.pad([0, 0], [0, 1]).narrow(1, 1, mask.shape[1] + 1)
+        return np.asarray(mask / lengths)
+    positions = lengths - 1 if pooling == "last" else np.zeros_like(lengths)
+    return np.asarray(np.arange(mask.shape[1]) == positions, float)
 
 
 def _choose_texts(job: TextJob, counts: tuple[int, ...]) -> list[str]:

@@ -155,7 +155,9 @@ class TextModel:
     def made_up(self, count: int) -> Tokens:
         """Return ordinary tokens, each unlike the one before."""
         candidates = range(min(self.tokenizer.size, 2000))
-        ordinary = [token for token in candidates if token != self.ports.pad_id and not self.tokenizer.is_special(token)]
+        ordinary = [
+            token for token in candidates if token != self.ports.pad_id and not self.tokenizer.is_special(token)
+        ]
         tokens: Tokens = np.resize(np.random.default_rng(0).permutation(ordinary), count).tolist()
         return tokens
 

@@ -13,7 +13,7 @@ from onnxfit.core.arrays import Array
 from onnxfit.core.decided import Decided
 from onnxfit.data.dataset import Reading
 from onnxfit.data.examples import Column
-from onnxfit.data.sequences import Buckets, Sequences
+from onnxfit.data.sequences import Buckets, Ragged, Sequences
 from onnxfit.data.text.encoded import Encoded, encode_dataset
 from onnxfit.data.text.encoders import AnyEncoder
 from onnxfit.data.text.tokenizer import Tokenizer
@@ -66,6 +66,9 @@ class TextObjective(Objective):
     @abstractmethod
     def target_columns(self, encoded: Encoded, source: Source, width: int) -> dict[str, Column]: ...
 
+    def columns_of_a_text(self, tokens: Ragged, types: Ragged, width: int) -> dict[str, Column]:
+        return self.ports.columns(tokens, types, width)
+
     def strata(self, encoded: Encoded) -> Array | None:
         """Return one class for each row, if the job has that."""
         return None
@@ -83,7 +86,7 @@ class TextObjective(Objective):
         columns = {}
         for index, tokens in enumerate(encoded.texts):
             width = buckets.lengths[buckets.index_of(tokens.lengths.max())]
-            inputs = self.ports.columns(tokens, encoded.types, width)
+            inputs = self.columns_of_a_text(tokens, encoded.types, width)
             columns |= {column_name(name, index): column for name, column in inputs.items()}
         targets = self.target_columns(encoded, source, columns[self.ports.ids].row_shape[0])
         padded = {*columns, *targets.keys() & {TOKEN_TARGETS}}

@@ -19,7 +19,9 @@ def token_term(job: TextJob, probe: Probe, output: str) -> Term:
     assert form.shape is not None
     settings = job.loss.model_copy(update={"name": "cross_entropy"})
     is_probable = form.ending == "Softmax"
-    return Term(output=output, settings=settings, shape=form.shape[2:], has_indices=True, gives_probabilities=is_probable)
+    return Term(
+        output=output, settings=settings, shape=form.shape[2:], has_indices=True, gives_probabilities=is_probable
+    )
 
 
 def token_losses(term: Term, output: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensors]:
