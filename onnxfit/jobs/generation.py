@@ -80,7 +80,7 @@ class Generator:
         return cls(run, objective, settings, batching)
 
     def steps(self, prompts: Array) -> Iterator[Array]:
-        """Yield each row's next token, as long as the model has room. The prompts have one length, so none is padded."""
+        """Yield each row's next token, while the model has room. The prompts have one length, so none is padded."""
         tokens = self._filled(prompts)
         results = None
         while tokens.shape[1] <= self.settings.most_tokens:

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from os.path import commonprefix
 from typing import Annotated, Literal
 
 from pydantic import SerializeAsAny
@@ -181,8 +180,8 @@ class Chat(Encoder):
         tokens = up_to(len(messages))
         targets: list[int] = []
         for turn in (index for index, message in enumerate(messages) if message["role"] == ASSISTANT and index):
-            start = len(commonprefix([tokens, up_to(turn, opens_answer=True)]))
-            end = len(commonprefix([tokens, up_to(turn + 1)]))
+            start = _shared_length(tokens, up_to(turn, opens_answer=True))
+            end = _shared_length(tokens, up_to(turn + 1))
             if end <= start:
                 problem = f"has an answer (message {turn + 1}) that the model's chat template leaves out or rewrites"
                 raise cells.bad_cell(record, self.column, problem)
@@ -205,6 +204,12 @@ def _shifted(tokens: Tokens, targets: list[int], limit: int) -> Row:
     targets = [index for index in targets if 0 < index < len(kept)]
     next_tokens = [kept[index] for index in targets]
     return Row([kept[:-1] or kept], len(tokens) > limit, positions=[i - 1 for i in targets], next_tokens=next_tokens)
+
+
+def _shared_length(first: Tokens, second: Tokens) -> int:
+    """Return how many tokens the two start with alike."""
+    differing = (index for index, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
+    return next(differing, min(len(first), len(second)))
 
 
 def _prompt_row(record: Record, column: str, tokens: Tokens, limit: int) -> Row:
