@@ -23,6 +23,7 @@ from tests.support import fit
 
 slow = pytest.mark.slow
 CLASSIFIER, ENCODER, TAGGER = "bert_classifier", "bert_encoder", "bert_tagger"
+RAIN = {"text": "Rain.", "label": "land"}
 CLASSES = ["weather", "land", "water"]
 
 
@@ -72,8 +73,8 @@ def test_several_labels_in_a_cell_or_in_shuffled_columns():
 @pytest.mark.parametrize(
     ("name", "rows", "code", "words"),
     [
-        (CLASSIFIER, [{"text": "Rain.", "label": "land"}, {"text": "Hills.", "label": "sky"}], "label_out_of_range", "line 2"),
-        (CLASSIFIER, [{"text": "Rain.", "label": "land"}, {"text": "Hills."}], "invalid_value", "line 2, 'label' is missing"),
+        (CLASSIFIER, [RAIN, {"text": "Hills.", "label": "sky"}], "label_out_of_range", "line 2"),
+        (CLASSIFIER, [RAIN, {"text": "Hills."}], "invalid_value", "line 2, 'label' is missing"),
         (TAGGER, [{"tokens": ["Rain", "in"], "tags": ["O"]}], "invalid_value", "1 tags for 2 words"),
         (ENCODER, [{"text": "Cold rain is falling", "label": "land"}], "no_head", "new head"),
         (ENCODER, [{"text1": "Rain.", "text2": "Hills.", "label": 2}], "invalid_value", "if they are classes"),
@@ -81,7 +82,7 @@ def test_several_labels_in_a_cell_or_in_shuffled_columns():
         ("gpt2_cache", [{"messages": [{"role": "user", "content": "Rain."}]}], "missing_chat_template", "prompt"),
         ("llama_chat", [{"messages": [{"role": "user", "content": "Rain."}]}], "invalid_value", "no answer"),
     ],
-)  # fmt: skip
+)
 def test_a_refusal_names_its_cause(name, rows, code, words):
     refusal = refusal_of(name, as_jsonl(rows))
     assert (refusal.code, words in refusal.detail) == (code, True), refusal.detail
