@@ -10,7 +10,7 @@ from typing import TextIO
 
 import numpy as np
 
-from onnxfit.core.arrays import Array, Arrays
+from onnxfit.core.arrays import Array, Arrays, Shape
 from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Notice
 from onnxfit.core.progress import Progress
@@ -231,7 +231,7 @@ def _layout_of_scores(job: TextJob, objective: UnlabelledText, decision: Decisio
 def _layout_of_embeddings(job: TextJob, objective: UnlabelledText) -> Layout:
     """Two texts a row give their cosine."""
     if len(objective.encoder.text_columns) == 1:
-        shapes = {_EMBEDDING: (job.model.units,)}
+        shapes: dict[str, Shape] = {_EMBEDDING: (job.model.units,)}
         return Layout(shapes=shapes, prediction=None, columns=[], arrays=[_EMBEDDING], lists=[])
     prediction = Prediction(output=_COSINE, meaning="amounts", scores=None, class_names=[])
     return Layout(shapes={_COSINE: (1,)}, prediction=prediction, columns=[_COSINE], arrays=[], lists=[])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -86,7 +86,7 @@ class Contrastive(_Embeddings):
         if request.trains and probe.batching.only_rows == 1 and len(texts) == 2:
             detail = "`contrastive` compares the rows of a batch, and the model takes only one row at a time."
             raise Refusal("unsupported_input", detail, upload="model")
-        fields = {"pooling": pooling_of(job), "batch_size": config.batch_size}
+        fields: dict[str, Any] = {"pooling": pooling_of(job), "batch_size": config.batch_size}
         return tokenised.decision(cls, request.adapted, probe, "contrastive", **fields)
 
     def target_columns(self, encoded: Encoded, source: Source, width: int) -> dict[str, Column]:
@@ -96,7 +96,7 @@ class Contrastive(_Embeddings):
         embeddings = [self.embed(forward, batch, text) for text in range(len(self.encoder.text_columns))]
         queries, *candidates = embeddings
         logits = queries @ concat(candidates, 0).swap(0, 1) * SCALE
-        values = -(logits.apply("LogSoftmax", axis=1) * np.eye(*logits.shape)).sum([1]).reshape([-1])
+        values = -(logits.apply("LogSoftmax", axis=1) * np.eye(logits.shape[0], logits.shape[1])).sum([1]).reshape([-1])
         observed = {embedding_name(text): embedding for text, embedding in enumerate(embeddings)}
         return summed(values, values.like(np.ones(values.shape)), batch, observed)
 
@@ -138,7 +138,7 @@ class CosineSimilarity(_Embeddings):
         tokenised = Tokenised.of(request, job, encoder)
         divide_by, notices = _scale_of_scores(tokenised, column)
         probe = tokenised.probe(request.adapted, job.model.output)
-        fields = {"pooling": pooling_of(job), "divide_by": divide_by}
+        fields: dict[str, Any] = {"pooling": pooling_of(job), "divide_by": divide_by}
         return tokenised.decision(cls, request.adapted, probe, "cosine_similarity", notices=notices, **fields)
 
     def target_columns(self, encoded: Encoded, source: Source, width: int) -> dict[str, Column]:

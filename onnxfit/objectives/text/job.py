@@ -1,6 +1,5 @@
 """Tells a job on plain text from the others, and which task its model and its columns call for."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, get_args
@@ -48,13 +47,15 @@ class TextJob:
         definition = tokenizer_json(network.model)
         if ids is None or not holds_records(spec.dataset):
             lack = "The model has no input for tokens" if ids is None else "The dataset holds no plain text"
-            return _unless_asked(setting, lack)
+            _refuse_if_asked(setting, lack)
+            return None
         if not setting and (config.data.features or (definition is None and ids.name != IDS)):
             return None
         reading, notices = decide_records(spec.dataset, config.data)
         columns = Columns.of(open_records(spec.dataset, reading), config.data)
         if not config.data.text and not _holds_text(columns, name_of(ids)):
-            return _unless_asked(setting, "The dataset holds no plain text")
+            _refuse_if_asked(setting, "The dataset holds no plain text")
+            return None
         if definition is None:
             detail = (
                 "The dataset holds text, and the model came without its tokenizer. Upload its tokenizer.json as "
@@ -82,11 +83,11 @@ class TextJob:
 
     def words_column(self) -> str | None:
         """Return the column that holds each row as a list of words."""
-        candidates = self.columns.given_texts() or [self.columns.named(*WORDS)]
-        return next((name for name in candidates if name is not None and self.columns.has_lists(name)), None)
+        column = next(iter(self.columns.given_texts()), None) or self.columns.named(*WORDS)
+        return column if column and self.columns.has_lists(column) else None
 
 
-def _unless_asked(setting: str | None, lack: str) -> None:
+def _refuse_if_asked(setting: str | None, lack: str) -> None:
     if setting:
         detail = f"{lack}, which `{setting}` is for. Tokens in arrays need labels, and the loss `auto`."
         raise Refusal("invalid_config", detail, setting=setting)
@@ -102,9 +103,9 @@ def _holds_text(columns: Columns, ids: str) -> bool:
 
 
 def _holds_words(value: object) -> bool:
-    with suppress(IndexError):
-        return isinstance(value[0], str | dict) if isinstance(value, list) else isinstance(value, str)
-    return True
+    if isinstance(value, list):
+        return all(isinstance(item, str | dict) for item in value)
+    return isinstance(value, str)
 
 
 def _check_vocabulary(tokenizer: Tokenizer, table: int | None) -> list[Notice]:

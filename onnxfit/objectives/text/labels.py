@@ -30,7 +30,7 @@ def choose_classes(tokenised: Tokenised, count: int) -> Classes:
     own = tokenised.parts[0].class_names.get(tokenised.encoder.target_columns[0])
     known = None if config.replace_head else known_classes(tokenised, count)
 
-    notices = []
+    notices: list[Notice] = []
     if config.data.classes:
         names = [str(name) for name in config.data.classes]
         if len(names) != count and not config.replace_head:

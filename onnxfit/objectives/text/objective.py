@@ -83,7 +83,7 @@ class TextObjective(Objective):
     def _sequences(self, encoded: Encoded, source: Source) -> Sequences:
         """The last bucket is as long as the longest text. A column of shorter ones is cut to a bucket of its own."""
         buckets = self.buckets
-        columns = {}
+        columns: dict[str, Column] = {}
         for index, tokens in enumerate(encoded.texts):
             width = buckets.lengths[buckets.index_of(tokens.lengths.max())]
             inputs = self.columns_of_a_text(tokens, encoded.types, width)
