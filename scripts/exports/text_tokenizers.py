@@ -1,5 +1,8 @@
 """Tokenizers of the usual families, with vocabularies so small that many words fall into several pieces."""
 
+# This runs on the older `tokenizers` that Optimum needs, and mypy sees the current one.
+# mypy: disable-error-code="arg-type, attr-defined, call-arg"
+
 import string
 from typing import Any
 
