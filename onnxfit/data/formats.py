@@ -17,9 +17,8 @@ from onnxfit.data.foreign import foreign_format
 from onnxfit.data.images import reader as images
 from onnxfit.data.packing import find_contents, unpacked
 from onnxfit.data.reader import Reader
-from onnxfit.data.records.report import Texts
+from onnxfit.data.records.report import Texts, may_hold_prose
 from onnxfit.data.tables import delimited, json_table, parquet
-from onnxfit.data.tables.reader import TableReader
 
 READERS: dict[str, type[Reader]] = {
     "npz": npz.NpzReader,
@@ -41,10 +40,11 @@ def describe_dataset(file: DatasetFile, config: DataConfig | None = None) -> dic
     with dataset_blamed():
         name, packing = _recognise(file)
         reader = READERS[name](unpacked(file, packing))
-        texts = Texts.find(file, config or DataConfig()) if isinstance(reader, TableReader) else None
+        settings = config or DataConfig()
+        texts = Texts.find(file, settings) if may_hold_prose(reader, settings) else None
 
         def as_usual() -> dict[str, Any]:
-            return {"format": name} | reader.describe(config or DataConfig(), thorough=config is None)
+            return {"format": name} | reader.describe(settings, thorough=config is None)
 
         if texts is None:
             return as_usual()

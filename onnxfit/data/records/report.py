@@ -1,5 +1,6 @@
 """Describes a file of texts, and tells it from a table of numbers, which another reader describes."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,7 +16,11 @@ from onnxfit.data.cache import check_size, converted
 from onnxfit.data.records.reader import decide_records, open_records
 from onnxfit.data.records.record import Record, Records
 from onnxfit.data.tables.cells import MISSING, TEXT_SHARE, are_numbers, trimmed
-from onnxfit.data.tables.reader import LISTED_LABELS
+from onnxfit.data.tables.reader import LISTED_LABELS, TableReader
+from onnxfit.data.reader import Reader
+from onnxfit.data.tables.delimited import DelimitedReader
+from onnxfit.data.tables.dialect import first_lines
+from onnxfit.data.tables.encoding import encoding_of
 
 _SAMPLE_ROWS = 64
 _BLOCK_ROWS = 512
@@ -23,6 +28,15 @@ _LEAST_PROSE_SHARE = 2 / 3
 _LEAST_WORDS = 3
 _LEAST_UNSPACED_LETTERS = 6
 _LABEL_CHARACTERS = 100
+_WORD_AND_SPACE = re.compile(r"[A-Za-z][.,:;!?]? ")
+
+
+def may_hold_prose(reader: Reader, config: DataConfig) -> bool:
+    """Tell at a glance, which spares most tables of numbers a second detection."""
+    if not isinstance(reader, DelimitedReader):
+        return isinstance(reader, TableReader)
+    lines = first_lines(reader.file, config.encoding or encoding_of(reader.file))
+    return any(not line.isascii() or _WORD_AND_SPACE.search(line) for line in lines)
 
 
 @dataclass(frozen=True)
