@@ -13,14 +13,14 @@ from onnxfit.config.data import DataConfig
 from onnxfit.core.errors import Refusal
 from onnxfit.core.uploads import DatasetFile
 from onnxfit.data.cache import check_size, converted
+from onnxfit.data.reader import Reader
 from onnxfit.data.records.reader import decide_records, open_records
 from onnxfit.data.records.record import Record, Records
 from onnxfit.data.tables.cells import MISSING, TEXT_SHARE, are_numbers, trimmed
-from onnxfit.data.tables.reader import LISTED_LABELS, TableReader
-from onnxfit.data.reader import Reader
 from onnxfit.data.tables.delimited import DelimitedReader
 from onnxfit.data.tables.dialect import first_lines
 from onnxfit.data.tables.encoding import encoding_of
+from onnxfit.data.tables.reader import LISTED_LABELS, TableReader
 
 _SAMPLE_ROWS = 64
 _BLOCK_ROWS = 512
