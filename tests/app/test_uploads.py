@@ -177,3 +177,13 @@ def test_the_openapi_document_describes_every_route_parameter_and_field(client):
         item for schema in document["components"]["schemas"].values() for item in schema.get("properties", {}).items()
     ]
     assert [name for name, item in named if not item.get("description")] == []
+
+
+def test_a_file_of_texts_is_described_or_refused_at_its_bad_line(client):
+    lines = b'{"tokens": ["In", "Oslo"], "tags": [0, 5]}\n{"tokens": ["Hi"], "tags": [0]}\n'
+    report = client.post("/v1/datasets", content=lines).json()
+    assert (report["format"], report["rows"]) == ("jsonl", 2)
+    assert {column["name"]: column["type"] for column in report["columns"]} == {"tokens": "list", "tags": "list"}
+    refusal = client.post("/v1/datasets", content=lines + b'{"tokens": [')
+    assert refusal.status_code == 422
+    assert "line 3" in refusal.json()["detail"]

@@ -162,6 +162,7 @@ def test_headers(data, columns, rows, notices, opened):
 def test_settings_override_what_is_detected(opened):
     assert values(opened("cat,chat\ndog,chien\n", header=False))[0] == {"0": "cat", "1": "chat"}
     assert values(opened("Fine, thanks\nBad, sorry\n", delimiter=",", header=False))[1] == {"0": "Bad", "1": " sorry"}
+    assert values(opened("words\nFine, thanks\n", text="words")) == [{"words": "Fine, thanks"}]
     assert values(opened("words\nFine, thanks\n", header=True)) == [{"words": "Fine, thanks"}]
     assert values(opened("text\nЖук\n".encode("cp1251"), encoding="cp1251")) == [{"text": "Жук"}]
     assert opened.notices == []

@@ -12,6 +12,7 @@ TEXT_NAMES = frozenset(
         *("text", "texts", "sentence", "sentences", "content", "body", "document", "review", "comment", "message"),
         *("tweet", "prompt", "completion", "question", "answer", "query", "instruction", "response", "input"),
         *("sentence1", "sentence2", "text1", "text2", "premise", "hypothesis", "anchor", "messages", "tokens"),
+        "comment_text",
     }
 )
 USUAL_NAMES = TEXT_NAMES | {*COLUMN_TARGETS, "sentiment", "score"}

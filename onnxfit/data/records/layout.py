@@ -64,7 +64,7 @@ def detect_text_layout(file: DatasetFile, encoding: str, config: DataConfig) -> 
     if lines and (hint := re.match(r'"?sep=(.)', lines[0])):  # Excel names the delimiter in a first line.
         delimiter = delimiter or hint[1]
         lines[0] = "\n"
-    named = [name for name in (*config.targets, *(config.features or ())) if isinstance(name, str)]
+    named = [name for name in (*config.targets, *(config.text or ())) if isinstance(name, str)]
     known = USUAL_NAMES | set(map(folded, named))
     table = _find_table(lines, delimiter, known)
     if table is None:
