@@ -135,7 +135,7 @@ def loss_in_the_runtime(client: httpx.Client, job_id: str, dataset: Path, folder
 
 
 @contextmanager
-def peaks_of_children() -> Iterator[dict[str, int]]:
+def peaks_of_children(poll_seconds: float = 0.05) -> Iterator[dict[str, int]]:
     """Collect the kernel's own high-water mark, mapped pages included, of the API's children and of the worker's."""
     peaks = {"check": 0, "job": 0}
     done = threading.Event()
@@ -143,7 +143,7 @@ def peaks_of_children() -> Iterator[dict[str, int]]:
     def watch() -> None:
         (keeper,) = psutil.Process().children()
         (api,) = keeper.children()
-        while not done.wait(0.05):
+        while not done.wait(poll_seconds):
             for process in api.children(recursive=True):
                 with suppress(psutil.Error, OSError, IndexError):
                     family = [item for item in (process, *process.parents()[:2]) if item != api]
@@ -195,7 +195,7 @@ def measure_lora(command: str, engines: list[str]) -> bool:
         size = files["model_data"].stat().st_size
         for engine in engines:
             started = time.monotonic()
-            with peaks_of_children() as peaks:
+            with peaks_of_children(poll_seconds=0.5) as peaks:
                 job = train(client, LORA | {"engine": engine}, **files)
             seconds = time.monotonic() - started
             route = f"/v1/jobs/{job['id']}"

@@ -19,6 +19,7 @@ from onnxfit.core.uploads import ModelFiles
 from onnxfit.jobs.choice import Choice
 from onnxfit.jobs.deployed import Results, open_rows_first, with_row_axis
 from onnxfit.jobs.loss_graph import DeployedLoss
+from onnxfit.jobs.spool import spooled
 from onnxfit.model.edit import name_of, values_by_name
 from onnxfit.model.flow import inputs_needed_for
 from onnxfit.model.load import load
@@ -27,6 +28,7 @@ from onnxfit.model.quantisation import is_quantised
 from onnxfit.model.reference import TOLERANCE, has_16_bit, relative_error
 from onnxfit.model.sampling import random_outputs
 from onnxfit.model.two_files import sidecar_of
+from onnxfit.model.weights import release_pages
 from onnxfit.objectives.metrics import Metric, leading_metric
 from onnxfit.objectives.supervised.meter import label_column
 from onnxfit.runtime.sessions import CPU
@@ -119,22 +121,26 @@ class FinalCheck:
         sample = measured_examples(setup).sample(_ROWS, seed=0).in_quickest_order()
         compared = [*setup.objective.observed_values(), *setup.objective.checked_behind_loss()]
         if self.evaluator is None or not compared:
+            release_pages(setup.network.model)
             self._opened(model, [])(sample.first(size))
             return _Comparison(size, 0)
 
-        in_the_file = self._observer(model)
-        observe = self.evaluator.observer(tensors)
         # These are the same rows, but may be cached features.
         as_measured = self.evaluator.examples.sample(_ROWS, seed=0).in_quickest_order()
+        observe = self.evaluator.observer(tensors)
         reported, actual = setup.objective.meter(), setup.objective.meter()
         error = 0.0
-        for (batch, rows), (twin, _) in zip(sample.filled_batches(size), as_measured.filled_batches(size), strict=True):
-            observed = observe(twin)
-            outputs = in_the_file(batch)
-            outputs |= {name: _like(observed[name], outputs[name]) for name in compared}
-            error = max([error, *(relative_error(outputs[name], observed[name]) for name in compared)])
-            reported.add(observed, twin, rows)
-            actual.add(observed | outputs, twin, rows)
+        # The compiled graph and the file take turns, so that only the weights of one are in memory.
+        with spooled((observe(twin) for twin, _ in as_measured.filled_batches(size)), self.folder) as measured:
+            release_pages(setup.network.model)
+            in_the_file = self._observer(model)
+            batches = zip(sample.filled_batches(size), as_measured.filled_batches(size), measured, strict=True)
+            for (batch, rows), (twin, _), observed in batches:
+                outputs = in_the_file(batch)
+                outputs |= {name: _like(observed[name], outputs[name]) for name in compared}
+                error = max([error, *(relative_error(outputs[name], observed[name]) for name in compared)])
+                reported.add(observed, twin, rows)
+                actual.add(observed | outputs, twin, rows)
 
         metrics = setup.objective.metrics()
         expected, found = reported.result().headline(metrics), actual.result().headline(metrics)

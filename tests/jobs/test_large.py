@@ -110,6 +110,16 @@ def test_frozen_weights_leave_the_checkpoint_only_where_they_would_not_fit(engin
     assert any("no ondevice.zip" in message for message in lean.messages)
 
 
+def test_a_lora_job_keeps_only_what_it_trains_whatever_its_size():
+    outcome = fit(wide(), DATA, lora={"rank": 2, "targets": ["u"]})
+    assert {name: x.shape for name, x in outcome.state.tensors.items()} == {
+        "u.lora_A.weight": (2, 40),
+        "u.lora_B.weight": (41, 2),
+    }
+    assert "ondevice.zip" not in outcome.files
+    assert any("no ondevice.zip" in message for message in outcome.messages)
+
+
 def test_a_recalibration_keeps_only_its_statistics_then(monkeypatch):
     monkeypatch.setattr(checkpoint, "MAX_BYTES", 100)
     assert set(fit(mlp(), mlp_data(), task="recalibrate").state.tensors) == {"bn_mean", "bn_var"}
