@@ -17,22 +17,22 @@ def test_a_wheel_and_a_git_url_both_serve_and_train(files, tmp_path):
     command = str(tmp_path / "env/bin/onnxfit")
 
     def pip(*arguments):
-        subprocess.run([python, "-m", "pip", "-q", *arguments], check=True, cwd=tmp_path)
+        subprocess.run([sys.executable, "-m", "pip", "--python", python, "-q", *arguments], check=True, cwd=tmp_path)
 
     def serve_and_train():
         with local_service(command=command) as client:
             assert train(client, {}, **files)["metrics"]["loss"] > 0
 
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
     pip("wheel", "--no-deps", ROOT)
     wheel = next(tmp_path.glob("onnxfit-*.whl"))
-    pins = ["--constraint", ROOT / "requirements/constraints.txt"]
-    pip("install", *pins, wheel)
+    flags = ["--no-compile", "--constraint", ROOT / "requirements/constraints.txt"]
+    pip("install", *flags, wheel)
     without = subprocess.run([command, "serve"], capture_output=True, text=True, cwd=tmp_path)
     assert without.returncode == 1
     assert 'pip install ".[ondevice]"' in without.stderr
 
-    pip("install", *pins, f"{wheel}[{PACKAGES[installed_runtime().package]}]")
+    pip("install", *flags, f"{wheel}[{PACKAGES[installed_runtime().package]}]")
     serve_and_train()
 
     repository = [
@@ -54,5 +54,5 @@ def test_a_wheel_and_a_git_url_both_serve_and_train(files, tmp_path):
     ):
         subprocess.run([*repository, *arguments], check=True, cwd=ROOT)
     pip("uninstall", "-y", "onnxfit")
-    pip("install", *pins, f"git+file://{tmp_path}/copy.git")
+    pip("install", *flags, f"git+file://{tmp_path}/copy.git")
     serve_and_train()
