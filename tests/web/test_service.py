@@ -1,6 +1,7 @@
 """The page against services of its own: one with a key, and one that goes away."""
 
 import onnx
+import pytest
 from playwright.sync_api import expect
 
 from tests.processes import client_of, free_port, running
@@ -10,17 +11,20 @@ from tests.web.steps import assert_usable, card, download, expect_status, field,
 KEY = "a-key-for-the-tests"
 
 
+@pytest.fixture(scope="module")
+def guarded_url(tmp_path_factory):
+    flags = {"port": 0, "data_dir": tmp_path_factory.mktemp("guarded"), "api_keys": KEY}
+    with running("serve", **flags) as process, client_of(process) as client:
+        yield client.base_url
+
+
 def sign_in(page, key):
     field(page, "API key").fill(key)
     press(page, "Sign in")
 
 
-def test_a_key_is_asked_for_once_and_then_everything_works(browser, files, tmp_path):
-    with (
-        running("serve", "--port", 0, "--data-dir", tmp_path / "data", api_keys=KEY) as process,
-        client_of(process) as client,
-        open_page(browser, client.base_url, ["401"]) as page,
-    ):
+def test_a_key_is_asked_for_once_and_then_everything_works(browser, files, guarded_url):
+    with open_page(browser, guarded_url, ["401"]) as page:
         page.goto("/#/jobs")
         sign_in(page, "not the key")
         expect(page.get_by_role("alert")).to_contain_text("does not know this key")
@@ -77,12 +81,8 @@ def executed(page, form):
     return answer.value.json()
 
 
-def test_the_api_can_be_tried_out_with_a_key(browser, files, tmp_path):
-    with (
-        running("serve", "--port", 0, "--data-dir", tmp_path / "data", api_keys=KEY) as process,
-        client_of(process) as client,
-        open_page(browser, client.base_url) as page,
-    ):
+def test_the_api_can_be_tried_out_with_a_key(browser, files, guarded_url):
+    with open_page(browser, guarded_url) as page:
         page.goto("/docs")
         page.get_by_role("button", name="Authorize").first.click()
         page.locator("#auth-bearer-value").fill(KEY)
