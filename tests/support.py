@@ -130,6 +130,7 @@ class Outcome:
     metrics: dict = field(default_factory=dict)
     baseline: dict = field(default_factory=dict)
     progress: object = None
+    plan: object = None
 
     def log(self, message):
         self.messages.append(message)
@@ -182,14 +183,15 @@ class Outcome:
 
 
 def fit(model, data, /, engine="portable", validation=None, outcome=None, resume=None, on=ONE_THREAD, **config):
-    """One plain SGD step on all rows, unless the config says otherwise."""
+    """One plain SGD step on all rows, unless the config says otherwise. An `outcome` may bring the job's plan."""
     outcome = outcome or Outcome()
     with tempfile.TemporaryDirectory() as name:
         spec = spec_of(Path(name), model, data, ONE_STEP | config, validation)
         saved = {key: Path(name) / f"saved{i}" for i, key in enumerate(resume.for_resuming if resume else ())}
         for key, path in saved.items():
             path.write_bytes(resume.for_resuming[key])
-        run_job(Run(stored_plan(spec), spec, engine, on, outcome, Path(name), saved))
+        outcome.plan = outcome.plan or stored_plan(spec)
+        run_job(Run(outcome.plan, spec, engine, on, outcome, Path(name), saved))
     return outcome
 
 

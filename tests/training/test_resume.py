@@ -39,8 +39,8 @@ class Stopped(Outcome):
             raise self.error
 
 
-def stopped_after(chances, error, model, data, engine, config):
-    outcome = Stopped(chances=chances, error=error)
+def stopped_after(chances, error, model, data, engine, config, plan=None):
+    outcome = Stopped(plan=plan, chances=chances, error=error)
     with suppress(error):
         fit(model, data, engine, outcome=outcome, **config)
     return outcome
@@ -52,8 +52,8 @@ def test_bit_for_bit_from_every_point(model, data, config, error):
     config = COMMON | config | {"checkpoint_seconds": 0}
     whole = stopped_after(1000, error, model, data, ENGINES[0], config)
     for chances in range(1000 - whole.chances):
-        first = stopped_after(chances, error, model, data, ENGINES[0], config)
-        second = fit(model, data, ENGINES[0], resume=first, **config)
+        first = stopped_after(chances, error, model, data, ENGINES[0], config, whole.plan)
+        second = fit(model, data, ENGINES[0], resume=first, outcome=Outcome(plan=whole.plan), **config)
         for name in ("model.onnx", "checkpoint", "report.json"):
             assert second.files[name] == whole.files[name], (chances, name)
         assert list({point["step"]: point for point in first.points + second.points}.values()) == whole.points
