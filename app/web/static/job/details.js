@@ -34,6 +34,7 @@ export function details(job) {
     facts([
       ["Task", `${trains ? plural(epochs, "epoch") : taskOf(job).noun} in batches of ${count(batchSize)}${passes}`],
       ["Optimizer", trains && `${OPTIMIZERS[optimizer.name]} at ${rates(optimizer)}, ${schedule.name} schedule`],
+      ["LoRA", config.lora && `Rank ${config.lora.rank}, alpha ${config.lora.alpha}`],
       ["Why this rate", data.rate_chosen],
       ["Loss", (trains || task === "evaluate") && lossNames(loss)],
       ["Rows", rows(job)],

@@ -60,6 +60,9 @@ export const FIELD_GROUPS = {
       ["mse", "Mean squared error"],
       ["l1", "L1"],
       ["huber", "Huber"],
+      ["next_token", "Next token"],
+      ["contrastive", "Contrastive"],
+      ["cosine_similarity", "Cosine similarity"],
       ["output", "The model’s output"],
     ]),
     choice(
@@ -109,6 +112,16 @@ export const FIELD_GROUPS = {
     }),
     text("train_only", "Train only", NAMES, { ...training, empty: "Everything", half: true }),
   ],
+  LoRA: [
+    text("lora.rank", "Rank", NUMBER, { ...training, empty: "No LoRA", hint: "8 is usual. The weights stay frozen." }),
+    text("lora.alpha", "Alpha", NUMBER, { ...training, empty: "16", hint: "Updates are scaled by alpha ÷ rank." }),
+    text("lora.targets", "Layers", NAMES, {
+      ...training,
+      empty: "All but the head",
+      hint: "Names or globs, as in *query*, *value*",
+      half: true,
+    }),
+  ],
   BatchNorm: [
     choice("batchnorm.mode", "Statistics", [AUTO, ["train", "Update"], ["frozen", "Keep"]], changing),
     text("batchnorm.momentum", "Momentum", NUMBER, {
@@ -156,6 +169,11 @@ export const FIELD_GROUPS = {
       ],
       training,
     ),
+  ],
+  Text: [
+    text("data.text", "Text columns", NAMES, { empty: "Automatic", hint: "One, or several for pairs." }),
+    text("data.max_length", "Most tokens", NUMBER, { empty: "The model’s limit", hint: "Longer texts are cut." }),
+    text("max_new_tokens", "New tokens", NUMBER, { tasks: ["predict"], hint: "The most that a language model adds." }),
   ],
   Tables: [
     text("data.target", "Target", TEXT, { empty: "Automatic", hint: "A column or an array." }),

@@ -19,6 +19,11 @@ function batchNormSummary(layers) {
   return plural(layers.length, "layer") + rest;
 }
 
+function tokenizerSummary({ max_length: limit, has_chat_template: hasTemplate }) {
+  const takes = hasTemplate ? "Takes plain text and chats" : "Takes plain text";
+  return limit ? `${takes} of up to ${plural(limit, "token")}` : takes;
+}
+
 function layerTable(layers) {
   const row = ({ name, channels, momentum, role }) => [
     name,
@@ -60,7 +65,8 @@ export function describeModel(report) {
         "Weights",
         `${count(report.parameter_count)} in ${plural(report.parameters.length, "tensor")}, opset ${report.opset}`,
       ],
-      ["BatchNorm", batchNormSummary(report.batchnorm)],
+      ["Tokenizer", report.tokenizer && tokenizerSummary(report.tokenizer)],
+      ["BatchNorm", (report.batchnorm.length > 0 || !report.tokenizer) && batchNormSummary(report.batchnorm)],
     ]),
     verdict(report),
     report.warnings.map((warning) => notice("warning", warning.detail)),

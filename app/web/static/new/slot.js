@@ -5,6 +5,7 @@ import { fill, html, svg } from "../dom.js";
 import { ago, bytes } from "../format.js";
 import { Problem } from "../problem.js";
 import { button, notice } from "../widgets.js";
+import { lacksTokenizer, modelForm } from "./model_files.js";
 
 const ARROW = "M12 15V4m0 0L7.5 8.5M12 4l4.5 4.5M4 15v3a2 2 0 0 0 2 2h12a2 2 0 0 0 2-2v-3";
 const RECENT = 20;
@@ -15,10 +16,12 @@ export class Slot {
   #earlier = html("div");
   #transfer = new AbortController();
   #kind;
+  /** The files that the shown report is about, by their form field, if they were sent from here. */
+  #sent = null;
   /** Resolves to the report, or to null while there is no file. */
   ready = Promise.resolve(null);
 
-  /** `kind` has the `noun`, the API's `path`, a `hint`, `describe(report)`, and whether it takes a `sidecar`. */
+  /** `kind` has the `noun`, the API's `path`, a `hint`, `describe(report)`, and whether it takes files `besides`. */
   constructor(kind) {
     this.#kind = kind;
     const highlight = (on) => this.element.classList.toggle("dragging", on);
@@ -33,10 +36,10 @@ export class Slot {
 
   clear() {
     this.#begin(null);
-    const { noun, hint, sidecar } = this.#kind;
+    const { noun, hint, besides } = this.#kind;
     const zone = html(
       "label.drop",
-      this.#picker(`Choose the ${noun}`, (files) => this.send(files), sidecar),
+      this.#picker(`Choose the ${noun}`, (files) => this.send(files), besides),
       svg("svg", { viewBox: "0 0 24 24", "aria-hidden": "true" }, svg("path", { d: ARROW })),
       html("strong", `Drop the ${noun} here, or `, html("span.link", "choose a file")),
       html("span.hint", hint),
@@ -71,21 +74,24 @@ export class Slot {
   }
 
   send(files) {
-    // Of a model and its weights, dropped together, the model is the one named .onnx.
-    const file = files.find(({ name }) => /\.onnx$/i.test(name)) ?? files[0];
-    const others = files.filter((other) => other !== file);
-    if (others.length > (this.#kind.sidecar ? 1 : 0))
-      return this.showProblem("Put these files into one zip, and drop that.");
-    this.#begin(null);
-    this.ready = this.#upload(file, others[0], this.#transfer.signal);
+    const form = this.#kind.besides ? modelForm(files) : files.length === 1 && { file: files[0] };
+    if (!form) this.showProblem("Put these files into one zip, and drop that.");
+    else if (form.file) this.#sendForm(form);
+    else if (this.#sent) this.#sendForm({ ...this.#sent, tokenizer: form.tokenizer });
+    else this.showProblem("Drop the tokenizer together with its model.");
   }
 
-  async #upload(file, sidecar, signal) {
+  #sendForm(form) {
+    this.#begin(null);
+    this.ready = this.#upload(form, this.#transfer.signal);
+  }
+
+  async #upload(form, signal) {
     const [bar, state] = [html("progress", { max: 1, value: 0, "aria-label": "Upload" }), html("span", "Uploading…")];
     fill(
       this.#body,
       fileLine(
-        file.name,
+        form.file.name,
         state,
         button("Cancel", () => this.#startOver(), "quiet"),
       ),
@@ -97,25 +103,38 @@ export class Slot {
       else bar.removeAttribute("value");
     };
     try {
-      const report = await upload(this.#kind.path, { file, model_data: sidecar }, onProgress, signal);
+      const report = await upload(this.#kind.path, form, onProgress, signal);
       this.use(report);
+      this.#sent = form;
+      if (this.#kind.besides && lacksTokenizer(report)) this.#offerTokenizer(form);
       return report;
     } catch (problem) {
       if (signal.aborted) return null;
       if (!(problem instanceof Problem)) throw problem;
-      this.#refused(problem, file, sidecar);
+      this.#refused(problem, form);
       return null;
     }
   }
 
-  #refused(problem, file, sidecar) {
+  #offerTokenizer(form) {
+    const adder = this.#adder("Add the tokenizer", form, "tokenizer");
+    this.#body.append(notice("warning", "To give it plain text, add its tokenizer.json.", adder));
+  }
+
+  /** A button that sends the form again, with one more file. */
+  #adder(label, form, field) {
+    const picker = this.#picker(label, ([file]) => this.#sendForm({ ...form, [field]: file }));
+    return html("label.button.plain", picker, label);
+  }
+
+  #refused(problem, form) {
     this.clear();
     const wantsWeights = ["invalid_model_data", "missing_model_data"].includes(problem.code);
-    const picker = this.#picker("Add the weights file", ([weights]) => this.send([file, weights]));
     this.showProblem(
       problem.message,
-      wantsWeights && html("label.button.plain", picker, "Add the weights file"),
-      problem.isPassing && button("Try again", () => this.send(sidecar ? [file, sidecar] : [file])),
+      wantsWeights && this.#adder("Add the weights file", form, "model_data"),
+      problem.code === "invalid_tokenizer" && this.#adder("Add another tokenizer", form, "tokenizer"),
+      problem.isPassing && button("Try again", () => this.#sendForm(form)),
     );
   }
 
@@ -138,6 +157,7 @@ export class Slot {
     this.#transfer.abort();
     this.#transfer = new AbortController();
     this.ready = Promise.resolve(report);
+    this.#sent = null;
     this.clearProblem();
   }
 

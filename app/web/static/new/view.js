@@ -8,25 +8,22 @@ import { Problem } from "../problem.js";
 import { remediesOf } from "../status.js";
 import { button, card, notice } from "../widgets.js";
 import { labelled } from "./controls.js";
+import { EXAMPLES } from "./examples.js";
 import { placeOf } from "./remedies.js";
 import { describeDataset, describeModel } from "./reports.js";
 import { SettingsForm } from "./settings.js";
 import { Slot } from "./slot.js";
 
-const MODEL = { noun: "model", path: "v1/models", describe: describeModel, sidecar: true };
+const MODEL = { noun: "model", path: "v1/models", describe: describeModel, besides: true };
 const DATASET = { noun: "dataset", path: "v1/datasets", describe: describeDataset };
-const EXAMPLE_SETTINGS = new Map([
-  ["epochs", 8],
-  ["optimizer.lr", 0.003],
-]);
 
 // `crypto.randomUUID` exists only on HTTPS and localhost.
 const randomKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 class Draft {
   slots = {
-    model: new Slot({ ...MODEL, hint: "An .onnx file, with its .data file if it has one" }),
-    dataset: new Slot({ ...DATASET, hint: "A zip of image folders, a CSV or Parquet table, or an .npz" }),
+    model: new Slot({ ...MODEL, hint: "An .onnx file with any .data file or tokenizer.json, or a zip of its folder" }),
+    dataset: new Slot({ ...DATASET, hint: "CSV, Parquet, JSON Lines, plain text, an .npz, or a zip of image folders" }),
     validation: new Slot({ ...DATASET, noun: "validation dataset", hint: "Optional: other data to measure on" }),
   };
   #settings = new SettingsForm(this.slots.validation.element);
@@ -48,7 +45,10 @@ class Draft {
       html(
         "div.heading",
         html("div", html("h1", "New job"), lead),
-        button("Try an example", () => this.#tryExample()),
+        html(
+          "div.buttons",
+          EXAMPLES.map((example) => button(example.label, () => this.#tryExample(example))),
+        ),
       ),
       html(
         "div.columns",
@@ -96,17 +96,16 @@ class Draft {
     await take(this.slots.validation, DATASET.path, job.validation_dataset_id);
   }
 
-  async #tryExample() {
+  async #tryExample(example) {
     this.#clearProblems();
     try {
-      const [model, dataset] = await Promise.all(
-        ["cnn.onnx", "shapes.npz"].map((name) => getFile(`v1/example/${name}`)),
-      );
-      this.slots.model.send([model]);
+      const names = [example.dataset, ...example.model];
+      const [dataset, ...model] = await Promise.all(names.map((name) => getFile(`v1/example/${name}`)));
+      this.slots.model.send(model);
       this.slots.dataset.send([dataset]);
       this.slots.validation.clear();
-      this.#settings.replace(EXAMPLE_SETTINGS);
-      this.#name.value = "Telling shapes apart";
+      this.#settings.replace(new Map(Object.entries(example.settings)));
+      this.#name.value = example.name;
       this.#start.focus({ preventScroll: true });
     } catch (problem) {
       this.showProblem(problem);
