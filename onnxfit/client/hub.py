@@ -2,6 +2,8 @@
 
 import posixpath
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,21 +48,27 @@ class Address:
 def download_model(address: Address) -> Path:
     """Return the .onnx file, with the others where the repository has them."""
     import huggingface_hub  # slow to import
-    from huggingface_hub.errors import HTTPError
 
     def fetch(name: str) -> Path:
-        return Path(huggingface_hub.hf_hub_download(address.repository, name, revision=repository.sha))
+        with _explained(address):
+            return Path(huggingface_hub.hf_hub_download(address.repository, name, revision=repository.sha))
 
-    try:
+    with _explained(address):
         repository = huggingface_hub.model_info(address.repository, revision=address.revision)
-        names = [file.rfilename for file in repository.siblings or []]
-        chosen = address.choose(names)
-        model = fetch(chosen)
-        sidecars = [posixpath.join(posixpath.dirname(chosen), name) for name in sidecar_names(model)]
-        for name in [*sidecars, *find_companions(chosen, names).values()]:
-            if name in names:
-                fetch(name)
-    except (HTTPError, OSError, ValueError) as error:
+    names = [file.rfilename for file in repository.siblings or []]
+    chosen = address.choose(names)
+    model = fetch(chosen)
+    sidecars = [posixpath.join(posixpath.dirname(chosen), name) for name in sidecar_names(model)]
+    for name in [*sidecars, *find_companions(chosen, names).values()]:
+        if name in names:
+            fetch(name)
+    return model
+
+
+@contextmanager
+def _explained(address: Address) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The library passes on those of its HTTP client, which changes between its versions.
         detail = f"{address.repository!r} could not be fetched from the Hugging Face Hub: {one_line(error)}"
         raise ClientError("download_failed", detail, upload="model") from error
-    return model
