@@ -19,7 +19,7 @@ def is_archive(path: Path) -> bool:
 
 
 def write_archive(state: State, path: Path) -> None:
-    arrays = {
+    arrays: Arrays = {
         "format": np.array(FORMAT_VERSION, np.int64),
         "step": np.array(state.step, np.int64),
         "learning_rate": np.array(state.learning_rate, np.float32),
