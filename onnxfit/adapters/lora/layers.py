@@ -72,6 +72,10 @@ class Layer:
         node_name, *paths = aliases(self.first.node)
         if paths:
             return paths[-1]
+        adders = [node for node in self.first.node.outputs[0].consumers() if node.op_type == "Add"]
+        addends = [name_of(value) for node in adders for value in node.inputs if value]
+        if bias := next((name for name in addends if name.endswith(".bias")), None):
+            return bias.removesuffix(".bias")
         return node_name if is_anonymous(self.weight_name) else self.weight_name
 
     @property

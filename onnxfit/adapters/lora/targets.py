@@ -24,6 +24,8 @@ _MOST_HEAD_WEIGHTS = 2**22
 """Twice those of a ResNet-50's head. A larger one gets an update, as any other layer does."""
 _LEAST_SHARE_OF_CONVOLUTIONS = 0.25
 """Of a convolutional model's layers. A transformer has only one or a few, in front."""
+_MOST_TOKEN_TYPES = 16
+"""A head of two classes has the shape of the table of token types, by chance."""
 _RESIDUAL_SUMS = ("Add", "Sum", "SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
 _WITHOUT_LORA = Remedy.setting("Train without LoRA", "lora", None)
 
@@ -102,14 +104,17 @@ def _is_small_head(layer: Layer, network: Network) -> bool:
 
 
 def _gives_tokens(layer: Layer, model: ir.Model) -> bool:
-    """Tell whether the layer has an output for each row of the model's largest table, as a language model's has."""
-    rows = []
+    """Tell whether the layer has the shape of an embedding table, as a language model's output layer has."""
+    shapes = []
     for node in model.graph.all_nodes():
-        if is_lookup(node) or node.op_type == "GatherBlockQuantized":
+        is_packed = node.op_type == "GatherBlockQuantized"  # its rows may be bytes, which hide their width
+        if is_lookup(node) or is_packed:
             slots = [input_of(node, index) for index in weight_slots(node) or [0]]
             tables = [stored(source_of(value)[0]) for value in slots if value]
-            rows += [len(table) for table in tables if table is not None and table.ndim == 2]
-    return layer.first.shape[0] == max(rows, default=0)
+            matrices = [table for table in tables if table is not None and table.ndim == 2]
+            shapes += [(len(x), layer.first.shape[1]) if is_packed else x.shape for x in matrices]
+    rows = layer.first.shape[0]
+    return layer.first.shape in shapes and (rows > _MOST_TOKEN_TYPES or rows == max(shapes)[0])
 
 
 def _parameters_of(layer: Layer, network: Network) -> list[str]:
