@@ -264,16 +264,17 @@ def test_the_globs_choose_what_changes(config, expected):
     assert changed(mlp(), fit(mlp(), mlp_data(), **config)) == expected
 
 
-def language_model(head):
-    text = f"""g (int64[n, 4] x) => (float[n, 4, 7] y) {{
+def language_model(head, tokens=20):
+    text = f"""g (int64[n, 4] x) => (float[n, 4, {tokens}] y) {{
         e = Gather(table, x)
         ["/block/fc/MatMul"] m = MatMul(e, val_3)
-        h = Add(e, m)
+        p = Gather(positions, x)
+        h = Sum(e, m, p)
         {head}
     }}"""
-    tokens = np.arange(24).reshape(6, 4) % 7
-    tensors = {"table": (7, 5), "val_3": (5, 5)} | ({"out": (5, 7)} if "out" in head else {})
-    return make_model(text, tensors), {"x": tokens, "y": normal(6, 4, 7)}
+    tensors = {"table": (tokens, 5), "positions": (30, 5), "val_3": (5, 5)}
+    model = make_model(text, tensors | ({"out": (5, tokens)} if "out" in head else {}))
+    return model, {"x": np.arange(24).reshape(6, 4) % tokens, "y": normal(6, 4, tokens)}
 
 
 TIED_HEAD = "t = Transpose(table) [head] y = MatMul(h, t)"
@@ -293,7 +294,7 @@ def test_an_update_of_a_tied_head_leaves_the_embedding_alone():
 
     outcome = fit(model, data, lora=ONLY_W | {"targets": ["head"]}, loss="mse")
 
-    hidden = table[data["x"]] @ (np.eye(5) + inner)
+    hidden = table[data["x"]] @ (np.eye(5) + inner) + tensors_of(model)["positions"][data["x"]]
     expected = hidden @ (table + update_of(*factors_of(outcome, "table"), False)).T
     np.testing.assert_allclose(predict(outcome.model, x=data["x"]), expected, atol=1e-5)
     assert "other nodes read" in outcome.warnings["lora_not_merged"]
@@ -304,6 +305,12 @@ def test_the_last_layer_of_a_bare_encoder_is_no_head():
     assert set(adapter_of(fit(model, data, lora=True, loss="mse"))[0]) == {"w.lora_A.weight", "w.lora_B.weight"}
 
 
+def test_a_layer_without_a_name_goes_by_that_of_its_bias():
+    model, data = layer_model("m = MatMul(x, w) y = Add(m, b)", (3,), {"w": (3, 4), "b": (4,)})
+    model.graph.initializer[1].name = model.graph.node[1].input[1] = "encoder.fc.bias"
+    assert factors_of(fit(model, data, lora=ONLY_W, loss="mse"), "encoder.fc")[0].shape == (2, 3)
+
+
 def test_a_layer_that_takes_no_update_is_named():
     nodes = "h = Conv(x, w) u = ConvTranspose(h, up) y = Conv(u, last)"
     model, data = layer_model(nodes, (2, 5), {"w": (3, 2, 2), "up": (3, 3, 2), "last": (2, 3, 1)})
@@ -312,7 +319,7 @@ def test_a_layer_that_takes_no_update_is_named():
     assert "'up' get no LoRA update" in outcome.warnings["weights_not_trained"]
 
 
-def test_a_new_head_has_its_own_rate_and_the_seed_decides_the_start(tmp_path):
+def test_a_new_head_has_its_own_rate_and_the_seed_decides_the_start():
     config = {"lora": True, "replace_head": True, "optimizer": {"lr": 1e-3, "head_lr": 0.05}}
     outcomes = [fit(mlp(), mlp_data(), seed=seed, **config) for seed in (0, 0, 1)]
 
@@ -323,6 +330,16 @@ def test_a_new_head_has_its_own_rate_and_the_seed_decides_the_start(tmp_path):
     np.testing.assert_allclose(np.abs(bias), 0.05, rtol=1e-2)
     same, again, other = (factors_of(outcome, "body_w")[0] for outcome in outcomes)
     assert np.array_equal(same, again) and not np.allclose(same, other)
+
+
+def test_the_default_rate_falls_with_alpha_and_a_new_head_does_not_follow_it(monkeypatch):
+    monkeypatch.setattr("onnxfit.training.rates.choice.affordable_steps", lambda *_: 0)  # as for a large job
+    config = {"replace_head": True, "optimizer": "adamw", "batch_size": 32}
+    usual, strong = (
+        fit(mlp(), mlp_data(32), lora={"alpha": alpha}, **config).report["config"]["optimizer"] for alpha in (16, 144)
+    )
+    assert (usual["lr"], strong["lr"]) == (3e-3, 1e-3)
+    assert usual["head_lr"] == strong["head_lr"] > usual["lr"]
 
 
 def test_a_resumed_job_ends_where_an_unbroken_one_does(engine):

@@ -52,7 +52,8 @@ def _product(update: Update, weight: Array, a: Array, b: Array) -> Array:
 
 
 def _merged(update: Update, weight: Array, a: Array, b: Array) -> ir.TensorProtocol:
-    total = _product(update, weight, a, b).astype(np.float64 if weight.dtype == np.float64 else np.float32, copy=False)
+    exact_type = np.float64 if weight.dtype == np.float64 else np.float32
+    total: Array = _product(update, weight, a, b).astype(exact_type, copy=False)
     total += weight
     return ir.Tensor(total.astype(weight.dtype, copy=False))
 

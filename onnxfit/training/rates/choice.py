@@ -118,7 +118,8 @@ def _by_lora_rule(setup: Setup, lora: Lora, head: Head) -> _Guess:
         f"It suits {config.optimizer.name} for {setup.steps:,} steps of LoRA on {len(lora.updates)} layers with "
         f"{body.weights:,} weights."
     ]
-    features = features_of(setup, head) if head.parameters else None
+    without_dropout = setup.network.with_model(setup.network.inference_model)  # where the features are measured
+    features = features_of(setup, find_head(without_dropout, setup.outputs)) if head.parameters else None
     if features is None:
         return _Guess(rate, None, reasons)
     head_rate = rule.head_rate(config, features, setup.steps, is_alone=False)
