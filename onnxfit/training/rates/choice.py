@@ -75,7 +75,9 @@ def _trained_head(setup: Setup, trained: list[str]) -> Head:
     head = find_head(setup.network, setup.outputs)
     names = [name for name in head.parameters if name in trained and name not in _lora_tensors(setup)]
     new = [name for name in trained if name in _new_tensors(setup)]
-    return replace(head, parameters=new if setup.config.replace_head else names)
+    # The features are measured without Dropout, where they have other names.
+    features = find_head(setup.network.with_model(setup.network.inference_model), setup.outputs).features
+    return Head(new if setup.config.replace_head else names, features)
 
 
 def _new_tensors(setup: Setup) -> set[str]:
@@ -118,8 +120,7 @@ def _by_lora_rule(setup: Setup, lora: Lora, head: Head) -> _Guess:
         f"It suits {config.optimizer.name} for {setup.steps:,} steps of LoRA on {len(lora.updates)} layers with "
         f"{body.weights:,} weights."
     ]
-    without_dropout = setup.network.with_model(setup.network.inference_model)  # where the features are measured
-    features = features_of(setup, find_head(without_dropout, setup.outputs)) if head.parameters else None
+    features = features_of(setup, head) if head.parameters else None
     if features is None:
         return _Guess(rate, None, reasons)
     head_rate = rule.head_rate(config, features, setup.steps, is_alone=False)

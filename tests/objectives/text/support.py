@@ -60,7 +60,7 @@ def predictions(outcome):
     return list(csv.DictReader(io.StringIO(outcome.files["predictions.csv"].decode("utf-8-sig"), newline="")))
 
 
-def refusal_of(name, data, **config):
+def refusal_of(name, data, /, **config):
     with pytest.raises(Refusal) as caught:
         fit(text_model(name) if isinstance(name, str) else name, data, **config)
     return caught.value
