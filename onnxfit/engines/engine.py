@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 import onnx
 
-from onnxfit.core.arrays import Arrays, Shape
+from onnxfit.core.arrays import Arrays
 from onnxfit.engines.buffers import BoundGraph, Buffer
 from onnxfit.engines.program import FACTORS, Program, gradient_name, update_graph
 from onnxfit.engines.state import State
@@ -38,8 +38,8 @@ class Engine(ABC):
         """Every tensor on the device, by name. Another session there may read them."""
         self.buffers |= {name: Buffer.of(state.untrained[name], device) for name in program.slot_shapes}
         self.buffers[FACTORS] = Buffer.of(self._factors(0, 0, 1, 1), device)
-        self._batches = {each.batch_shapes: self._batch_buffers(each) for each in self._programs}
-        self.buffers |= self._batches[program.batch_shapes]
+        self._batches = list(map(self._batch_buffers, self._programs))
+        self.buffers |= self._batches[0]
         self._open(state, folder)
         self._update = BoundGraph(update_graph(program), self.buffers, device)
 
@@ -52,15 +52,18 @@ class Engine(ABC):
         """Add the buffers of the parameters, of their gradients, and of what a pass updates."""
 
     @abstractmethod
-    def _run_pass(self, shapes: tuple[Shape, ...], is_first: bool) -> tuple[float, float]:
-        """Return the loss and the weight of the batch in the buffers. A step's first pass resets the gradients."""
+    def _run_pass(self, shape: int, is_first: bool) -> tuple[float, float]:
+        """Return the loss and the weight of the batch in the buffers. A step's first pass resets the gradients.
+
+        `shape` is the position of the batch's own program.
+        """
 
     def backward(self, batch: Arrays) -> None:
         """Add this pass's gradients to those of the step."""
-        shapes = tuple(batch[x.name].shape for x in self._program.batch)
-        for name, buffer in self._batches[shapes].items():
+        shape = next(index for index, program in enumerate(self._programs) if program.takes(batch))
+        for name, buffer in self._batches[shape].items():
             buffer.write(batch[name])
-        self._passes.append(self._run_pass(shapes, is_first=not self._passes))
+        self._passes.append(self._run_pass(shape, is_first=not self._passes))
 
     def step(self, learning_rate: float, head_rate: float | None = None) -> float:
         """Update the parameters from the passes since the last step, and return their loss."""

@@ -5,10 +5,13 @@ from onnxfit.engines.engine import Engine
 from onnxfit.engines.ondevice import OnDeviceEngine
 from onnxfit.engines.portable import PortableEngine
 from onnxfit.kernels.registry import backend_for
+from onnxfit.runtime.installed import installed_runtime
 from onnxfit.runtime.sessions import Device
 
 ENGINES: dict[str, type[Engine]] = {"ondevice": OnDeviceEngine, "portable": PortableEngine}
 
 
 def backend_of(engine: str, device: Device) -> Backend:
-    return backend_for(device, ENGINES[engine].has_training_ops)
+    """On the CPU, the training package's only kernel is AdamW's update, which any of its sessions can run."""
+    has_cpu_kernels = device.kind == "cpu" and "ondevice" in installed_runtime().engines
+    return backend_for(device, ENGINES[engine].has_training_ops or has_cpu_kernels)

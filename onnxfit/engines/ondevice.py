@@ -15,7 +15,6 @@ from onnxruntime import OrtValue
 from onnxruntime.capi import _pybind_state as native
 
 from onnxfit.compiler.tensor import BOOL, FLOAT, Tensor
-from onnxfit.core.arrays import Shape
 from onnxfit.core.errors import listing
 from onnxfit.engines.buffers import Buffer, value_vector
 from onnxfit.engines.checkpoint import write_checkpoint
@@ -75,7 +74,7 @@ class OnDeviceEngine(Engine):
         moving = (x.name for x in (*self._program.gradients, *self._program.updates))
         return {name for name in moving if self._state.get_parameter(name).data.device_name().lower() == "cpu"}
 
-    def _run_pass(self, shapes: tuple[Shape, ...], is_first: bool) -> tuple[float, float]:
+    def _run_pass(self, shape: int, is_first: bool) -> tuple[float, float]:
         if is_first:
             self._module.lazy_reset_grad()
         results = native.OrtValueVector()

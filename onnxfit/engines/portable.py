@@ -6,7 +6,6 @@ import numpy as np
 import onnx
 
 from onnxfit.compiler.tensor import FLOAT
-from onnxfit.core.arrays import Shape
 from onnxfit.engines.buffers import BoundGraph, Buffer, in_place_graph
 from onnxfit.engines.engine import Engine
 from onnxfit.engines.program import LOSS, WEIGHT, Program, gradient_name
@@ -42,18 +41,13 @@ class PortableEngine(Engine):
             self.buffers[gradient_name(x.name)] = Buffer.zeros(x.shape, self._device)
         for name in (LOSS, WEIGHT, _KEEP):
             self.buffers[name] = Buffer.zeros([], self._device)
-        self._graphs = {
-            each.batch_shapes: BoundGraph(
-                self.pass_graph(each),
-                self.buffers | self._batches[each.batch_shapes],
-                self._device,
-                shares_memory=bool(program.other_shapes),
-            )
-            for each in self._programs
-        }
+        self._graphs = [
+            BoundGraph(self.pass_graph(each), self.buffers | batch, self._device, bool(program.other_shapes))
+            for each, batch in zip(self._programs, self._batches, strict=True)
+        ]
 
-    def _run_pass(self, shapes: tuple[Shape, ...], is_first: bool) -> tuple[float, float]:
+    def _run_pass(self, shape: int, is_first: bool) -> tuple[float, float]:
         if self._program.accumulates:
             self.buffers[_KEEP].write(np.array(not is_first, np.float32))
-        self._graphs[shapes].run()
+        self._graphs[shape].run()
         return float(self.buffers[LOSS].read()), float(self.buffers[WEIGHT].read())

@@ -39,11 +39,10 @@ class Program:
     head: Collection[str] = ()
     """The trained parameters that have a learning rate of their own."""
     other_shapes: Sequence["Program"] = ()
-    """The same pass for smaller batches. Only some engines take them."""
+    """The same pass for smaller batches. Only some engines take them. None accumulates unless this one does."""
 
-    @property
-    def batch_shapes(self) -> tuple[Shape, ...]:
-        return tuple(x.shape for x in self.batch)
+    def takes(self, batch: Arrays) -> bool:
+        return all(x.name in batch and batch[x.name].shape == x.shape for x in self.batch)
 
     def factors(self, rate: float, head_rate: float, step: int) -> list[float]:
         """Return the optimizer's factors, and then those for the head, if there is one."""

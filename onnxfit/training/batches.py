@@ -32,7 +32,7 @@ def batch_maker(setup: Setup) -> Callable[[int], Arrays]:
 
 def passes(setup: Setup, batch: Arrays) -> Iterator[Arrays]:
     """Cut a step's batch into passes of one shape. The last is filled up with the first rows, which its mask hides."""
-    if not setup.accumulates:
+    if not setup.accumulates(batch):
         yield batch
         return
     size = setup.rows_a_pass(batch)

@@ -22,7 +22,7 @@ def compile_program(setup: Setup, backend: Backend = PLAIN) -> Program:
 
 def _compile(setup: Setup, backend: Backend, row: Arrays) -> Program:
     config = setup.config
-    accumulates = setup.accumulates
+    accumulates = setup.accumulates(row)
     rewrite = TrainingRewrite(setup.updating, config.batchnorm, setup.batching.only_rows)
     forward = setup.forward(setup.training_model, backend, rewrite.overrides)
     batch = forward.inputs_like(next(passes(setup, row)), setup.rows_a_pass(row))

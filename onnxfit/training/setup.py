@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import onnx_ir as ir
 
@@ -59,10 +58,9 @@ class Setup:
     def steps(self) -> int:
         return self.steps_per_epoch * self.config.epochs
 
-    @cached_property
-    def accumulates(self) -> bool:
-        """Tell whether any step has several passes."""
-        return any(self.rows_a_pass(row) < self.config.batch_size for row in self.training.one_of_each_shape())
+    def accumulates(self, batch: Arrays) -> bool:
+        """Tell whether a step with rows of this shape has several passes."""
+        return self.rows_a_pass(batch) < self.config.batch_size
 
     def rows_a_pass(self, batch: Arrays) -> int:
         return self.training.rows_a_pass(batch, self.config.rows_a_pass)
