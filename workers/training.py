@@ -29,8 +29,6 @@ from onnxfit.training.resume import trained_in
 from workers.isolation import Interrupted
 
 _FLUSH_SECONDS = 1
-_HEALTHY_SECONDS = 3600
-"""A job that has run for this long does not keep crashing, so its earlier losses no longer count."""
 
 
 def run_attempt(settings: StoreSettings, attempt: Attempt, threads: int, scratch: Path) -> str:
@@ -87,7 +85,6 @@ class Recorder:
         self._fields: Json = {}
         self._progress: Progress | None = None
         self._flushed_at = 0.0
-        self._started = time.monotonic()
         self.cancelled = False
         self.interrupted = False
 
@@ -116,8 +113,6 @@ class Recorder:
             self._fields["metrics"] = metrics
 
     def save(self, files: Mapping[str, Path], step: int) -> None:
-        if time.monotonic() - self._started > _HEALTHY_SECONDS:
-            self._fields["lost_attempts"] = 0
         self.flush()
         staged = {path: Staged.of(path) for path in set(files.values())}
         self._writer.save({name: staged[path] for name, path in files.items()}, step)

@@ -1,6 +1,7 @@
 """Predicts from plain text: a class, a tag for each word, an embedding, or a prompt's continuation."""
 
 import json
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
@@ -60,12 +61,11 @@ def plan(request: Request, job: TextJob) -> Plan:
     elif objective.task == "next_token":
         details = Details(generation=Generation.decide(job.model, objective, probe.batching))
     config = request.spec.config.model_copy(update={"batch_size": probe.rows, "micro_batch_size": None})
-    progress = Progress(epoch=0, epochs=0, step=0, steps=len(decision.split.training))
+    progress = Progress(epoch=0, epochs=0, step=0, steps=math.ceil(len(decision.split.training) / probe.rows))
     return plan_of(request, decision, config, progress, [], details=details.model_dump(mode="json"))
 
 
 def run(run: Run, setup: Setup, objective: UnlabelledText) -> None:
-    """Its steps are its rows."""
     details = Details.model_validate(run.plan.details)
     run.listener.log(f"Predicting {len(setup.training):,} rows in batches of up to {setup.config.batch_size}.")
     prediction = _Prediction(run, setup, objective)
@@ -199,7 +199,8 @@ class _Prediction:
         total = len(self._setup.training)
         speed = self._done / max(time.monotonic() - self._started, 1e-9)
         seconds_left = (total - self._done) / speed
-        self._run.listener.advanced(Progress(0, 0, self._done, total, round(speed, 1), round(seconds_left, 1)))
+        step, steps = (math.ceil(count / self._setup.config.batch_size) for count in (self._done, total))
+        self._run.listener.advanced(Progress(0, 0, step, steps, round(speed, 1), round(seconds_left, 1)))
 
 
 def _embedding(output: Array, mask: Array, pooling: Pooling) -> Array:

@@ -97,6 +97,15 @@ def test_only_lost_attempts_count_towards_the_limit(store, add_job):
     assert store.get(Job, job.id).error["code"] == "worker_lost"
 
 
+@pytest.mark.parametrize(("steps", "status"), [([1, 2, 3, 4], "queued"), ([1, 2, 2, 2], "failed")])
+def test_a_job_that_gets_further_may_be_lost_again(store, add_job, staged, steps, status):
+    job = add_job()
+    for step in steps:
+        AttemptWriter(store, start(store, EXPIRED)).save({"checkpoint": staged(b"state")}, step)
+        recover_lost_jobs(store)
+    assert store.get(Job, job.id).status == status
+
+
 def test_a_newer_checkpoint_frees_the_older(store, add_job, staged):
     add_job()
     writer = AttemptWriter(store, start(store))
