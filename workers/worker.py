@@ -16,7 +16,7 @@ from typing import Any
 from celery import signals
 from celery.exceptions import SecurityWarning
 
-from onnxfit.config.job import parse_config
+from onnxfit.config.job import Config, parse_config
 from onnxfit.core.errors import DiskFull, Fault, Problem, Remedy, Unavailable
 from onnxfit.runtime.installed import installed_runtime
 from onnxfit.store import workers
@@ -215,6 +215,8 @@ def _with_remedies(problem: Problem, job: Job) -> Problem:
     half = config.rows_a_pass // 2
     if not half:
         return problem.reworded(f"{problem.detail} Use smaller inputs, or freeze more of the model.")
+    if text := (job.data or {}).get("text"):
+        return _with_text_remedies(problem, config, text["buckets"][-1])
     remedies = []
     if config.micro_batch_size is None:
         remedies.append(Remedy.setting(f"Use batches of {half}", "batch_size", half))
@@ -222,3 +224,15 @@ def _with_remedies(problem: Problem, job: Job) -> Problem:
         remedies.append(Remedy.setting(f"Use passes of {half} rows", "micro_batch_size", half))
     detail = f"{problem.detail} A `batch_size` or a `micro_batch_size` of {half} needs less."
     return Problem(problem.code, detail, remedies=remedies, setting="batch_size")
+
+
+def _with_text_remedies(problem: Problem, config: Config, longest: int) -> Problem:
+    """Such a job has split its batches already, where its loss allows that."""
+    remedies = [
+        Remedy.setting(f"Cut texts at {max(4, longest // 2)} tokens", "data.max_length", max(4, longest // 2)),
+        Remedy.setting(f"Use batches of {config.batch_size // 2}", "batch_size", config.batch_size // 2),
+    ]
+    if config.task == "train" and not config.lora:
+        remedies.insert(0, Remedy.setting("Use LoRA", "lora", True))
+    detail = f"{problem.detail} Shorter texts, smaller batches and `lora` each need less."
+    return Problem(problem.code, detail, remedies=remedies, setting="data.max_length")

@@ -159,7 +159,7 @@ class AttemptWriter:
             replaced = delete(Artifact).where(Artifact.job_id == job.id, Artifact.name.in_(list(files)))
             release(session, set(session.scalars(replaced.returning(Artifact.sha256))))
             session.add_all(Artifact(job_id=job.id, name=n, size=f.size, sha256=f.sha256) for n, f in files.items())
-            if step > (job.checkpoint_step or 0):  # a job that gets further is not what kills its workers
+            if step > job.checkpoint_step:  # a job that gets further is not what kills its workers
                 job.lost_attempts = 0
             job.checkpoint_step = step
 

@@ -55,11 +55,17 @@ def test_freezing_all_that_is_trained_is_not_offered():
 
 @pytest.mark.parametrize(("config", "count"), [({"batch_size": 8}, 2), ({"batch_size": 16, "micro_batch_size": 8}, 1)])
 def test_each_remedy_for_a_lack_of_memory_halves_the_pass(config, count):
-    remedies = _with_remedies(Problem("out_of_memory", ""), SimpleNamespace(config=config)).remedies
+    remedies = _with_remedies(Problem("out_of_memory", ""), SimpleNamespace(config=config, data={})).remedies
     assert len(remedies) == count
     for remedy in remedies:
         resolved = fit(linear(), {"x": X, "y": Y}, **config | remedy.config).report["config"]
         assert (resolved["micro_batch_size"] or resolved["batch_size"]) == 4
+
+
+def test_a_text_job_that_lacks_memory_is_offered_shorter_texts():
+    job = SimpleNamespace(config={"loss": "contrastive"}, data={"text": {"buckets": [20, 300]}})
+    remedies = _with_remedies(Problem("out_of_memory", ""), job).remedies
+    assert [x.config for x in remedies] == [{"lora": True}, {"data": {"max_length": 150}}, {"batch_size": 16}]
 
 
 def test_a_lower_rate_keeps_an_optimizer_that_was_given_by_name():
