@@ -17,6 +17,8 @@ class TextSettings(BaseModel):
     format: Literal[1] = 1
     max_length: PositiveInt | None = None
     """The most tokens in a row, with the special ones."""
+    padded_length: PositiveInt | None = None
+    """What the rows were padded to in training, if the model's outputs depend on that."""
     bos_token: str | None = None
     eos_token: str | None = None
     pad_token: str | None = None

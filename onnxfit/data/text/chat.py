@@ -1,6 +1,8 @@
 """Writes a conversation out with the model's own chat template, in Jinja's sandbox."""
 
+import ast
 import json
+import re
 from datetime import date
 from functools import cache
 from typing import Any, NoReturn
@@ -13,6 +15,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Refusal, one_line
+from onnxfit.core.unicode import with_valid_text
 from onnxfit.data.records.reader import Record
 from onnxfit.data.text.cells import bad_cell
 
@@ -48,15 +51,23 @@ def messages_in(record: Record, column: str) -> list[Message]:
     value = record.values.get(column)
     if isinstance(value, str):
         try:
-            value = json.loads(value)
-        except (ValueError, RecursionError):
-            raise bad_cell(record, column, "is not a list of messages in JSON") from None
+            value = with_valid_text(_parsed(value))
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            raise bad_cell(record, column, "is not a list of messages, as JSON or Python writes one") from None
     if not (isinstance(value, list) and value and all(isinstance(item, dict) for item in value)):
         raise bad_cell(record, column, "is not a list of messages")
     messages = list(map(_in_usual_form, value))
     if not all(isinstance(message.get(key), str) for message in messages for key in ("role", "content")):
         raise bad_cell(record, column, "has a message without a `role` or a `content` that is a text")
     return messages
+
+
+def _parsed(cell: str) -> Any:
+    """pandas writes a list as Python does, and an array with line breaks in place of its commas."""
+    try:
+        return json.loads(cell)
+    except ValueError:
+        return ast.literal_eval(re.sub(r"}\s*\n\s*{", "}, {", cell))
 
 
 def _in_usual_form(message: Message) -> Message:

@@ -62,6 +62,16 @@ class Columns:
         words = sum(len(text.split()) for text in texts) / len(texts)
         return words > 3 or len(set(texts)) > 0.6 * len(texts)
 
+    def item_counts(self, column: str) -> list[int]:
+        """Count the items of each list, or the words of each text."""
+        return [len(as_list(value) or str(value).split()) for value in self.values[column]]
+
+    def go_in_step(self, first: str, second: str) -> bool:
+        """Tell whether one column has an item for each item of the other, in rows of different lengths."""
+        pairs = list(zip(self.item_counts(first), self.item_counts(second), strict=False))
+        alike = [one for one, other in pairs if one == other]
+        return len(alike) > 0.9 * len(pairs) and len(set(alike)) > 1
+
     def given_texts(self) -> list[str]:
         return self._resolved(self.config.text or [], "data.text")
 

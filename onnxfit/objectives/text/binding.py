@@ -16,6 +16,7 @@ from onnxfit.data.records.reader import decide_records, open_records
 from onnxfit.data.sequences import Buckets, choose_lengths
 from onnxfit.data.text.encoded import Encoded, encode_dataset
 from onnxfit.data.text.encoders import Encoder
+from onnxfit.model.hub import TEXT_KEY
 from onnxfit.objectives.lookups import table_sizes
 from onnxfit.objectives.objective import Decision, Split
 from onnxfit.objectives.probing import Probe, unprovable
@@ -50,15 +51,19 @@ class Tokenised:
     parts: list[Part]
     """The dataset, and then any validation data."""
     notices: list[Notice]
+    metadata: dict[str, str]
+    """What the result must remember, to be fed alike in a later job."""
 
     @classmethod
     def of(cls, request: Request, job: TextJob, encoder: Encoder) -> "Tokenised":
         model = job.model
         given = request.spec.config.data.max_length
         known = model.only_length or model.settings.max_length
-        limit = given or known or _USUAL_LIMIT
+        reads_padding = not model.ignores_padding()
+        padded_length = (given or model.settings.padded_length) if reads_padding else None
+        limit = padded_length or given or known or _USUAL_LIMIT
         parts = _parts(request, job, encoder, limit)
-        longest = _longest(parts)
+        longest = padded_length or _longest(parts)
         if longest > (known or 0) and not model.runs_at(longest):
             limit = model.only_length or model.longest_below(longest)
             if given:
@@ -72,15 +77,17 @@ class Tokenised:
         notices += job.columns.unused([*encoder.text_columns, *encoder.target_columns])
         notices += [notice for part in parts for notice in _remarks(job, part, limit)]
         only_length = model.only_length or (_longest(parts) if model.has_constant_positions else None)
-        if not model.ignores_padding():
-            only_length = _longest(parts)
+        metadata = {}
+        if reads_padding:
+            only_length = limit if padded_length else _longest(parts)
+            metadata[TEXT_KEY] = model.settings.model_copy(update={"padded_length": only_length}).model_dump_json()
             detail = (
                 f"The model's outputs depend on the padding, so every row is padded to {only_length} tokens with the "
-                f"id {model.ports.pad_id}. Pad them so wherever you run it."
+                f"id {model.ports.pad_id}. Pad them so wherever you run it. `data.max_length` sets another length."
             )
             notices.append(Notice("padding_matters", detail))
         model.close()
-        return cls(request, job, encoder, limit, only_length, parts, notices)
+        return cls(request, job, encoder, limit, only_length, parts, notices, metadata)
 
     @property
     def probed_rows(self) -> Examples:
@@ -139,7 +146,8 @@ class Tokenised:
         data = self._describe(objective, fields.get("class_names"))
         remarks = [*self.notices, *probe.notices, *notices]
         resolved = _resolved(config.loss, output, loss, self.job)
-        return Decision(objective, adapted, list(probe.forms), probe, split, resolved, data, metadata or {}, remarks)
+        metadata = self.metadata | (metadata or {})
+        return Decision(objective, adapted, list(probe.forms), probe, split, resolved, data, metadata, remarks)
 
     def _buckets(self, draft: TextObjective, split: Split, probe: Probe) -> Buckets:
         config = self.request.spec.config

@@ -14,6 +14,7 @@ from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Notice, Refusal, Remedy, listing
 from onnxfit.data.examples import Column
 from onnxfit.data.remedies import NEW_HEAD
+from onnxfit.data.tables.cells import are_numbers
 from onnxfit.data.tables.names import folded
 from onnxfit.data.text.encoded import Encoded
 from onnxfit.data.text.encoders import Texts
@@ -128,7 +129,20 @@ def _of_labels(tokenised: Tokenised, encoder: Texts, loss: LossName) -> _Found:
     if tokenised.request.spec.config.replace_head:
         is_binary = loss == "binary_cross_entropy" and _form(encoder) == "label" and len(classes.names) == 2
         units = 1 if is_binary else len(classes.names)
-    return _Found(units, classes.names, classes.indices, notices=classes.notices)
+    notices = classes.notices
+    if tokenised.request.spec.config.replace_head and loss == "auto" and _may_be_amounts(classes.names):
+        detail = f"The numbers in {encoder.target_columns[0]!r} are taken for {len(classes.names):,} classes."
+        cure = "If they are amounts, save them as plain numbers and set `loss` to `mse`."
+        remedy = Remedy.setting("They are amounts", "loss", "mse")
+        notices = [*notices, Notice("loss_guessed", f"{detail} {cure}", (remedy,))]
+    return _Found(units, classes.names, classes.indices, notices=notices)
+
+
+def _may_be_amounts(names: list[str]) -> bool:
+    """Classes are numbered in a row, from -1, 0 or 1."""
+    in_a_row = [{str(start + index) for index in range(len(names))} for start in (-1, 0, 1)]
+    are_amounts = are_numbers(names).mean() > 0.9
+    return len(names) > 2 and bool(are_amounts) and set(names) not in in_a_row
 
 
 def _of_amounts(tokenised: Tokenised, encoder: Texts) -> _Found:

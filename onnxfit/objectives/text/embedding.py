@@ -41,6 +41,7 @@ _TOP_OF_RATINGS = 5
 """People rate the similarity of two sentences from 0 to 5."""
 _SHARES = "onnxfit/pooling"
 _LEAST_NORM = 1e-12
+_ALL_MATCH = Remedy.setting("Every pair is a match", "loss", "contrastive")
 
 
 class _Embeddings(TextObjective):
@@ -136,7 +137,11 @@ class CosineSimilarity(_Embeddings):
         column = _score_column(job) or job.columns.only_target(texts)
         encoder = Texts(columns=texts, are_joined=False, targets=Targets(columns=[column], form="amounts"))
         tokenised = Tokenised.of(request, job, encoder)
+        _check_varied(tokenised, column)
         divide_by, notices = _scale_of_scores(tokenised, column)
+        if not job.columns.given_targets(job.loss.target) and column != job.columns.usual_target(_SCORE_NAMES):
+            detail = f"{column!r} is taken for each pair's similarity. If all pairs match, set `loss` to `contrastive`."
+            notices.append(Notice("loss_guessed", detail, (_ALL_MATCH,)))
         probe = tokenised.probe(request.adapted, job.model.output)
         fields: dict[str, Any] = {"pooling": pooling_of(job), "divide_by": divide_by}
         return tokenised.decision(cls, request.adapted, probe, "cosine_similarity", notices=notices, **fields)
@@ -210,6 +215,14 @@ def _score_column(job: TextJob) -> str | None:
     return named or next(iter(numeric), None)
 
 
+def _check_varied(tokenised: Tokenised, column: str) -> None:
+    scores = tokenised.parts[0].encoded.amounts.values
+    if tokenised.request.trains and len(scores) > 1 and scores.min() == scores.max():
+        detail = f"{column!r} is {scores[0]:g} in every row, so the model would learn to make all texts equally alike."
+        cure = "Add pairs with other scores, or set `loss` to `contrastive` if every pair is a match."
+        raise Refusal("invalid_value", f"{detail} {cure}", remedies=[_ALL_MATCH], upload="dataset")
+
+
 def _scale_of_scores(tokenised: Tokenised, column: str) -> tuple[float, list[Notice]]:
     scores = np.concatenate([part.encoded.amounts.values for part in tokenised.parts])
     low, high = float(scores.min()), float(scores.max())
@@ -219,7 +232,7 @@ def _scale_of_scores(tokenised: Tokenised, column: str) -> tuple[float, list[Not
     are_classes = np.array_equal(scores, scores.round()) and high < _TOP_OF_RATINGS
     if low >= 0 and high <= _TOP_OF_RATINGS and not are_classes:
         return _TOP_OF_RATINGS, [Notice("scores_scaled", f"{span}, so they are divided by {_TOP_OF_RATINGS}.")]
-    remedies = [Remedy.setting("Every pair is a match", "loss", "contrastive")]
+    remedies = [_ALL_MATCH]
     if are_classes and tokenised.request.trains:
         remedies.insert(0, NEW_HEAD)
     detail = f"{span}, and a cosine from -1 to 1. Scale them, or replace the head if they are classes."

@@ -7,9 +7,10 @@ from typing import Literal, get_args
 from onnxfit.config.loss import LossConfig, TextLossName
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.errors import Notice, Refusal
+from onnxfit.core.ports import Port
 from onnxfit.data.dataset import Reading
 from onnxfit.data.records.reader import decide_records, holds_records, open_records
-from onnxfit.data.text.columns import Columns
+from onnxfit.data.text.columns import SINGLES, Columns
 from onnxfit.data.text.tokenizer import Tokenizer
 from onnxfit.model.edit import name_of
 from onnxfit.model.hub import tokenizer_json
@@ -20,7 +21,8 @@ from onnxfit.objectives.text.ports import IDS, find_ids
 
 Task = Literal["classes", "tags", "embedding", "next_token"]
 
-WORDS = ("tokens", "words")
+WORDS = ("tokens", "words", "text", "sentence")
+TAGS = ("ner_tags", "tags", "labels", "label", "ner", "target", "upos", "pos_tags")
 _EMBEDDING_LOSSES = ("contrastive", "cosine_similarity")
 _MOST_NUMERIC_COLUMNS = 3
 """With more of them and no prose, a table holds token ids."""
@@ -53,7 +55,7 @@ class TextJob:
             return None
         reading, notices = decide_records(spec.dataset, config.data)
         columns = Columns.of(open_records(spec.dataset, reading), config.data)
-        if not config.data.text and not _holds_text(columns, name_of(ids)):
+        if not config.data.text and not _holds_text(columns, Port.of(ids)):
             _refuse_if_asked(setting, "The dataset holds no plain text")
             return None
         if definition is None:
@@ -82,9 +84,13 @@ class TextJob:
         return "tags" if gives == "hidden_states" and self.words_column() else "classes"
 
     def words_column(self) -> str | None:
-        """Return the column that holds each row as a list of words."""
-        column = next(iter(self.columns.given_texts()), None) or self.columns.named(*WORDS)
-        return column if column and self.columns.has_lists(column) else None
+        """Return the column that holds each row as a list of words, or as a sentence with a tag for each word."""
+        columns = self.columns
+        column = next(iter(columns.given_texts()), None) or columns.named(*WORDS)
+        if column is None:
+            return None
+        tags = next(iter(columns.given_targets(self.loss.target)), None) or columns.usual_target(TAGS)
+        return column if columns.has_lists(column) or (tags and columns.go_in_step(column, tags)) else None
 
 
 def _refuse_if_asked(setting: str | None, lack: str) -> None:
@@ -93,13 +99,19 @@ def _refuse_if_asked(setting: str | None, lack: str) -> None:
         raise Refusal("invalid_config", detail, setting=setting)
 
 
-def _holds_text(columns: Columns, ids: str) -> bool:
-    if ids in columns.values:
+def _holds_text(columns: Columns, ids: Port) -> bool:
+    """Beside numbers that may be the tokens, a column of words may be just their labels."""
+    if ids.name in columns.values:
         return False
-    numeric = [name for name in columns.values if columns.has_numbers(name)]
-    if len(numeric) > _MOST_NUMERIC_COLUMNS:
-        return any(map(columns.has_prose, columns.values))
-    return any(_holds_words(values[0]) for name, values in columns.values.items() if values and name not in numeric)
+    filled = {name: values[0] for name, values in columns.values.items() if values}
+    numeric = [name for name in filled if columns.has_numbers(name)]
+    wordy = [name for name, first in filled.items() if name not in numeric and _holds_words(first)]
+    has_numeric_lists = any(isinstance(first, list) and not _holds_words(first) for first in filled.values())
+    if not (has_numeric_lists or len(numeric) > _MOST_NUMERIC_COLUMNS or len(numeric) == ids.fixed_size(1)):
+        return bool(wordy)
+    targets = [columns.usual_target(), *columns.config.targets]
+    usual = columns.named(*(name for (name,) in SINGLES))
+    return any(name == usual or columns.has_prose(name) or columns.has_lists(name) for name in {*wordy} - {*targets})
 
 
 def _holds_words(value: object) -> bool:

@@ -7,7 +7,7 @@ from onnxfit.adapters.adapter import Adapted
 from onnxfit.adapters.head import NewHead
 from onnxfit.adapters.text_head import TextHead
 from onnxfit.core.errors import Notice, Refusal, Remedy, listing
-from onnxfit.data.labels import are_numbers, in_order
+from onnxfit.data.labels import are_numbers, has_numerals, in_order
 from onnxfit.data.remedies import NEW_HEAD
 from onnxfit.data.tables.names import folded
 from onnxfit.model.classes import CLASS_NAMES_KEY, are_positions, model_class_names, positions
@@ -26,7 +26,8 @@ def choose_classes(tokenised: Tokenised, count: int) -> Classes:
     """`count` is how many classes the model's own head tells apart."""
     config = tokenised.request.spec.config
     labels = [_named_labels(tokenised, part) for part in tokenised.parts]
-    found = list(dict.fromkeys(label for part in labels for label in part))
+    ignored = str(tokenised.job.loss.ignore_index)
+    found = list(dict.fromkeys(label for part in labels for label in part if label != ignored))
     own = tokenised.parts[0].class_names.get(tokenised.encoder.target_columns[0])
     known = None if config.replace_head else known_classes(tokenised, count)
 
@@ -48,7 +49,7 @@ def choose_classes(tokenised: Tokenised, count: int) -> Classes:
             notices.append(Notice("class_order", f"{detail} For another, set `data.classes`."))
 
     index_of = {folded(name): index for index, name in enumerate(names)} | {name: i for i, name in enumerate(names)}
-    if are_numbers(found) and not all(label in index_of for label in found):
+    if are_numbers(found) and not has_numerals(names):
         index_of = {str(index): index for index in range(len(names))}
         detail = f"The labels are numbers, and are read as positions from 0 in {listing(names, 12)}."
         if not config.data.classes:

@@ -20,7 +20,7 @@ from onnxfit.objectives.supervised.guessing import with_class_weights
 from onnxfit.objectives.supervised.terms import Term
 from onnxfit.objectives.text.binding import Tokenised
 from onnxfit.objectives.text.entities import EntityCounts, marks_entities
-from onnxfit.objectives.text.job import WORDS, TextJob
+from onnxfit.objectives.text.job import TAGS, WORDS, TextJob
 from onnxfit.objectives.text.labels import choose_classes, class_metadata, with_new_head
 from onnxfit.objectives.text.objective import TOKEN_TARGETS, Source, TextObjective, summed, token_targets
 from onnxfit.objectives.text.token_loss import VALUES, LossSums, token_losses, token_term
@@ -28,7 +28,6 @@ from onnxfit.objectives.text.token_loss import VALUES, LossSums, token_losses, t
 ENTITY_F1 = Metric("entity_f1", "Entity F1", "higher", "percent")
 ENTITY_PRECISION = Metric("entity_precision", "Entity precision", "higher", "percent")
 ENTITY_RECALL = Metric("entity_recall", "Entity recall", "higher", "percent")
-_TAGS = ("ner_tags", "tags", "labels", "label", "ner", "target", "upos", "pos_tags")
 _PREDICTED = "predicted"
 
 
@@ -48,8 +47,9 @@ class WordTagging(TextObjective):
         if job.loss.name not in ("auto", "cross_entropy"):
             raise Refusal("invalid_loss", f"Tags take `cross_entropy`, and not `{job.loss.name}`.", setting="loss")
         given = job.columns.given_targets(job.loss.target)
-        tags = given[0] if given else job.columns.usual_target(_TAGS)
+        tags = given[0] if given else job.columns.usual_target(TAGS)
         words = choose_words(job, [tags] if tags else [])
+        _check_sentences(job, words)
         tokenised = Tokenised.of(request, job, Words(words=words, tags=tags or job.columns.only_target([words])))
         classes = choose_classes(tokenised, job.model.units)
 
@@ -96,11 +96,18 @@ def choose_words(job: TextJob, taken: list[str]) -> str:
     if columns.given_texts():
         return columns.texts([], (1,))[0]
     lists = [name for name in columns.others(taken) if columns.has_lists(name)]
-    found = columns.named(*WORDS) or columns.named("text", "sentence") or next(iter(lists), None)
+    found = columns.named(*WORDS) or next(iter(lists), None)
     if found is None:
         detail = f"A tagger reads a list of words a row, and the dataset has the columns {listing(columns.values)}."
         raise Refusal("missing_input", f"{detail} Name it in `data.text`.", setting="data.text", upload="dataset")
     return found
+
+
+def _check_sentences(job: TextJob, words: str) -> None:
+    """In a table with a word a row, each would be learned without its sentence."""
+    if not job.columns.has_lists(words) and set(job.columns.item_counts(words)) == {1}:
+        detail = f"Each row has one word in {words!r}. Save a sentence a row, as a list of words and a list of tags."
+        raise Refusal("invalid_dataset", detail, upload="dataset")
 
 
 class _TagMeter:

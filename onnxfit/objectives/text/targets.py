@@ -1,7 +1,10 @@
 """Chooses a classifier's columns of text and of targets, and tells what kind of target they hold."""
 
+import re
+from collections.abc import Iterable
+
 from onnxfit.config.loss import LossName
-from onnxfit.core.errors import Refusal, listing
+from onnxfit.core.errors import Refusal, Remedy, listing
 from onnxfit.data.tables.names import folded
 from onnxfit.data.text.cells import as_list, as_number
 from onnxfit.data.text.columns import PAIRS, SINGLES, Columns
@@ -17,6 +20,8 @@ _BY_PROBLEM_TYPE: dict[str | None, LossName] = {
 }
 _AMOUNT_LOSSES = ("mse", "l1", "huber")
 _SEPARATORS = (";", "|", ",")
+_NUMBERS = re.compile(r"\d+(, ?\d+)*")
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 
 
 def meant_loss(job: TextJob) -> LossName:
@@ -39,8 +44,9 @@ def choose_texts_and_targets(job: TextJob) -> tuple[Texts, LossName]:
     taken = taken or _flag_columns(columns, texts) or [columns.only_target(texts)]
     if len(taken) > 1:
         are_flags = all(_are_flags(columns.values[column]) for column in taken)
+        is_one_hot = _are_one_hot(zip(*(columns.values[column] for column in taken), strict=False))
         targets = Targets(columns=taken, form="amounts")
-        loss = "binary_cross_entropy" if loss == "auto" and are_flags else loss
+        loss = "binary_cross_entropy" if loss == "auto" and are_flags and not is_one_hot else loss
     else:
         targets, loss = _one_column(job, taken[0], loss)
     return Texts(columns=texts, are_joined=True, targets=targets), loss
@@ -68,15 +74,17 @@ def _one_column(job: TextJob, column: str, loss: LossName) -> tuple[Targets, Los
         # Lists of 0 and 1 that are all equally long have a flag for each class. Others list the classes.
         is_dense = len(set(map(len, lists))) == 1 and len(lists[0]) > 1 and None not in numbers
         if is_dense and _are_flags(flat):
-            is_one_hot = all(sum(as_number(item) or 0 for item in items) == 1 for items in lists)
-            guess: LossName = "cross_entropy" if is_one_hot else "binary_cross_entropy"
+            guess: LossName = "cross_entropy" if _are_one_hot(lists) else "binary_cross_entropy"
             return Targets(columns=[column], form="listed_amounts"), guess if loss == "auto" else loss
         if is_dense and (loss in _AMOUNT_LOSSES or not _are_whole(flat)):
             return Targets(columns=[column], form="listed_amounts"), loss
         return Targets(columns=[column], form="labels"), "binary_cross_entropy" if loss == "auto" else loss
 
     has_one_output = model.units == 1 and not model.config.replace_head
+    if not has_one_output and _lists_class_numbers(job, column, loss):
+        return Targets(columns=[column], form="labels", separator=","), "binary_cross_entropy"
     if columns.has_numbers(column):
+        _check_ungrouped(column, values)
         is_amount = loss in _AMOUNT_LOSSES or not _are_whole(values) or (has_one_output and not _are_flags(values))
         if is_amount:
             return Targets(columns=[column], form="amounts"), "mse" if loss == "auto" else loss
@@ -90,6 +98,36 @@ def _one_column(job: TextJob, column: str, loss: LossName) -> tuple[Targets, Los
     if separator or (loss == "binary_cross_entropy" and not is_binary):
         return Targets(columns=[column], form="labels", separator=separator or ";"), "binary_cross_entropy"
     return Targets(columns=[column], form="label"), loss
+
+
+def _lists_class_numbers(job: TextJob, column: str, loss: LossName) -> bool:
+    """`3,5` is two classes, or three and a half."""
+    cells = [str(value).strip() for value in job.columns.values[column]]
+    joined = [cell.split(",") for cell in cells if "," in cell]
+    if not joined or loss not in ("auto", "binary_cross_entropy") or not all(map(_NUMBERS.fullmatch, cells)):
+        return False
+    if loss != "auto" or not job.model.config.replace_head:
+        return True
+    parts = {part.strip() for items in joined for part in items}
+    if len(parts & set(cells)) <= len(parts) / 2 or any(len(part) > 1 and part[0] == "0" for part in parts):
+        return False
+    if any(len(items) > 2 for items in joined):
+        return True
+    detail = f"In {column!r}, {','.join(joined[0])!r} may be several labels, or a number with a decimal comma."
+    remedies = [
+        Remedy.setting("They are several labels", "loss", "binary_cross_entropy"),
+        Remedy.setting("They are amounts", "loss", "mse"),
+    ]
+    raise Refusal("invalid_loss", f"{detail} Say which with `loss`.", remedies=remedies, setting="loss")
+
+
+def _check_ungrouped(column: str, values: list[object]) -> None:
+    """A comma is read as a decimal mark. Beside 950, that would make 1,250 a thousand times too small."""
+    with_comma = [value for value in values if isinstance(value, str) and "," in value]
+    is_large = any(abs(as_number(value) or 0) >= 100 for value in values if "," not in str(value))
+    if with_comma and is_large and all(map(_GROUPED.fullmatch, with_comma)):
+        detail = f"{column!r} has numbers such as {with_comma[0]!r}. Save them without a mark between the thousands."
+        raise Refusal("invalid_value", detail, upload="dataset")
 
 
 def _separator(job: TextJob, labels: list[str], loss: LossName) -> str | None:
@@ -110,6 +148,10 @@ def _separator(job: TextJob, labels: list[str], loss: LossName) -> str | None:
 
 def _are_flags(values: list[object]) -> bool:
     return all(as_number(value) in (0, 1) for value in values)
+
+
+def _are_one_hot(rows: Iterable[Iterable[object]]) -> bool:
+    return all(sum(as_number(item) or 0 for item in row) == 1 for row in rows)
 
 
 def _are_whole(values: list[object]) -> bool:

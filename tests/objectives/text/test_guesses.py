@@ -1,0 +1,122 @@
+"""Tables that can be read in two ways."""
+
+import io
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from onnxfit.data.records.reader import Record
+from onnxfit.data.text.chat import messages_in
+from tests.objectives.text.support import FOLDER, as_csv, as_jsonl, predictions, refusal_of
+from tests.support import fit
+
+pytestmark = pytest.mark.slow
+TOKENIZER = (FOLDER / "bert_encoder/tokenizer.json").read_text()
+TEXTS = ["Rain.", "Cold rain is falling", "The hills are green", "A river runs to the sea", "Snow falls", "Wet sand"]
+
+
+def small_model(output="logits", units=3, metadata=None):
+    """`logits` are a dense layer on the mean over all positions, so they depend on the padding."""
+    rng = np.random.default_rng(0)
+    shapes = {"table": (len(json.loads(TOKENIZER)["model"]["vocab"]), 8), "weight": (8, units)}
+    weights = [numpy_helper.from_array(rng.normal(size=size).astype("f"), name) for name, size in shapes.items()]
+    nodes = [helper.make_node("Gather", ["table", "input_ids"], ["embedded"])]
+    if output == "logits":
+        nodes.append(helper.make_node("ReduceMean", ["embedded"], ["mean"], axes=[1], keepdims=0))
+    nodes.append(helper.make_node("MatMul", [nodes[-1].output[0], "weight"], [output]))
+    ids = helper.make_tensor_value_info("input_ids", TensorProto.INT32, ["N", "T"])
+    result = helper.make_tensor_value_info(output, TensorProto.FLOAT, ["N", *["T"] * (output != "logits"), units])
+    graph = helper.make_graph(nodes, "small", [ids], [result], weights)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    helper.set_model_props(model, {"onnxfit.tokenizer": TOKENIZER} if metadata is None else metadata)
+    return model
+
+
+def rows_of(**columns):
+    return [{name: values[row % len(values)] for name, values in columns.items()} for row in range(len(TEXTS))]
+
+
+def labelled(labels):
+    return as_csv(rows_of(text=TEXTS, label=labels))
+
+
+def test_a_model_that_reads_its_padding_is_padded_as_in_training():
+    trained = fit(small_model(), labelled([0, 1, 2])).model
+    short, whole = (as_csv([{"text": text} for text in texts]) for texts in (TEXTS[:1], TEXTS))
+    alone, among_others = (predictions(fit(trained, data, task="predict"))[0]["score_0"] for data in (short, whole))
+    assert float(alone) == pytest.approx(float(among_others), abs=1e-5)
+    assert fit(trained, short, task="predict", data={"max_length": 40}).plan.data["text"]["buckets"] == [40]
+
+
+@pytest.mark.parametrize("metadata", [None, {}])
+def test_lists_of_ids_with_named_labels_are_no_text(metadata):
+    ids = [[5, 6, 7], [9, 8, 7]]
+    file = io.BytesIO()
+    pq.write_table(pa.Table.from_pylist(rows_of(ids=ids, label=["a", "b", "c"])), file)
+    arrays = {"input_ids": np.array(ids * 3), "labels": np.array([0, 1, 2] * 2)}
+    found, wanted = (fit(small_model(metadata=metadata), data).metrics["loss"] for data in (file.getvalue(), arrays))
+    assert found == pytest.approx(wanted)
+
+
+def test_class_numbers_joined_by_commas_are_no_decimals():
+    listed = as_jsonl(rows_of(text=TEXTS, label=[[0], [1], [2], [0, 2]]))
+    joined = labelled(["0", "1", "2", "0,2"])
+    assert fit(small_model(), joined).metrics == fit(small_model(), listed).metrics
+    several, amounts = refusal_of(small_model(), joined, replace_head=True).remedies
+    assert fit(small_model(), joined, replace_head=True, **several.config).plan.data["class_names"] == ["0", "1", "2"]
+    assert fit(small_model(), joined, replace_head=True, **amounts.config).plan.data["class_names"] is None
+    assert fit(small_model(), labelled(["0,25", "3,8", "4"]), replace_head=True).plan.config.loss == "mse"
+
+
+def test_thousands_are_no_decimals():
+    assert "'1,250'" in refusal_of(small_model(units=1), labelled(["950", "1,250"])).detail
+
+
+@pytest.mark.parametrize(("labels", "warned"), [([120, 95, 410], True), ([1, 2, 3], False)])
+def test_amounts_that_become_classes_are_named(labels, warned):
+    assert ("loss_guessed" in fit(small_model(), labelled(labels), replace_head=True).warnings) == warned
+
+
+def test_classes_that_are_numbers_are_never_positions():
+    trained = fit(small_model(), labelled([1, 2, 3]), replace_head=True).model
+    assert "label '0'" in refusal_of(trained, labelled([1, 2, 0]), task="evaluate").detail
+
+
+def test_one_hot_columns_are_one_class_a_row():
+    columns = as_csv(rows_of(text=TEXTS, a=[1, 0, 0], b=[0, 1, 0], c=[0, 0, 1]))
+    assert fit(small_model(), columns).metrics == pytest.approx(fit(small_model(), labelled([0, 1, 2])).metrics)
+
+
+@pytest.mark.parametrize(("words", "tags"), [(list, list), (" ".join, list), (" ".join, " ".join)])
+def test_a_tag_for_each_word_gives_an_encoder_a_tagger(words, tags):
+    sentences = [text.split() for text in TEXTS]
+    marks = [["B-X", *["O"] * (len(sentence) - 1)] for sentence in sentences]
+    rows = rows_of(text=list(map(words, sentences)), labels=list(map(tags, marks)))
+    trained = fit(small_model("hidden"), as_csv(rows), replace_head=True)
+    assert "entity_f1" in trained.report["metrics"]["after"]
+
+
+def test_an_ignored_tag_is_no_class():
+    rows = rows_of(tokens=[["Cold", "rain", "falls"]], tags=[[0, 1, -100]])
+    assert fit(small_model("hidden"), as_jsonl(rows), replace_head=True).plan.data["class_names"] == ["0", "1"]
+
+
+def test_a_word_a_row_is_refused():
+    rows = rows_of(sentence_id=[1], words=["Cold", "rain"], labels=[0, 1])
+    assert "a sentence a row" in refusal_of(small_model("tags"), as_csv(rows)).detail
+
+
+def test_pairs_that_all_have_one_score_are_matches():
+    data = as_csv(rows_of(question=TEXTS, answer=TEXTS[::-1], label=[1]))
+    (remedy,) = refusal_of(small_model("hidden"), data).remedies
+    assert "recall_at_1" in fit(small_model("hidden"), data, **remedy.config).report["metrics"]["after"]
+
+
+@pytest.mark.parametrize("printed", [json.dumps, str, lambda messages: str(np.array(messages))])
+def test_messages_in_a_cell_as_json_python_or_numpy_prints_them(printed):
+    messages = [{"role": "user", "content": "It's {wet}\n {cold}"}, {"role": "assistant", "content": "Rain. " * 20}]
+    assert messages_in(Record("line 2", {"messages": printed(messages)}), "messages") == messages
