@@ -12,6 +12,7 @@ from onnxfit.data.records.reader import Record
 
 _LIST_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,]+""")
 _WHOLE = re.compile(r"(-?\d+)\.0*")
+_TRUTHS = {"false": 0.0, "true": 1.0}
 
 
 def bad_cell(record: Record, column: str, problem: str) -> Refusal:
@@ -48,6 +49,8 @@ def list_in(record: Record, column: str, separator: str | None = None) -> list[A
 
 def as_number(value: object) -> float | None:
     """A spreadsheet may have written a decimal comma."""
+    if isinstance(value, str) and value.lower() in _TRUTHS:
+        return _TRUTHS[value.lower()]
     if isinstance(value, str | int | float):
         with suppress(ValueError, OverflowError):
             number = float(value.replace(",", ".") if isinstance(value, str) else value)

@@ -92,6 +92,7 @@ class Columns:
                 return found
 
         prose = [column for column in self.values if self.has_prose(column) and column not in taken]
+        prose = [column for column in prose if not any(self._spells_out(column, target) for target in taken)]
         if len(prose) in counts:
             if len(prose) > 1:
                 self._guessed("text_guessed", f"The texts are taken from {listing(prose)}, in that order", "data.text")
@@ -112,6 +113,7 @@ class Columns:
         if len(others) == 1:
             return others[0]
         detail = f"The dataset has the columns {listing(self.values)}, and none is plainly the target."
+        others = others or [column for column in self.values if column not in taken and not names_an_index(column)]
         cure = "Name it in `data.target`." if others else "Add one named `label`."
         offers = remedies.targets(others[:8])
         raise Refusal("missing_target", f"{detail} {cure}", remedies=offers, setting="data.target", upload="dataset")
@@ -119,6 +121,12 @@ class Columns:
     def unused(self, taken: Collection[str]) -> list[Notice]:
         unused = self.others(taken)
         return [Notice("data_unused", f"The columns {listing(unused)} are not used.")] if unused else []
+
+    def _spells_out(self, column: str, target: str) -> bool:
+        """A column with each label's name would give the answer away."""
+        names, labels = (list(map(str, self.values[name])) for name in (column, target))
+        pairs = set(zip(names, labels, strict=False))
+        return 1 < len(pairs) == len(set(names)) == len(set(labels)) <= len(names) / 2 and len(self.values) > 2
 
     def _guessed(self, code: str, guess: str, setting: str) -> None:
         self.notices.append(Notice(code, f"{guess}. For others, set `{setting}`."))

@@ -133,15 +133,19 @@ class Continuation(Encoder):
 
     kind: Literal["continuation"] = "continuation"
     prompt: str | None
+    context: str | None = None
+    """What the prompt is about, as in Alpaca's `input`. A row may have none."""
     text: str | None
     end_of_text: int | None
 
     @property
     def text_columns(self) -> list[str]:
-        return [column for column in (self.prompt, self.text) if column is not None]
+        return [column for column in (self.prompt, self.context, self.text) if column is not None]
 
     def encode(self, record: Record, tokenizer: Tokenizer, limit: int) -> Row:
-        first, *completion = (cells.text_in(record, column) for column in self.text_columns)
+        first, *completion = (cells.text_in(record, column) for column in self.text_columns if column != self.context)
+        if self.context is not None and record.values.get(self.context) not in (None, ""):
+            first += "\n\n" + cells.text_in(record, self.context)
         tokens = tokenizer.encode([first]).ids
         if self.text is None:
             return _prompt_row(record, self.text_columns[0], tokens or _known(self.end_of_text), limit)
@@ -183,6 +187,8 @@ class Chat(Encoder):
             start = _shared_length(tokens, up_to(turn, opens_answer=True))
             end = _shared_length(tokens, up_to(turn + 1))
             if end <= start:
+                end = _end_of_earlier_answer(tokens, start, messages[turn]["content"], tokenizer)
+            if end <= start:
                 problem = f"has an answer (message {turn + 1}) that the model's chat template leaves out or rewrites"
                 raise cells.bad_cell(record, self.column, problem)
             targets += range(start, end)
@@ -210,6 +216,13 @@ def _shared_length(first: Tokens, second: Tokens) -> int:
     """Return how many tokens the two start with alike."""
     differing = (index for index, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
     return next(differing, min(len(first), len(second)))
+
+
+def _end_of_earlier_answer(tokens: Tokens, start: int, answer: str, tokenizer: Tokenizer) -> int:
+    """Some templates show the reasoning only in the last answer. Return `start` if the rest is not there either."""
+    end = next((index for index in range(start, len(tokens)) if tokenizer.is_special(tokens[index])), start)
+    written = tokenizer.decode_behind([], tokens[start:end]).strip()
+    return end + 1 if written and answer.strip().endswith(written) else start
 
 
 def _prompt_row(record: Record, column: str, tokens: Tokens, limit: int) -> Row:

@@ -88,7 +88,7 @@ class Contrastive(_Embeddings):
             detail = "`contrastive` compares the rows of a batch, and the model takes only one row at a time."
             raise Refusal("unsupported_input", detail, upload="model")
         fields: dict[str, Any] = {"pooling": pooling_of(job), "batch_size": config.batch_size}
-        return tokenised.decision(cls, request.adapted, probe, "contrastive", **fields)
+        return tokenised.decision(cls, request.adapted, probe, "contrastive", notices=pooling_notices(job), **fields)
 
     def target_columns(self, encoded: Encoded, source: Source, width: int) -> dict[str, Column]:
         return {}
@@ -143,6 +143,7 @@ class CosineSimilarity(_Embeddings):
             detail = f"{column!r} is taken for each pair's similarity. If all pairs match, set `loss` to `contrastive`."
             notices.append(Notice("loss_guessed", detail, (_ALL_MATCH,)))
         probe = tokenised.probe(request.adapted, job.model.output)
+        notices += pooling_notices(job)
         fields: dict[str, Any] = {"pooling": pooling_of(job), "divide_by": divide_by}
         return tokenised.decision(cls, request.adapted, probe, "cosine_similarity", notices=notices, **fields)
 
@@ -168,6 +169,14 @@ def pooling_of(job: TextJob) -> Pooling:
     """A model that its folder says to read at one token is trained there, as it will be used there."""
     poolings: dict[str | None, Pooling] = {"cls": "cls", "last": "last"}
     return poolings.get(job.model.settings.pooling, "mean")
+
+
+def pooling_notices(job: TextJob) -> list[Notice]:
+    named = job.model.settings.pooling
+    if not job.model.is_by_token or named in (None, "mean_sqrt_length", pooling_of(job)):
+        return []
+    detail = f"The model's folder names the pooling {named!r}, and this job takes the mean over the tokens."
+    return [Notice("pooling_differs", f"{detail} Use the mean too, or export the model with its pooling.")]
 
 
 def pooling_weights(mask: Array, pooling: Pooling) -> Array:

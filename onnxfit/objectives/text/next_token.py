@@ -106,12 +106,21 @@ def choose_encoder(job: TextJob, to_continue: bool) -> Encoder:
     targets = columns.given_targets(job.loss.target)
     if to_continue:
         found = columns.texts([*pairs[:1], *([name] for name in _PROMPTS), *SINGLES], (1, 2), targets)
-        return Continuation(prompt=found[0], text=None, end_of_text=model.end_of_text)
+        return Continuation(prompt=found[0], context=_context(job, found), text=None, end_of_text=model.end_of_text)
     if targets:
         found = [*columns.texts([[name] for name in _PROMPTS] + list(SINGLES), (1,), targets), targets[0]]
     else:
         found = columns.texts([pairs[0], ["text"], *pairs, *SINGLES], (1, 2))
-    return Continuation(prompt=found[0] if len(found) > 1 else None, text=found[-1], end_of_text=model.end_of_text)
+    prompt, context = (found[0], _context(job, found)) if len(found) > 1 else (None, None)
+    return Continuation(prompt=prompt, context=context, text=found[-1], end_of_text=model.end_of_text)
+
+
+def _context(job: TextJob, texts: list[str]) -> str | None:
+    """Without it, an answer to "Translate this" would be learned from nothing."""
+    columns = job.columns
+    context = columns.named("input", "context")
+    is_asked = texts[0] == columns.named("instruction", "question") and not columns.given_texts()
+    return context if is_asked and context not in texts else None
 
 
 def _holds_messages(job: TextJob, column: str) -> bool:

@@ -85,8 +85,9 @@ def _one_column(job: TextJob, column: str, loss: LossName) -> tuple[Targets, Los
         return Targets(columns=[column], form="labels", separator=","), "binary_cross_entropy"
     if columns.has_numbers(column):
         _check_ungrouped(column, values)
-        is_amount = loss in _AMOUNT_LOSSES or not _are_whole(values) or (has_one_output and not _are_flags(values))
-        if is_amount:
+        counted = [value for value in values if as_number(value) != job.loss.ignore_index]
+        look_like_amounts = not _are_whole(values) or (has_one_output and not _are_flags(counted))
+        if loss in _AMOUNT_LOSSES or (look_like_amounts and not model.config.data.classes):
             return Targets(columns=[column], form="amounts"), "mse" if loss == "auto" else loss
     elif loss in _AMOUNT_LOSSES:
         detail = f"The loss is `{loss}`, and {column!r} holds no numbers, but {listing(dict.fromkeys(values), 4)}."

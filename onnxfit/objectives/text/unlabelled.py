@@ -12,6 +12,7 @@ from onnxfit.objectives.metrics import Metric
 from onnxfit.objectives.objective import Decision, Meter
 from onnxfit.objectives.request import Request
 from onnxfit.objectives.text.binding import Tokenised
+from onnxfit.objectives.text.embedding import pooling_notices
 from onnxfit.objectives.text.job import Task, TextJob
 from onnxfit.objectives.text.next_token import check_language_model, choose_encoder
 from onnxfit.objectives.text.objective import Source, TextObjective
@@ -34,7 +35,10 @@ class UnlabelledText(TextObjective):
         tokenised = Tokenised.of(request, job, _encoder(job))
         probe = tokenised.probe(request.adapted, job.model.output)
         names = _class_names(job) if job.task in ("classes", "tags") else None
-        return tokenised.decision(cls, request.adapted, probe, job.loss.name, task=job.task, class_names=names)
+        notices = pooling_notices(job) if job.task == "embedding" else []
+        return tokenised.decision(
+            cls, request.adapted, probe, job.loss.name, notices=notices, task=job.task, class_names=names
+        )
 
     def target_columns(self, encoded: Encoded, source: Source, width: int) -> dict[str, Column]:
         return {}

@@ -2,6 +2,7 @@
 
 import io
 import json
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,9 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from onnxfit.data.records.reader import Record
-from onnxfit.data.text.chat import messages_in
+from onnxfit.data.text.chat import ChatTemplate, messages_in
+from onnxfit.data.text.encoders import Chat
+from onnxfit.data.text.tokenizer import Tokenizer
 from tests.objectives.text.support import FOLDER, as_csv, as_jsonl, predictions, refusal_of
 from tests.support import fit
 
@@ -120,3 +123,46 @@ def test_pairs_that_all_have_one_score_are_matches():
 def test_messages_in_a_cell_as_json_python_or_numpy_prints_them(printed):
     messages = [{"role": "user", "content": "It's {wet}\n {cold}"}, {"role": "assistant", "content": "Rain. " * 20}]
     assert messages_in(Record("line 2", {"messages": printed(messages)}), "messages") == messages
+
+
+def test_a_column_that_spells_the_label_out_is_no_text():
+    rows = rows_of(headline=TEXTS, label=[0, 1], label_text=["it is about the weather", "it is about the land"])
+    assert fit(small_model(), as_csv(rows), task="evaluate").plan.data["text"]["columns"] == ["headline"]
+
+
+@pytest.mark.parametrize(("labels", "data"), [([0, 1, -100], {}), ([1, 5], {"classes": [1, 5]})])
+def test_one_output_tells_two_numbered_classes_apart(labels, data):
+    outcome = fit(small_model(units=1), labelled(labels), task="evaluate", data=data)
+    assert outcome.plan.config.loss == "binary_cross_entropy"
+
+
+def test_flags_may_be_true_and_false():
+    tables = (rows_of(text=TEXTS, a=[yes, no], b=[yes], c=[no, no, yes]) for yes, no in ((True, False), (1, 0)))
+    spelled, numbered = (fit(small_model(), as_csv(rows), task="evaluate").metrics for rows in tables)
+    assert spelled == numbered
+
+
+def test_an_instruction_is_read_with_its_input():
+    model = small_model("scores", units=Tokenizer(TOKENIZER).size)
+    apart = rows_of(instruction=["Say it."], input=["", "Cold rain"], output=TEXTS)
+    joined = rows_of(prompt=["Say it.", "Say it.\n\nCold rain"], completion=TEXTS)
+    found, wanted = (fit(model, as_jsonl(rows), task="evaluate").metrics for rows in (apart, joined))
+    assert found == wanted
+
+
+def test_another_pooling_than_the_folders_is_named():
+    model = small_model("hidden", metadata={"onnxfit.tokenizer": TOKENIZER, "onnxfit.text": '{"pooling": "max"}'})
+    assert "'max'" in fit(model, as_csv(rows_of(text=TEXTS)), task="predict").warnings["pooling_differs"]
+
+
+def test_a_template_that_shows_reasoning_only_in_the_last_answer():
+    source = (
+        "{% for x in messages %}[CLS]{{ x.role }}: {{ 'think: ' if loop.last and x.role == 'assistant' }}"
+        "{{ x.content }}[SEP]{% endfor %}{{ '[CLS]assistant: ' if add_generation_prompt }}"
+    )
+    template = ChatTemplate(source=source, bos_token="", eos_token="", today=date.today())
+    turns = zip(["user", "assistant"] * 2, ["wet", "rain", "cold", "snow"], strict=True)
+    record = Record("line 1", {"messages": [{"role": role, "content": content} for role, content in turns]})
+    tokenizer = Tokenizer(TOKENIZER)
+    row = Chat(column="messages", template=template, end_of_text=None).encode(record, tokenizer, 100)
+    assert row.next_tokens == tokenizer.bare("rain[SEP]think: snow[SEP]")
