@@ -51,6 +51,12 @@ def judge_header(first: list[str], below: list[list[str]], known: Collection[str
     return "probably" if are_names(first) else "no"
 
 
+def heads_sentences(first: str, below: list[str]) -> bool:
+    """Tell whether a lone column starts with one word, above rows of several."""
+    words = sum(len(text.split()) for text in below)
+    return re.fullmatch(r"[^\W\d]\w*", trimmed(first)) is not None and words > 3 * len(below) and first not in below
+
+
 def _counts_columns(cells: list[str]) -> bool:
     """pandas numbers the columns that have no names."""
     return len(cells) > 1 and cells == [str(position) for position in range(len(cells))]

@@ -14,7 +14,7 @@ from onnxfit.core.uploads import DatasetFile
 from onnxfit.data import remedies
 from onnxfit.data.cache import converted
 from onnxfit.data.records.delimited import Line, Splitting, TextLayout, UnclosedQuoteError, split_lines
-from onnxfit.data.records.header import USUAL_NAMES, are_names, has_known_name, judge_header
+from onnxfit.data.records.header import USUAL_NAMES, are_names, has_known_name, heads_sentences, judge_header
 from onnxfit.data.records.quoting import is_quoted
 from onnxfit.data.tables.cells import are_numbers, trimmed
 from onnxfit.data.tables.dialect import first_lines
@@ -70,11 +70,14 @@ def detect_text_layout(file: DatasetFile, encoding: str, config: DataConfig) -> 
     if table is None:
         raise Refusal("empty_dataset", f"{file.filename!r} has no rows.")
     verdict = judge_header(table.top, [cells for _, cells in table.rows[1:]], known)
+    is_csv = ".csv" in file.filename.lower()
+    if verdict == "no" and is_csv and len(table.top) == 1:
+        verdict = "probably" if heads_sentences(table.top[0], [cells[0] for _, cells in table.rows[1:]]) else "no"
     has_header = verdict != "no" if config.header is None else config.header
     splitting = Splitting(delimiter=table.splitting.delimiter)
     if has_header and len(table.top) > 1 and all(cell.startswith(" ") for cell in table.top[1:]):
         splitting = splitting.model_copy(update={"is_padded": True})
-    if splitting.delimiter is None and not has_header and ".csv" not in file.filename.lower():
+    if splitting.delimiter is None and not has_header and not is_csv:
         splitting = Splitting(delimiter=None, is_quoted=False)  # A speech in prose may look just like a quoted cell.
     elif splitting.delimiter in _OFTEN_UNQUOTED:
         splitting = _with_quoting(file, encoding, splitting, table.rows[0][0], len(table.top))

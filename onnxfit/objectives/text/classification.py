@@ -33,6 +33,8 @@ from onnxfit.objectives.text.labels import choose_classes, class_metadata, known
 from onnxfit.objectives.text.objective import Source, TextObjective, summed
 from onnxfit.objectives.text.targets import choose_texts_and_targets
 
+_REACH_OF_A_NEW_HEAD = 20
+
 
 class TextClassification(TextObjective):
     kind: Literal["text_classification"] = "text_classification"
@@ -155,7 +157,7 @@ def _of_amounts(tokenised: Tokenised, encoder: Texts) -> _Found:
     count, units = counts[0], tokenised.job.model.units
     names = columns if len(columns) > 1 else None
     if tokenised.request.spec.config.replace_head:
-        return _Found(count, names, order=list(range(count)))
+        return _Found(count, names, order=list(range(count)), notices=_out_of_reach(tokenised))
     if count != units:
         detail = f"Each row has {count} numbers in {listing(columns)}, and the model has {units} outputs."
         remedies: list[Remedy] = [NEW_HEAD] if tokenised.request.trains else []
@@ -170,6 +172,17 @@ def _of_amounts(tokenised: Tokenised, encoder: Texts) -> _Found:
         detail = f"The columns {listing(names)} are taken for the model's classes {listing(known)}, in that order."
         notices.append(Notice("class_order", f"{detail} For another, list them in `data.target`."))
     return _Found(count, names or known, order=list(range(count)), notices=notices)
+
+
+def _out_of_reach(tokenised: Tokenised) -> list[Notice]:
+    amounts = tokenised.parts[0].encoded.amounts.values
+    if np.abs(amounts).mean(dtype=float) <= _REACH_OF_A_NEW_HEAD:
+        return []
+    detail = (
+        f"The targets run from {amounts.min():g} to {amounts.max():g}. A new head starts near 0 and moves slowly, so "
+        "it may never reach them. Save them scaled to about 1, or as their logarithm."
+    )
+    return [Notice("target_scale", detail)]
 
 
 def _targets(encoded: Encoded, form: str, class_indices: list[int], order: list[int], units: int) -> Array:

@@ -10,12 +10,13 @@ import pyarrow.parquet as pq
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from onnxfit.data.records.reader import Record
+from onnxfit.config.data import DataConfig
+from onnxfit.data.records.reader import Record, decide_records, open_records
 from onnxfit.data.text.chat import ChatTemplate, messages_in
 from onnxfit.data.text.encoders import Chat
 from onnxfit.data.text.tokenizer import Tokenizer
 from tests.objectives.text.support import FOLDER, as_csv, as_jsonl, predictions, refusal_of
-from tests.support import fit
+from tests.support import dataset_file, fit
 
 pytestmark = pytest.mark.slow
 TOKENIZER = (FOLDER / "bert_encoder/tokenizer.json").read_text()
@@ -166,3 +167,15 @@ def test_a_template_that_shows_reasoning_only_in_the_last_answer():
     tokenizer = Tokenizer(TOKENIZER)
     row = Chat(column="messages", template=template, end_of_text=None).encode(record, tokenizer, 100)
     assert row.next_tokens == tokenizer.bare("rain[SEP]think: snow[SEP]")
+
+
+def test_amounts_beyond_a_new_heads_reach_are_named():
+    outcome = fit(small_model(), labelled([95000, 120000]), replace_head=True, loss="mse")
+    assert "95000 to 120000" in outcome.warnings["target_scale"]
+
+
+@pytest.mark.parametrize(("filename", "column", "rows"), [("new.csv", "Feedback", 3), ("new.txt", "text", 4)])
+def test_one_word_above_sentences_names_the_column_of_a_csv(filename, column, rows, tmp_path):
+    file = dataset_file(tmp_path, "\n".join(["Feedback", *TEXTS[1:4]]).encode(), filename)
+    found = open_records(file, decide_records(file, DataConfig())[0])
+    assert (list(found.columns), len(list(found.rows()))) == ([column], rows)
