@@ -8,7 +8,9 @@ from pydantic import Discriminator, Field, Tag
 from onnxfit.config.settings import Settings, Share, Weight
 
 TextLossName = Literal["next_token", "contrastive", "cosine_similarity"]
-LossName = Literal["auto", "cross_entropy", "binary_cross_entropy", "mse", "l1", "huber", "output", TextLossName]
+LossName = Literal[
+    "auto", "cross_entropy", "binary_cross_entropy", "mse", "l1", "huber", "output", "detection", TextLossName
+]
 
 
 class LossConfig(Settings):

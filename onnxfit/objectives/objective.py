@@ -14,7 +14,7 @@ from onnxfit.compiler.forward import Tensors
 from onnxfit.compiler.tensor import Tensor
 from onnxfit.config.loss import AnyLoss
 from onnxfit.config.spec import JobSpec
-from onnxfit.core.arrays import Arrays
+from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Notice
 from onnxfit.data.examples import Examples
@@ -96,6 +96,10 @@ class Objective(Decided):
 
     @abstractmethod
     def meter(self) -> Meter: ...
+
+    def training_batch(self, examples: Examples, indices: Array, rng: np.random.Generator) -> Arrays:
+        """Return a step's batch. An objective that mixes other rows in replaces this, and any other `augmented`."""
+        return self.augmented(examples.batch(indices), rng)
 
     def augmented(self, batch: Arrays, rng: np.random.Generator) -> Arrays:
         """Return a training batch with its random changes."""

@@ -24,8 +24,8 @@ def batch_maker(setup: Setup) -> Callable[[int], Arrays]:
     def make(step: int) -> Arrays:
         finished_epochs, position = divmod(step, setup.steps_per_epoch)
         start = position * config.batch_size
-        batch = setup.training.batch(order(finished_epochs + 1)[start : start + config.batch_size])
-        return setup.objective.augmented(batch, np.random.default_rng([config.seed, 0, step]))
+        indices = order(finished_epochs + 1)[start : start + config.batch_size]
+        return setup.objective.training_batch(setup.training, indices, np.random.default_rng([config.seed, 0, step]))
 
     return make
 

@@ -1,0 +1,1 @@
+"""Images with boxes, from the layouts that labelling tools export."""
