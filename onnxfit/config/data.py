@@ -74,6 +74,8 @@ class DataConfig(Settings):
     """What the result is divided by."""
     size: Annotated[tuple[Side, Side] | None, BeforeValidator(_square)] = None
     """The height and width that images are resized to, or one number for both."""
+    resize: Literal["stretch", "crop"] | None = None
+    """Whether image files are stretched whole, or keep their proportions and lose their edges."""
     channel_order: Literal["rgb", "bgr"] | None = None
     """The order that the model takes. The data's is RGB."""
     layout: Literal["channels_first", "channels_last"] | None = None

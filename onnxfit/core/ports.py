@@ -54,10 +54,14 @@ class InputSpec:
     takes_raw_pixels: bool = False
     """Whether the model itself scales values from 0 to 255 down."""
     earlier: dict[str, Any] = field(default_factory=dict)
-    """How this input was prepared when onnxfit last trained the model."""
+    """How this input was prepared when onnxfit last trained the model, or else as its maker wrote down."""
     earlier_targets: tuple[str, ...] = ()
     """The table columns that the model was trained to predict then."""
     intake: Intake = field(default_factory=Intake)
+    centres_itself: bool = False
+    """Whether the model's first nodes subtract a mean."""
+    has_imagenet_classes: bool = False
+    """Whether an output has as many scores as ImageNet has classes."""
 
     @property
     def image_axes(self) -> tuple[int, int] | None:

@@ -21,6 +21,7 @@ _DARKEST_PIXELS = 32
 _PIXEL_MEAN = 2
 """A larger mean or deviation is in the units of the raw pixels."""
 _FEWEST_FLAT_PIXELS = 64
+_METADATA = "the model's metadata"
 _RECORDED = ("divide_by", "mean", "std", "channel_order")
 
 
@@ -70,6 +71,8 @@ def choose_preparation(
         notices += _doubts(entry, subject, highest, may_be_unscaled)
     if takes_floats and (inherited or (are_pixels and not (config.divide_by and config.mean))):
         notices.append(Notice("inputs_scaled", _explain(entry, subject, preparation, inherited)))
+    if takes_floats and are_pixels and not (inherited or config.divide_by or config.mean or config.std):
+        notices += _imagenet_advice(entry)
     if dataset.as_deployed and takes_floats and not follows_metadata:
         notices += _unapplied(entry, subject, preparation)
     return preparation, notices
@@ -154,6 +157,20 @@ def _doubts(entry: InputSpec, subject: str, highest: float, may_be_unscaled: boo
     return []
 
 
+def _imagenet_advice(entry: InputSpec) -> list[Notice]:
+    """Nothing says how the pixels are scaled, so warn if the model looks like one that wants ImageNet's mean."""
+    is_known = entry.takes_raw_pixels or entry.centres_itself or entry.earlier.get("pixels")
+    if is_known or entry.channels != 3 or not entry.has_imagenet_classes:
+        return []
+    values = remedies.IMAGENET_SCALING.config["data"]
+    detail = (
+        "The model looks like an ImageNet classifier, and nothing says how it wants its pixels. Most of those lose "
+        f"accuracy without `data.mean` {values['mean']} and `data.std` {values['std']}; Inception and Google's ViT "
+        "want 0.5 for both. Set them, or zip the model with its preprocessor_config.json or timm's config.json."
+    )
+    return [Notice("imagenet_mean_missing", detail, (remedies.IMAGENET_SCALING,))]
+
+
 def _unapplied(entry: InputSpec, subject: str, preparation: Preparation) -> list[Notice]:
     """Warn if the model's metadata records a scaling or a channel order that these values do not get."""
     try:
@@ -182,7 +199,9 @@ def _explain(entry: InputSpec, subject: str, preparation: Preparation, inherited
         steps.append(f"is divided by {preparation.std}")
     done = f"{subject} {', then '.join(steps) or 'is not scaled'}"
     if inherited:
-        return f"{done}, as the model's metadata says."
+        origin = entry.earlier.get("origin")
+        own_step = " The model subtracts a mean itself." if origin and entry.centres_itself else ""
+        return f"{done}, as {origin or _METADATA} says.{own_step}"
     if entry.takes_raw_pixels:
         return f"{done}, since the model scales its pixels itself."
     return f"{done}. If the model was trained on other values, set `data.mean`, `data.std` or `data.divide_by`."

@@ -8,6 +8,9 @@ NO_AUGMENTING = Remedy.setting("Do not augment", "data.augment", False)
 NO_RESIZING = Remedy.setting("Do not resize", "data.size", None)
 NO_REORDERING = Remedy.setting("Keep the channels' order", "data.channel_order", "rgb")
 NO_SCALING = Remedy("Do not scale", {"data": {"divide_by": 1, "mean": None, "std": None}})
+IMAGENET_SCALING = Remedy(
+    "Scale as for ImageNet", {"data": {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}}
+)
 NEW_HEAD = Remedy.setting("Replace the head", "replace_head", True)
 HAS_HEADER = Remedy.setting("It names the columns", "data.header", True)
 HEADER = (HAS_HEADER, Remedy.setting("It is data", "data.header", False))

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -15,7 +15,7 @@ from onnxfit.core.unicode import with_valid_text
 from onnxfit.model import hub_configs
 from onnxfit.model.classes import CLASS_NAMES_KEY, ULTRALYTICS_KEY
 from onnxfit.model.hub import TEXT_KEY, TOKENIZER_KEY, TextSettings
-from onnxfit.model.hub_images import IMAGE_INPUT, image_preprocessing
+from onnxfit.model.hub_images import IMAGE_INPUT, folder_preprocessing
 from onnxfit.model.inputs import PREPROCESSING_KEY
 
 MAX_COMPANION_BYTES = 2**27
@@ -57,7 +57,7 @@ def add_companions(model: onnx.ModelProto, companions: Mapping[str, Companion], 
     """`companions` has the keys of `COMPANIONS`. A model keeps its own classes and preprocessing."""
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     try:
-        added = _as_metadata(companions, metadata, [value.name for value in model.graph.input])
+        added = _as_metadata(companions, metadata, _image_input(model.graph))
     except Refusal:
         if not is_accepted:
             raise
@@ -68,7 +68,19 @@ def add_companions(model: onnx.ModelProto, companions: Mapping[str, Companion], 
         onnx.helper.set_model_props(model, metadata | added)
 
 
-def _as_metadata(companions: Mapping[str, Companion], own: Mapping[str, str], inputs: Sequence[str]) -> dict[str, str]:
+def _image_input(graph: onnx.GraphProto) -> str | None:
+    """Return the input of Transformers' name, or else the only one that may take images."""
+    stored = {tensor.name for tensor in graph.initializer}
+    ranks = {x.name: len(x.type.tensor_type.shape.dim) for x in graph.input if x.name not in stored}
+    if IMAGE_INPUT in ranks:
+        return IMAGE_INPUT
+    images = [name for name, rank in ranks.items() if rank == 4 or (rank == 0 and len(ranks) == 1)]
+    return images[0] if len(images) == 1 else None
+
+
+def _as_metadata(
+    companions: Mapping[str, Companion], own: Mapping[str, str], image_input: str | None
+) -> dict[str, str]:
     configs: dict[str, hub_configs.Config] = defaultdict(dict)
     texts = {}
     for name, companion in companions.items():
@@ -87,10 +99,8 @@ def _as_metadata(companions: Mapping[str, Companion], own: Mapping[str, str], in
     knows_its_classes = any(key in own for key in (CLASS_NAMES_KEY, ULTRALYTICS_KEY, TEXT_KEY))
     if not knows_its_classes and (names := hub_configs.class_names(configs[folder.CONFIG])):
         added[CLASS_NAMES_KEY] = json.dumps(names, ensure_ascii=False)
-    preprocessor = configs[folder.PREPROCESSOR_CONFIG]
-    if preprocessor and IMAGE_INPUT in inputs and PREPROCESSING_KEY not in own:
-        if entry := image_preprocessing(preprocessor):
-            added[PREPROCESSING_KEY] = json.dumps({"format": 1, "inputs": {IMAGE_INPUT: entry}})
+    if image_input and PREPROCESSING_KEY not in own and (entry := folder_preprocessing(configs)):
+        added[PREPROCESSING_KEY] = json.dumps({"format": 1, "inputs": {image_input: entry}})
     return added
 
 

@@ -29,8 +29,10 @@ _POOLINGS = {
 
 
 def class_names(config: Config) -> list[str] | None:
-    """Return `id2label` in order, unless it has gaps or only the names that stand in for none."""
-    labels = config.get("id2label")
+    """Return `id2label` or timm's `label_names` in order, unless it has gaps or only names that stand in for none."""
+    labels = config.get("id2label") or config.get("label_names")
+    if isinstance(labels, list):
+        labels = {str(index): name for index, name in enumerate(labels)}
     if not isinstance(labels, dict) or set(labels) != {str(index) for index in range(len(labels))}:
         return None
     names = [str(labels[str(index)]) for index in range(len(labels))]

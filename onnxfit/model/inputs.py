@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from onnxfit.core.ports import InputSpec, Port
 from onnxfit.model.edit import attribute, final_uses, stored_input
+from onnxfit.model.hub_images import ultralytics_preprocessing
 
 PREPROCESSING_KEY = "onnxfit.preprocessing"
 _KEEP_AXES = ("Add", "Sub", "Mul", "Div", "Clip", "Pad", "Resize", "BatchNormalization")
@@ -15,6 +16,8 @@ _LOSE_AXES = ("Flatten", "Reshape", "Unsqueeze", "Squeeze")
 _CONVOLUTIONS = ("Conv", "FusedConv")
 _LOOK_AHEAD = 12
 _IMAGE_CHANNELS = (1, 3, 4)
+_IMAGENET_CLASSES = (1000, 1001)
+"""TensorFlow's models have one more, for the background."""
 _PIXEL_SIZED = 30
 """Only an input from 0 to 255 is shifted or divided by more than this."""
 
@@ -32,8 +35,31 @@ def read_input(model: ir.Model, value: ir.Value, batch_axis: int | None = 0) -> 
         spec = _completed_by_convolution(spec, nodes)
     if spec.channel_axis is None and spec.shape is not None and len(spec.shape) > 3:
         is_last = spec.shape[-1] in _IMAGE_CHANNELS and spec.shape[1] not in _IMAGE_CHANNELS
-        return replace(spec, channel_axis=len(spec.shape) - 1 if is_last else 1)
-    return spec
+        spec = replace(spec, channel_axis=len(spec.shape) - 1 if is_last else 1)
+    spec = replace(spec, centres_itself=_subtracts_a_mean(nodes), has_imagenet_classes=_has_imagenet_classes(model))
+    if not earlier and len(spec.shape or ()) == 4:
+        earlier = ultralytics_preprocessing(model.metadata_props) or {}
+    return replace(spec, earlier=_without_own_steps(earlier, spec)) if "origin" in earlier else spec
+
+
+def _without_own_steps(entry: dict[str, Any], spec: InputSpec) -> dict[str, Any]:
+    """A maker's settings are those of the network before its export, which may have taken some of the steps in."""
+    takes_floats = spec.port.dtype is not None and spec.port.dtype.is_floating_point()
+    mean = entry.get("mean")
+    has_other_channels = isinstance(mean, list) and spec.channels is not None and len(mean) not in (1, spec.channels)
+    dropped = ["mean", "std"] if spec.centres_itself or has_other_channels else []
+    if spec.takes_raw_pixels or not takes_floats:
+        dropped = ["divide_by", "mean", "std"]
+    return {key: value for key, value in entry.items() if key not in dropped}
+
+
+def _subtracts_a_mean(nodes: list[ir.Node]) -> bool:
+    return any(node.op_type in ("Add", "Sub") and any(_operand_magnitudes(node)) for node in nodes)
+
+
+def _has_imagenet_classes(model: ir.Model) -> bool:
+    ports = [Port.of(value) for value in model.graph.outputs]
+    return any(size in _IMAGENET_CLASSES for port in ports for size in (port.shape or ())[1:2])
 
 
 def _first_nodes(value: ir.Value) -> list[ir.Node]:

@@ -24,7 +24,8 @@ def describe_data(
     dataset: Dataset, feeds: dict[str, Feed], targets: dict[str, str], class_names: list[str] | None
 ) -> dict[str, Any]:
     """`targets` names the array of each output that has one."""
-    inputs = {name: {"source": feed.column.source} | feed.describe() for name, feed in feeds.items()}
+    recorded = dataset.choices.get("recorded", {})
+    inputs = {name: {"source": feed.column.source} | feed.describe() | recorded for name, feed in feeds.items()}
     if dataset.choices.get("header") and (features := dataset.choices.get("features")):
         inputs = {name: described | {"features": features} for name, described in inputs.items()}
     return {

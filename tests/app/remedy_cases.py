@@ -12,6 +12,8 @@ from tests.jobs.test_quantised import with_codes_as_output
 from tests.jobs.test_trainability import DET, REFUSED, SCORES, model_of
 from tests.model.test_doubtful import DATA as SEQUENCES
 from tests.model.test_doubtful import NOISE, model_with
+from tests.model.test_image_preprocessing import IMAGES
+from tests.model.test_image_preprocessing import classifier as image_classifier
 from tests.objectives import test_advice as about_targets
 from tests.objectives.feeding.models import DATA as STEPS
 from tests.objectives.feeding.models import gru, with_state
@@ -77,6 +79,13 @@ BY_SOURCE = {
             name: Case(model, data, {"data": config}, offered)
             for name, (model, data, config, _, offered) in about_data.CASES.items()
         },
+        "an ImageNet classifier": Case(
+            image_classifier(classes=1000),
+            IMAGES,
+            {"replace_head": True},
+            ["Scale as for ImageNet"],
+            "imagenet_mean_missing",
+        ),
         "scaled ids": Case(BY_IDS, IDS, {"data": {"divide_by": 2, "mean": 1, "std": 3}}, ["Do not scale"]),
         "a list of augmentations": Case(linear(), ROWS, {"data": {"augment": ["flip"]}}, ["Do not augment"]),
         "more named classes": Case(

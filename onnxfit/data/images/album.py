@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +25,7 @@ from onnxfit.data.images.pictures import (
     opened,
     outline,
 )
+from onnxfit.data.images.resizing import STRETCH, Resizing
 
 _THREADS = 4
 _MAX_FILE_BYTES = 1 << 30
@@ -51,9 +52,10 @@ class Album:
         """Refuse the archive if a picture cannot be decoded."""
         self._for_each(self.outlines, lambda name, data: decode_picture(name, data, (1, 1, 1), False))
 
-    def images(self, names: list[str], shape: tuple[int, int, int], deep: bool) -> Array:
+    def images(self, names: list[str], shape: tuple[int, int, int], deep: bool, resizing: Resizing = STRETCH) -> Array:
         dtype = np.dtype(np.uint16 if deep else np.uint8)
-        return self._stack(names, shape, dtype, lambda name, data: decode_picture(name, data, shape, deep))
+        decode = partial(decode_picture, shape=shape, deep=deep, resizing=resizing)
+        return self._stack(names, shape, dtype, decode, resizing.describe())
 
     def masks(self, names: list[str], size: tuple[int, int], binary: bool) -> Array:
         dtype: type = np.uint8
@@ -79,7 +81,15 @@ class Album:
                     raise Refusal(error.code, error.detail) from error
         return found
 
-    def _stack(self, names: list[str], shape: Shape, dtype: np.dtype, decode: Callable[[str, bytes], Array]) -> Array:
+    def _stack(
+        self,
+        names: list[str],
+        shape: Shape,
+        dtype: np.dtype,
+        decode: Callable[[str, bytes], Array],
+        settings: object = None,
+    ) -> Array:
+        """`settings` are whatever else the values depend on, as JSON."""
         rows = {name: row for row, name in enumerate(names)}
         row_bytes = math.prod(shape) * dtype.itemsize
 
@@ -92,7 +102,8 @@ class Album:
 
                 self._for_each(rows, write)
 
-        folder, _ = converted(self.archive.file, [names, shape, dtype.name], convert)
+        key = [names, shape, dtype.name, *([settings] if settings else [])]
+        folder, _ = converted(self.archive.file, key, convert)
         return mapped(folder / "array", dtype, (len(names), *shape))
 
     def _for_each(self, names: Collection[str], use: Callable[[str, bytes], object]) -> None:

@@ -13,6 +13,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Refusal, TooLarge, one_line
 from onnxfit.data.damage import is_damage
+from onnxfit.data.images.resizing import STRETCH, Resizing
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 _SUFFIXES = frozenset(".jpg .jpeg .jpe .jfif .png .webp .bmp .tif .tiff .gif .pgm .ppm .heic .heif .avif".split())
@@ -79,14 +80,16 @@ def outline(image: Image.Image) -> Outline:
     return Outline(height, width, channels=1 if is_grey else 3, deep=image.mode in _DEEP_MODES)
 
 
-def decode_picture(name: str, data: bytes, shape: tuple[int, int, int], deep: bool) -> Array:
+def decode_picture(
+    name: str, data: bytes, shape: tuple[int, int, int], deep: bool, resizing: Resizing = STRETCH
+) -> Array:
     """Return a picture in this height, width and number of channels. With `deep`, its values have 16 bits."""
     height, width, channels = shape
     with opened(name, io.BytesIO(data), _UNLIMITED) as image:
         image = _upright(image)
         if image.mode in _DEEP_MODES:
-            return _from_deep_grey(resize_plane(_sixteen_bits(name, image), (height, width)), channels)
-        resized = _with_channels(image, channels).resize((width, height), Image.Resampling.BILINEAR)
+            return _from_deep_grey(resize_plane(_sixteen_bits(name, image), (height, width), resizing), channels)
+        resized = _resized(_with_channels(image, channels), (height, width), resizing)
         pixels = np.asarray(resized).reshape(shape)
     return pixels.astype(np.uint16) * DEEP_STEP if deep else pixels
 
@@ -126,11 +129,18 @@ def decode_mask(name: str, data: bytes, size: tuple[int, int]) -> Array:
     return np.where(alpha == 0, 0, grey)
 
 
-def resize_plane(plane: Array, size: tuple[int, int]) -> Array:
-    """Resize one channel bilinearly, and keep its type."""
+def resize_plane(plane: Array, size: tuple[int, int], resizing: Resizing = STRETCH) -> Array:
+    """Resize one channel, and keep its type."""
     image = Image.fromarray(plane if plane.dtype == np.uint8 else plane.astype(np.float32))
-    resized = np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR))
+    resized = np.asarray(_resized(image, size, resizing))
+    if plane.dtype == np.uint16:
+        resized = resized.clip(0, 65_535)  # A bicubic filter overshoots.
     return resized if plane.dtype.kind == "f" else np.rint(resized).astype(plane.dtype)
+
+
+def _resized(image: Image.Image, size: tuple[int, int], resizing: Resizing) -> Image.Image:
+    box = resizing.box((image.height, image.width), size)
+    return image.resize(size[::-1], Image.Resampling[resizing.resample.upper()], box)
 
 
 def _upright(image: Image.Image) -> Image.Image:

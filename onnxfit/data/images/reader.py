@@ -20,6 +20,7 @@ from onnxfit.data.images.album import Album
 from onnxfit.data.images.folders import every_image, guess_folders
 from onnxfit.data.images.parts import Part, PartRule, Unpaired
 from onnxfit.data.images.pictures import Outline
+from onnxfit.data.images.resizing import STRETCH, Resizing
 from onnxfit.data.reader import Glimpse, Reader
 
 _LARGEST_UNASKED_PIXELS = 1024 * 1024
@@ -39,6 +40,7 @@ class ImageDecision(Decided):
     """The pixels have 16 bits."""
     training: ImagePart
     held_out: ImagePart | None
+    resizing: Resizing = STRETCH
 
 
 class ImageReader(Reader):
@@ -99,6 +101,7 @@ class ImageReader(Reader):
             deep=any(outlines[name].deep for name in training.images + validation.images),
             training=ImagePart(rule=folders.training, binary_masks=is_binary),
             held_out=held_out,
+            resizing=_choose_resizing(needs, size, has_masks=bool(training.masks)),
         )
         return decision, self._notices(decision, training, validation)
 
@@ -112,8 +115,12 @@ class ImageReader(Reader):
     def _read_part(self, reading: Reading, decision: ImageDecision, chosen: ImagePart) -> Dataset:
         album = self._album
         part = chosen.rule.select(album.outlines)
-        images = album.images(part.images, (*decision.size, decision.channels), decision.deep)
-        choices = {"size": list(decision.size), "binary_masks": chosen.binary_masks}
+        images = album.images(part.images, (*decision.size, decision.channels), decision.deep, decision.resizing)
+        choices = {
+            "size": list(decision.size),
+            "binary_masks": chosen.binary_masks,
+            "recorded": decision.resizing.describe(),
+        }
         dataset = Dataset(reading, {"images": images}, row_names=part.images, choices=choices)
         if part.labels:
             classes, codes = np.unique(part.labels, return_inverse=True)
@@ -150,10 +157,8 @@ class ImageReader(Reader):
         notices = []
         if decision.training.binary_masks:
             notices.append(Notice("masks_binary", "In the masks, black is class 0 and white is class 1."))
-        if any(outlines[name].size != decision.size for name in training.images):
-            height, width = decision.size
-            detail = f"The images are stretched to a height of {height} and a width of {width} (bilinear)."
-            notices.append(Notice("images_resized", detail))
+        if decision.resizing.resize or any(outlines[name].size != decision.size for name in training.images):
+            notices.append(Notice("images_resized", decision.resizing.explain(decision.size)))
         used = {name for part in (training, validation) for name in (*part.images, *(part.masks or ()))}
         if unused := sorted(outlines.keys() - used) + self._album.other_files():
             notices.append(Notice("data_unused", f"The files {listing(unused, 3)} are not used."))
@@ -177,6 +182,20 @@ def _choose_channels(entry: InputSpec, config: DataConfig, outlines: list[Outlin
     if channels not in (1, 3, 4) or len(shape) > 4:
         raise Refusal("shape_mismatch", f"Input {entry.port.name!r} {entry.port.describe()} does not take images.")
     return channels
+
+
+def _choose_resizing(needs: Needs, size: tuple[int, int], has_masks: bool) -> Resizing:
+    """Resize as the training data was, or else as the model's metadata says. A crop would drop labelled pixels."""
+    entry = needs.inputs[0].earlier
+    if needs.like and "recorded" in needs.like.choices:
+        entry = needs.like.choices["recorded"] | {"size": size}
+    resizing = Resizing.recorded_in(entry, size)
+    if has_masks and needs.config.resize == "crop":
+        detail = "Images with masks are always stretched whole, so `data.resize` cannot be `crop`."
+        raise Refusal("invalid_config", detail, setting="data.resize")
+    if has_masks or needs.config.resize == "stretch":
+        return resizing.stretching()
+    return resizing.cropping(size) if needs.config.resize == "crop" else resizing
 
 
 def _choose_size(needs: Needs, outlines: list[Outline]) -> tuple[int, int]:
