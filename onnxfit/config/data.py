@@ -53,6 +53,21 @@ class AugmentConfig(Settings):
     """Mirror half of the training images from left to right."""
     crop: bool = False
     """Shift each training image by up to an eighth of its sides, as a crop from a mirror-padded copy."""
+    scale: bool = False
+    """Take a random part of each image, stretched to its size. A detector's images grow or shrink by up to half."""
+    colour: bool = False
+    """Change the brightness, the contrast, the saturation and a little of the hue."""
+    mosaic: bool = False
+    """Join half of a detector's images with three others each."""
+
+    @property
+    def is_on(self) -> bool:
+        return self.moves or self.colour
+
+    @property
+    def moves(self) -> bool:
+        """Whether pixels change their places."""
+        return self.flip or self.crop or self.scale or self.mosaic
 
 
 class DataConfig(Settings):
@@ -85,7 +100,7 @@ class DataConfig(Settings):
     constants: Annotated[dict[str, JsonValue], AfterValidator(_numeric)] = {}
     """A value for each input that is the same in every row, such as a sample rate: a number, or nested lists."""
     augment: Annotated[AugmentConfig, BeforeValidator(_switches)] = AugmentConfig()
-    """Seeded changes to the training images: true for all, or a list of their names."""
+    """Seeded changes to the training images: a list of their names, or true for `flip` and `crop`."""
     delimiter: Annotated[str, Field(pattern=r'^[^"\r\n\x00]$')] | None = None
     """What separates a text table's cells."""
     decimal: Literal[".", ","] | None = None

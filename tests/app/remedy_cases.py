@@ -88,6 +88,12 @@ BY_SOURCE = {
         ),
         "scaled ids": Case(BY_IDS, IDS, {"data": {"divide_by": 2, "mean": 1, "std": 3}}, ["Do not scale"]),
         "a list of augmentations": Case(linear(), ROWS, {"data": {"augment": ["flip"]}}, ["Do not augment"]),
+        "a mosaic for a classifier": Case(
+            small_cnn(8, (4, 4)),
+            {"image": normal(12, 1, 8, 8), "y": labels(12, 10)},
+            {"data": {"augment": ["flip", "mosaic"]}},
+            ["Augment without mosaic"],
+        ),
         "more named classes": Case(
             linear(), {"x": X, "y": labels(12, 4)}, {"data": {"classes": [3, 2, 1, 0]}, "freeze": ["b"]}, [HEAD]
         ),

@@ -186,7 +186,7 @@ def _names_metadata(request: Request, bound: Bound) -> dict[str, str]:
 
 
 def _augmentation(request: Request, bound: Bound) -> tuple[Augmentation | None, list[Notice]]:
-    height_axes = {spec.port.name: spec.image_axes[0] for spec in bound.inputs if spec.image_axes}
+    inputs = {name: feed.preparation for name, feed in bound.feeds.items()}
     labels = [term.target_column for term in bound.terms if term.has_classes]
     examples = bound.training.examples(bound.dataset)
-    return plan_augmentation(request.spec.config.data.augment, examples, height_axes, labels)
+    return plan_augmentation(request.spec.config.data.augment, examples, inputs, labels)

@@ -24,6 +24,16 @@ const DETECTED = [null, "Automatic"];
 // A field with `tasks` is shown, and sent, only for those.
 const training = { tasks: ["train"] };
 const changing = { tasks: ["train", "recalibrate"] };
+const augmentation = (name, label, options) =>
+  choice(
+    `data.augment.${name}`,
+    label,
+    [
+      [false, "No"],
+      [true, "Yes"],
+    ],
+    { ...training, ...options },
+  );
 
 export const MAIN_FIELDS = [
   choice("task", "Task", [
@@ -60,6 +70,7 @@ export const FIELD_GROUPS = {
       ["mse", "Mean squared error"],
       ["l1", "L1"],
       ["huber", "Huber"],
+      ["detection", "Detection"],
       ["next_token", "Next token"],
       ["contrastive", "Contrastive"],
       ["cosine_similarity", "Cosine similarity"],
@@ -151,24 +162,11 @@ export const FIELD_GROUPS = {
     text("data.mean", "Mean", NUMBERS, { empty: "None", hint: "One, or one for each channel." }),
     text("data.std", "Standard deviation", NUMBERS, { empty: "None" }),
     choice("data.layout", "Channels", [DETECTED, ["channels_first", "First"], ["channels_last", "Last"]]),
-    choice(
-      "data.augment.flip",
-      "Flip at random",
-      [
-        [false, "No"],
-        [true, "Yes"],
-      ],
-      training,
-    ),
-    choice(
-      "data.augment.crop",
-      "Shift at random",
-      [
-        [false, "No"],
-        [true, "Yes"],
-      ],
-      training,
-    ),
+    augmentation("flip", "Flip at random"),
+    augmentation("crop", "Shift at random"),
+    augmentation("scale", "Zoom at random"),
+    augmentation("colour", "Change colours"),
+    augmentation("mosaic", "Mosaics of four", { hint: "For detectors." }),
   ],
   Text: [
     text("data.text", "Text columns", NAMES, { empty: "Automatic", hint: "One, or several for pairs." }),
