@@ -80,7 +80,9 @@ class Metrics:
             say(plain(f"  report.json has all {len(classes):,} classes.", "dim"))
 
     def _definition(self, key: str) -> MetricDefinition | None:
-        return self._definitions.get(key.removeprefix(_VALIDATION))
+        """A class's `iou` goes by the definition of `mean_iou`."""
+        name = key.removeprefix(_VALIDATION)
+        return self._definitions.get(name) or self._definitions.get(f"mean_{name}")
 
     def _ordered(self, keys: Iterable[str]) -> list[str]:
         places = {name: place for place, name in enumerate(self._definitions)}

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnxfit.adapters.adapter import Adaptation, Adapter
 from onnxfit.adapters.last_layer import ARITHMETIC, no_head, reshaped_tensor, tail_of, totalled
 from onnxfit.core.arrays import Array
+from onnxfit.core.errors import Refusal
 from onnxfit.model.classes import CLASS_NAMES_KEY
 from onnxfit.model.edit import (
     Editor,
@@ -27,6 +28,7 @@ from onnxfit.model.network import Network
 
 _SHAPE_SLOTS = {"Reshape": 1, "Expand": 1, "Resize": 3}
 _CHOOSING = ("ArgMax", "ArgMin", "TopK")
+_WITHOUT_SOFTMAX = {"Softmax": "Sigmoid", "LogSoftmax": "Identity"}
 
 
 class NewHead(Adapter):
@@ -35,6 +37,8 @@ class NewHead(Adapter):
     """An output of the model, or the scores that one is made from."""
     units: int
     seed: int
+    drops_softmax: bool = False
+    """A row may have several labels, so the classes must not compete."""
 
     def apply(self, network: Network) -> Adaptation:
         """The new tensors have the names of the old ones, unless something else uses those too."""
@@ -59,6 +63,8 @@ class NewHead(Adapter):
         for value in changed:
             if not value.is_graph_output():
                 value.shape = None
+        if self.drops_softmax:
+            _drop_softmax([node for node in model.graph if node.outputs[0] in changed], tail, self.output)
         return Adaptation(network.with_model(model), added)
 
 
@@ -89,6 +95,22 @@ def _unpair(editor: Editor, tail: list[ir.Node]) -> list[ir.Value]:
         concat.replace_input_with(0, former[1])
     remove_unused(editor.model, former)
     return list(concat.outputs)
+
+
+def _drop_softmax(behind_layer: list[ir.Node], tail: list[ir.Node], output: str) -> None:
+    """Chances stay chances. The logarithms of chances become logits."""
+    for node in tail:
+        if node.op_type in ("Exp", "Normalizer", "LpNormalization") or any(totalled(x) for x in node.inputs if x):
+            detail = (
+                f"Output {output!r} is normalised by {node.op_type} {node.name!r}, so it cannot give several labels."
+            )
+            raise Refusal(
+                "no_head", f"{detail} Export the model with its logits as the output.", setting="replace_head"
+            )
+    for node in behind_layer:
+        if node.op_type in _WITHOUT_SOFTMAX:
+            node.op_type = _WITHOUT_SOFTMAX[node.op_type]
+            node.attributes.clear()
 
 
 def _with_classes(model: ir.Model, changed: set[ir.Value]) -> list[ir.Value]:

@@ -40,7 +40,7 @@ def own_choice(decision: Decision) -> Choice | None:
     sites = find_sites(decision.adapted.deployed_model).by_output
     for term in decision.objective.terms:
         label = sites[term.output].label if term.output in sites else None
-        if label is None or term.name != "cross_entropy":
+        if label is None or term.name != "cross_entropy" or term.own_shape:
             continue
         axis = sites[term.output].chosen_along(len(term.shape) + 1, decision.probe.batching.layout)
         if axis in (None, term.class_axis) and not label.ranks_several:

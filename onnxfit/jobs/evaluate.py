@@ -26,7 +26,7 @@ from onnxfit.objectives.metrics import LOSS
 from onnxfit.objectives.objective import Decision
 from onnxfit.objectives.own_label import OwnLabel, label_texts
 from onnxfit.objectives.padding import measured_rows
-from onnxfit.objectives.provenance import trained_losses
+from onnxfit.objectives.provenance import recorded_losses
 from onnxfit.objectives.registry import decide
 from onnxfit.objectives.request import Request
 from onnxfit.objectives.supervised.advice import without_new_head
@@ -45,9 +45,9 @@ class Details(Decided):
 def plan(spec: JobSpec, network: Network) -> Plan:
     refuse_new_head(spec.config)
     config = spec.config
-    losses = trained_losses(network.model)
+    losses = recorded_losses(network.model)
     if losses and config.loss == "auto":
-        config = config.model_copy(update={"loss": {output: LossConfig(name=name) for output, name in losses.items()}})
+        config = config.model_copy(update={"loss": losses})
     adapted = Adapted(network)
     if scores := behind_zipmap(network.model) or behind_integers(network.model):
         adapted = adapted.then(scores)

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnxfit.adapters.adapter import Adapted
 from onnxfit.adapters.scores import behind_zipmap
 from onnxfit.config.job import Config
+from onnxfit.config.loss import EITHER_ACTIVATION, plain_loss, terms_of
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Notice, Refusal, listing
@@ -155,7 +156,7 @@ def _prediction(request: Request, decision: Decision, vectors: list[str]) -> tup
             raise Refusal("invalid_config", detail, setting="data.classes")
         names = None
 
-    loss = _loss_of(output, config, request.network.model)
+    loss = _loss_of(output, config, request.network.model, may_be_binary=units == 1 or form.ending == "Sigmoid")
     is_float = probe.results[output].dtype.kind == "f"
     scale = scale_of(request.network, output, probe, decision.split.training) if is_float else Scale.LOGIT
     meaning = _meaning(loss, form, scale, units, has_names=bool(names))
@@ -187,11 +188,14 @@ def _meaning(loss: str | None, form: OutputForm, scale: Scale, units: int, has_n
     return "binary" if has_names or is_a_chance else "amounts"
 
 
-def _loss_of(output: str, config: Config, model: ir.Model) -> str | None:
-    """Return the loss that the config names for the output, or else the one that the model was trained with."""
-    given = config.loss.get(output, "auto") if isinstance(config.loss, dict) else config.loss
-    name = given if isinstance(given, str) else given.name
-    return trained_losses(model).get(output) if name == "auto" else name
+def _loss_of(output: str, config: Config, model: ir.Model, may_be_binary: bool) -> str | None:
+    """Return the plain loss that the config means for the output, or else the one that the model was trained with."""
+    terms = terms_of(config.loss, output)
+    name = plain_loss(terms).name
+    loss = trained_losses(model).get(output) if name == "auto" else name
+    if loss is None and any(term.name in EITHER_ACTIVATION for term in terms):
+        return "binary_cross_entropy" if may_be_binary else "cross_entropy"
+    return loss
 
 
 def _is_quantised(result: Array) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import onnx_ir as ir
 from pydantic import TypeAdapter, ValidationError
 
-from onnxfit.config.loss import LossName
+from onnxfit.config.loss import EITHER_ACTIVATION, LossConfig, LossName, OutputLoss, is_plain, plain_loss, terms_of
 from onnxfit.data.dataset import Dataset
 from onnxfit.data.matching import Feed
 from onnxfit.model.classes import CLASS_NAMES_KEY
@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 LOSSES_KEY = "onnxfit.losses"
 """In a trained model's metadata: the loss of each output, which tells classes from amounts."""
 
-_LOSSES = TypeAdapter(dict[str, LossName])
+_LOSSES = TypeAdapter(dict[str, OutputLoss])
 _TEXT_TABLE = ("encoding", "delimiter", "decimal", "header", "skipped_rows")
 
 
@@ -49,8 +49,25 @@ def model_metadata(dataset: Dataset, feeds: dict[str, Feed], described: dict[str
     return metadata
 
 
+def losses_metadata(losses: dict[str, list[LossConfig]]) -> dict[str, str]:
+    """A plain loss is recorded by its name. Of other terms, nothing is kept that is about one dataset."""
+
+    def described(term: LossConfig) -> dict[str, Any]:
+        keys = {"name", "weight", *(["activation"] if term.name in EITHER_ACTIVATION else [])}
+        return term.model_dump(include=keys | {"gamma"} if term.name == "focal" else keys)
+
+    entry = {name: terms[0].name if is_plain(terms) else list(map(described, terms)) for name, terms in losses.items()}
+    return {LOSSES_KEY: json.dumps(entry, ensure_ascii=False)}
+
+
 def trained_losses(model: ir.Model) -> dict[str, LossName]:
-    """Return the loss that onnxfit last trained each of the model's outputs with, as far as its metadata says."""
+    """Return the plain loss that tells what each output means, as far as the model's metadata says."""
+    names = {output: plain_loss(terms_of(loss)).name for output, loss in recorded_losses(model).items()}
+    return {output: name for output, name in names.items() if name != "auto"}
+
+
+def recorded_losses(model: ir.Model) -> dict[str, OutputLoss]:
+    """Return the loss that onnxfit last trained each of the model's outputs with."""
     try:
         losses = _LOSSES.validate_json(model.metadata_props.get(LOSSES_KEY, "{}"))
     except ValidationError:  # an upload's metadata may hold anything

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from onnxfit.adapters.adapter import Adapted
 from onnxfit.compiler.independence import RowCheck, rounding_of
-from onnxfit.config.loss import LossConfig
+from onnxfit.config.loss import terms_of
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.errors import Notice, Refusal, listing
 from onnxfit.core.ports import InputSpec, Port
@@ -57,7 +57,7 @@ class Request:
         spec = self.spec
         model = self.network.inference_model
         files = [spec.dataset, spec.validation] if spec.validation else [spec.dataset]
-        targets = [*map(name_of, model.graph.outputs), *(loss.target for loss in self._losses() if loss.target)]
+        targets = [*map(name_of, model.graph.outputs), *self._targets()]
         return Feeding.decide(model, Survey(files, spec.config.data, targets))
 
     @cached_property
@@ -65,13 +65,12 @@ class Request:
         """What a dataset's reader is told."""
         config = self.spec.config
         model = self.network.inference_model
-        losses = self._losses()
         return Needs(
             inputs=with_intakes(model, self.feeding.inputs),
             outputs=[self.feeding.output(Port.of(value)) for value in model.graph.outputs],
             config=config.data,
-            targets=[loss.target for loss in losses if loss.target and not self.every_row],
-            labelled=self.needs_labels and any(loss.name != "output" for loss in losses),
+            targets=[] if self.every_row else self._targets(),
+            labelled=self.needs_labels and any(loss.name != "output" for loss in terms_of(config.loss)),
             class_names=self._class_names(),
             every_row=self.every_row,
             as_deployed=self.as_deployed,
@@ -112,10 +111,8 @@ class Request:
 
     def _row_check(self, network: Network, outputs: Sequence[str], inputs: Examples) -> RowCheck:
         loss = self.spec.config.loss
-        if isinstance(loss, dict):
-            losses = [name for name, item in loss.items() if item.name == "output"]
-        else:
-            losses = list(outputs) if self._losses()[0].name == "output" else []
+        named = loss if isinstance(loss, dict) else outputs
+        losses = [name for name in named if terms_of(loss, name)[0].name == "output"]
         return RowCheck(
             layout=self.feeding.layout({name: column.row_shape for name, column in inputs.columns.items()}),
             batch_axes={name: axis for name, axis in self.spec.config.data.batch_axes.items() if name in outputs},
@@ -124,11 +121,8 @@ class Request:
             rounding=rounding_of(network.inference_model),
         )
 
-    def _losses(self) -> list[LossConfig]:
-        loss = self.spec.config.loss
-        if isinstance(loss, dict):
-            return list(loss.values())
-        return [LossConfig(name=loss) if isinstance(loss, str) else loss]
+    def _targets(self) -> list[str]:
+        return list(dict.fromkeys(term.target for term in terms_of(self.spec.config.loss) if term.target))
 
     def _class_names(self) -> list[str] | None:
         config = self.spec.config

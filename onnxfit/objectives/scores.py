@@ -10,6 +10,7 @@ from onnxfit.objectives.metrics import Metric
 
 ACCURACY = Metric("accuracy", "Accuracy", "higher", "percent")
 MEAN_IOU = Metric("mean_iou", "Mean IoU", "higher", "percent")
+MEAN_DICE = Metric("mean_dice", "Mean Dice", "higher", "percent")
 TOP5_ACCURACY = Metric("top5_accuracy", "Top-5 accuracy", "higher", "percent")
 AUC = Metric("auc", "AUC", "higher")
 PRECISION = Metric("precision", "Macro precision", "higher", "percent")
@@ -52,12 +53,11 @@ class ClassCounts:
     def accuracy(self) -> float:
         return float(self.hits.sum() / self.true.sum())
 
-    def mean_iou(self) -> float:
-        union = self.true + self.predicted - self.hits
-        return float((self.hits[union > 0] / union[union > 0]).mean())
+    def by_class(self, names: Sequence[str] | None, with_overlaps: bool = False) -> dict[str, Any]:
+        """Return precision, recall and F1 of each class that was true or predicted, and their plain means.
 
-    def by_class(self, names: Sequence[str] | None) -> dict[str, Any]:
-        """Return precision, recall and F1 of each class that was true or predicted, and their plain means."""
+        The overlaps are IoU and Dice. A class's Dice is its F1.
+        """
         seen = np.flatnonzero(self.true + self.predicted)
         if len(seen) == 0:
             return {}
@@ -67,12 +67,16 @@ class ClassCounts:
             RECALL.name: hits / np.maximum(true, 1),
             F1.name: 2 * hits / (true + predicted),
         }
+        means = {name: float(values.mean()) for name, values in scores.items()}
+        if with_overlaps:
+            scores = {"iou": hits / (true + predicted - hits)} | scores
+            means |= {MEAN_IOU.name: float(scores["iou"].mean()), MEAN_DICE.name: means[F1.name]}
         classes = [
             {"index": index, "name": names[index] if names else str(index), "support": int(true[row])}
             | {name: float(values[row]) for name, values in scores.items()}
             for row, index in enumerate(seen.tolist())
         ]
-        return {name: float(values.mean()) for name, values in scores.items()} | {"classes": classes}
+        return means | {"classes": classes}
 
 
 def count_in_top(scores: Array, true: Array) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
+from onnxfit.jobs.example import small_cnn
 from tests.data import test_remedies as about_data
 from tests.jobs.test_feature_scales import DATA as WILD_FEATURES
 from tests.jobs.test_feature_scales import MODEL as DENSE

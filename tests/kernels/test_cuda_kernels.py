@@ -17,6 +17,7 @@ from onnxfit.training.evaluation import evaluation_graph
 from scripts.cuda_kernels import type_variables
 from tests.compiler.gradients.cases import CASES
 from tests.kernels.cuda_graphs import CUDNN, STANDARD, case_graph
+from tests.objectives import test_mask_losses as masks
 from tests.objectives.test_losses import LOSSES, X
 from tests.support import compiled, labels, linear, make_model, mlp, mlp_data, normal, spec_of
 
@@ -71,6 +72,7 @@ SEGMENTER = "m (float[n, 3, 2, 3] x) => (float[n, 3, 2, 3] y) { y = Conv(x, w) }
 SGD = {"name": "sgd", "momentum": 0.9, "weight_decay": 0.01}
 JOBS = {
     **{name: (linear(), {"x": X, "y": y}, {"loss": loss}) for name, (loss, y, _) in LOSSES.items()},
+    **{name: (case.model, case.data, {"loss": case.loss}) for name, case in masks.CASES.items() if case.on_cuda},
     "ends in Softmax": (linear(then="Softmax"), {"x": X, "y": labels(10, 3)}, {}),
     "ends in Sigmoid": (linear(4, 1, "Sigmoid"), {"x": X, "y": labels(10, 2)}, {}),
     "dropout, AdamW, clipping": (mlp(), mlp_data(), {"clip_grad_norm": 1}),

@@ -113,6 +113,10 @@ def test_saturated_probabilities_still_give_the_exact_loss():
         (3, "Identity", Y, "cross_entropy"),
         (3, "Identity", SHARES, "cross_entropy"),
         (3, "Identity", VALUES, "mse"),
+        (3, "Identity", BITS, "binary_cross_entropy"),
+        (3, "Identity", np.eye(3)[Y], "cross_entropy"),
+        (3, "Identity", np.eye(4)[labels(10, 4), :3], "binary_cross_entropy"),
+        (3, "Relu", BITS, "mse"),
         (3, "Sigmoid", BITS, "binary_cross_entropy"),
         (3, "Sigmoid", SHARES / 2, "mse"),
         (1, "Identity", Y % 2, "binary_cross_entropy"),
@@ -125,7 +129,7 @@ def test_auto_shows_its_choice(outputs, ending, target, expected):
 
 
 def test_auto_says_when_targets_look_like_several_labels():
-    assert "binary_cross_entropy" in fit(linear(), {"x": X, "y": BITS}).warnings["loss_guessed"]
+    assert "set `loss` to `mse`" in fit(linear(), {"x": X, "y": BITS}).warnings["loss_guessed"]
 
 
 @pytest.mark.parametrize("tokens", [3, 5])

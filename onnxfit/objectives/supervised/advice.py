@@ -10,7 +10,17 @@ from dataclasses import replace
 from typing import Any
 
 from onnxfit.config.job import Config, parse_config
-from onnxfit.config.loss import AnyLoss, LossConfig, LossName
+from onnxfit.config.loss import (
+    ABOUT_THE_TARGET,
+    ACTIVATIONS,
+    EITHER_ACTIVATION,
+    AnyLoss,
+    LossConfig,
+    LossName,
+    OutputLoss,
+    is_plain,
+    terms_of,
+)
 from onnxfit.core.errors import Refusal, Remedy
 from onnxfit.data.remedies import NEW_HEAD
 from onnxfit.objectives.request import Request
@@ -56,8 +66,13 @@ def _fitted(remedy: Remedy, given: AnyLoss, outputs: list[str]) -> Remedy:
         return remedy
     ((output, change),) = remedy.config["loss"].items()
     settings = {"name": change} if isinstance(change, str) else change
-    if isinstance(given, dict):
-        by_output = {name: item.model_dump(mode="json", exclude_unset=True) for name, item in given.items()}
+    by_output = {name: _as_given(item) for name, item in given.items()} if isinstance(given, dict) else {}
+    terms = terms_of(given, output)
+    if isinstance(given, list) or isinstance(by_output.get(output), list) or not is_plain(terms):
+        changed = _changed_terms(terms, settings)
+        others = by_output or {name: given if isinstance(given, str) else _as_given(terms) for name in outputs}
+        loss = changed if len(outputs) == 1 and not by_output else others | {output: changed}
+    elif isinstance(given, dict):
         loss = _merged(by_output, {output: settings})
     elif isinstance(given, LossConfig):
         loss = given.model_dump(mode="json", exclude_unset=True) | settings
@@ -66,6 +81,28 @@ def _fitted(remedy: Remedy, given: AnyLoss, outputs: list[str]) -> Remedy:
     else:
         loss = dict.fromkeys(outputs, given) | {output: change}
     return Remedy(remedy.label, {"loss": loss})
+
+
+def _changed_terms(terms: list[LossConfig], change: dict[str, Any]) -> list[dict[str, Any]]:
+    """A change about labels keeps `dice` and `focal`. It is a list, so that it replaces the old terms whole."""
+    name = change["name"]
+    if name not in ("auto", *ACTIVATIONS):
+        return [terms[0].model_dump(include=set(ABOUT_THE_TARGET), exclude_defaults=True) | change]
+    changed = []
+    for term in terms:
+        new = _as_given(term) | change
+        if term.name in EITHER_ACTIVATION:
+            new |= {"name": term.name} | (
+                {"activation": ACTIVATIONS[name]} if term.activation and name != "auto" else {}
+            )
+        elif name == "auto":
+            new["name"] = term.name
+        changed.append(new)
+    return changed
+
+
+def _as_given(loss: OutputLoss) -> Any:
+    return list(map(_as_given, loss)) if isinstance(loss, list) else loss.model_dump(mode="json", exclude_unset=True)
 
 
 def _works(remedy: Remedy, request: Request, bind: Callable[[Request], object]) -> bool:

@@ -10,7 +10,8 @@ import numpy as np
 
 from onnxfit.adapters.adapter import Adapted
 from onnxfit.adapters.head import NewHead
-from onnxfit.config.loss import AnyLoss, LossConfig
+from onnxfit.config.loss import EITHER_ACTIVATION, AnyLoss, LossConfig, terms_of
+from onnxfit.core.arrays import Array
 from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Notice, Refusal, Upload, listing
 from onnxfit.core.ports import InputSpec
@@ -22,20 +23,22 @@ from onnxfit.data.names import TARGET_NAMES, find_array
 from onnxfit.objectives.chances import scale_of
 from onnxfit.objectives.lookups import check_lookups
 from onnxfit.objectives.parts import Part
-from onnxfit.objectives.probing import Probe
+from onnxfit.objectives.probing import OutputForm, Probe
 from onnxfit.objectives.request import Request
 from onnxfit.objectives.supervised.advice import with_working_advice
 from onnxfit.objectives.supervised.classes import Classes, choose_classes
-from onnxfit.objectives.supervised.guessing import FindScale, check_targets, choose_term, doubts, with_class_weights
+from onnxfit.objectives.supervised.guessing import FindScale, Hints, check_targets, choose_term, doubts
 from onnxfit.objectives.supervised.new_head import cannot_grow, check_outputs, check_units, choose_head, choose_table
 from onnxfit.objectives.supervised.pairing import pair_targets
+from onnxfit.objectives.supervised.resizing import shape_at_the_mask
 from onnxfit.objectives.supervised.shifting import Causality, choose_shift
 from onnxfit.objectives.supervised.sites import Site, Sites, find_sites
+from onnxfit.objectives.supervised.summands import with_losses
 from onnxfit.objectives.supervised.targets import Labels, TargetBinding, channel_move
 from onnxfit.objectives.supervised.terms import Term
 
 Settings = dict[str, LossConfig]
-"""Of each output that has a loss."""
+"""The plain loss of each output that has one."""
 
 
 class LabelledPart(Decided):
@@ -91,10 +94,11 @@ def bind_validation(request: Request, bound: Bound) -> tuple[LabelledPart | None
 
 def resolved_loss(given: AnyLoss, terms: list[Term]) -> AnyLoss:
     """Return the config's `loss` with every choice filled in. A name stays a name where one says it all."""
-    names = {term.name for term in terms}
+    names = {summand.name for term in terms for summand in term.summands.values()}
     if isinstance(given, str) and len(names) == 1:
         return names.pop()
-    return {term.output: term.settings for term in terms}
+    losses = {term.output: term.losses or [term.settings] for term in terms}
+    return {output: own if len(own) > 1 else own[0] for output, own in losses.items()}
 
 
 def _try(request: Request) -> Bound:
@@ -140,7 +144,12 @@ def _bind(request: Request, dataset: Dataset, settings: Settings, all_sites: Sit
     targets = {}
     for output, site in sites.items():
         scale = cache(partial(scale_of, adapted.network, site.value, probe, examples))
-        term, remarks = _term(site, settings[output], probe, scale, classes, dataset, labels.get(output))
+        if output in labels:
+            term, remarks = _term(
+                request, site, settings[output], probe, scale, classes, dataset, labels[output], feeds
+            )
+        else:
+            term, remarks = choose_term(site, settings[output], probe, None, scale, Hints()), []
         terms.append(term)
         notices += remarks
         if output in labels:
@@ -153,24 +162,38 @@ def _bind(request: Request, dataset: Dataset, settings: Settings, all_sites: Sit
 
 
 def _term(
+    request: Request,
     site: Site,
     settings: LossConfig,
     probe: Probe,
     scale: FindScale,
     classes: Classes,
     dataset: Dataset,
-    labels: Labels | None,
+    labels: Labels,
+    feeds: dict[str, Feed],
 ) -> tuple[Term, list[Notice]]:
-    if labels is None:
-        return choose_term(site, settings, probe, None, scale), []
+    config = request.spec.config
+    losses = terms_of(config.loss, site.output)
     form = probe.forms[site.value]
     target = labels.read(dataset)
-    if move := channel_move(target, (form.shape or ())[1:]):
+    hints = _hints(losses, form, target, feeds)
+    if move := channel_move(target, hints.resized or (form.shape or ())[1:]):
         target = np.moveaxis(target, *move)
-    term = choose_term(site, settings, probe, target, scale)
+    term = choose_term(site, settings, probe, target, scale, hints)
     classes.check_count(term, has_text=labels.source in dataset.categories)
     check_targets(term, target)
-    return with_class_weights(term, target), doubts(term, form, target, scale, is_guessed=settings.name == "auto")
+    is_guessed = settings.name == "auto" and not (hints.are_labels or config.replace_head)
+    return with_losses(term, losses, target), doubts(term, scale, is_guessed)
+
+
+def _hints(losses: list[LossConfig], form: OutputForm, target: Array, feeds: dict[str, Feed]) -> Hints:
+    are_labels = any(loss.name in EITHER_ACTIVATION for loss in losses)
+    for feed in feeds.values():
+        if (axes := feed.preparation.image_axes) and form.shape:
+            size = tuple(feed.column.row_shape[axis - 1] for axis in axes)
+            class_axis = losses[0].class_axis or form.softmax_axis or feed.preparation.channel_axis
+            return Hints(are_labels, size, shape_at_the_mask(form.shape[1:], target.shape[1:], class_axis in (3, -1)))
+    return Hints(are_labels)
 
 
 def _new_head(
@@ -201,6 +224,10 @@ def _with_new_classes(
         if head:
             adapted = adapted.then(head)
             detail = f"Output {site.output!r} has a new last layer of {head.units} units."
+            if head.drops_softmax:
+                detail += (
+                    " Each is a label of its own, so a Softmax became a Sigmoid, or a LogSoftmax gave way to logits."
+                )
             notices.append(Notice("head_replaced", detail))
         if table := choose_table(site, classes.names, head):
             adapted = adapted.then(table)

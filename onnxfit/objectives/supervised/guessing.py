@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from onnxfit.config.loss import LossConfig, LossName
 from onnxfit.core.arrays import Array, Shape
 from onnxfit.core.errors import Notice, Refusal, Remedy
-from onnxfit.data.examples import chunks, first_offender
+from onnxfit.data.examples import first_offender
 from onnxfit.data.labels import are_whole, distinct
 from onnxfit.data.matching import check_numbers
 from onnxfit.data.remedies import NEW_HEAD
@@ -28,7 +29,21 @@ FindScale = Callable[[], Scale]
 """It may have to run the model, so it is asked only where the answer matters."""
 
 
-def choose_term(site: Site, settings: LossConfig, probe: Probe, target: Array | None, scale: FindScale) -> Term:
+@dataclass(frozen=True)
+class Hints:
+    """What else is known about a term's targets."""
+
+    are_labels: bool = False
+    """The config asks for a loss that takes no amounts."""
+    image_size: Shape | None = None
+    """Of the model's input."""
+    resized: Shape | None = None
+    """The shape that the output would have at its target's size, if it is smaller."""
+
+
+def choose_term(
+    site: Site, settings: LossConfig, probe: Probe, target: Array | None, scale: FindScale, hints: Hints
+) -> Term:
     output = site.output
     form = probe.forms[site.value]
     if form.shape is None:
@@ -46,30 +61,45 @@ def choose_term(site: Site, settings: LossConfig, probe: Probe, target: Array | 
         raise Refusal("shape_mismatch", detail, remedies=remedies, upload="model")
     check_numbers(f"Array {settings.target!r}", target)
 
+    if hints.resized:
+        term = term.model_copy(update={"shape": hints.resized, "own_shape": term.shape})
     term = _with_layout(term, form, target, site.chosen_along(len(form.shape), probe.batching.layout))
     if settings.name == "auto":
-        term = _with_settings(term, name=_guess(term, form, target, scale))
+        name = _guess(term, form, target, scale)
+        term = _with_settings(term, name="binary_cross_entropy" if name == "mse" and hints.are_labels else name)
+    if term.is_binary:
+        term = _with_channels(term, form, hints.image_size)
     _check_loss(term, target)
     if settings.name == "auto" and term.name == "mse":
         _check_reachable(term, form, target, scale)
+    if settings.name == "auto" and term.is_binary:
+        _check_independent(term, form, target)
     return _with_scale(term, form, probe.results[site.value], scale) if term.has_classes else term
 
 
-def doubts(term: Term, form: OutputForm, target: Array, scale: FindScale, is_guessed: bool) -> list[Notice]:
-    """Warn of a logit that cannot be one, and where `auto` fell back to mean squared error on labels."""
-    if term.name == "binary_cross_entropy" and scale() in (Scale.ONE_SIDED, Scale.SHARE):
+def doubts(term: Term, scale: FindScale, is_guessed: bool) -> list[Notice]:
+    """Warn of a logit that cannot be one, of scores that are resized, and where `auto` may have misread amounts."""
+    notices = []
+    if term.own_shape:
+        detail = (
+            f"Output {term.output!r} has the shape {list(term.own_shape)}, so it is resized to its mask's "
+            f"{list(term.shape)} for the loss and the metrics (bilinear, without aligned corners). The model keeps "
+            "its own size, so resize its output in the same way."
+        )
+        notices.append(Notice("logits_resized", detail))
+    if term.is_binary and scale() in (Scale.ONE_SIDED, Scale.SHARE):
         detail = (
             f"Output {term.output!r} is taken for a logit, as it can exceed 1. But it is never negative, so any value "
             "above 0 counts as yes. Export the model without its last activation, or with a Sigmoid."
         )
-        return [Notice("not_a_logit", detail)]
-    if not is_guessed or term.name != "mse" or form.ending in _NOT_LOGITS or not _is_binary(term, target):
-        return []
-    detail = (
-        f"The targets of {term.output!r} are all 0 or 1, but not one class a row, so the loss is `mse`. "
-        "For several labels a row, set `loss` to `binary_cross_entropy`."
-    )
-    return [Notice("loss_guessed", detail)]
+        notices.append(Notice("not_a_logit", detail))
+    elif is_guessed and term.is_binary and term.classes > 1 and scale() is Scale.LOGIT:
+        detail = (
+            f"The targets of {term.output!r} are all 0 or 1, but not one class a row, so each is a label of its own. "
+            "The loss is `binary_cross_entropy`, and an output above 0 means yes. For amounts, set `loss` to `mse`."
+        )
+        notices.append(Notice("loss_guessed", detail))
+    return notices
 
 
 def check_targets(term: Term, target: Array) -> None:
@@ -107,20 +137,6 @@ def check_targets(term: Term, target: Array) -> None:
             raise refusal("ambiguous_scaling", found, rule)
 
 
-def with_class_weights(term: Term, target: Array) -> Term:
-    """Return the term with `balanced` turned into numbers."""
-    weights = term.settings.class_weights
-    classes = term.distinct_classes
-    if weights == "balanced":
-        counts = sum((_class_counts(term, chunk) for _, chunk in chunks(target)), start=np.zeros(classes))
-        even_share = counts.sum() / np.count_nonzero(counts)
-        weights = np.where(counts > 0, even_share / np.maximum(counts, 1e-9), 0).tolist()
-    if weights is not None and len(weights) != classes:
-        detail = f"`class_weights` has {len(weights)} entries, but output {term.output!r} has {classes} classes."
-        raise Refusal("invalid_loss", detail, setting="loss")
-    return _with_settings(term, class_weights=weights)
-
-
 def _for_stray_label(term: Term, target: Array, label: int) -> list[Remedy]:
     remedies = []
     present = distinct(target, term.settings.ignore_index).tolist()
@@ -133,7 +149,7 @@ def _for_stray_label(term: Term, target: Array, label: int) -> list[Remedy]:
 
 
 def _with_settings(term: Term, **changes: object) -> Term:
-    return term.model_copy(update={"settings": term.settings.model_copy(update=changes)})
+    return term.with_settings(term.settings.model_copy(update=changes))
 
 
 def _with_layout(term: Term, form: OutputForm, target: Array, chosen_along: int | None) -> Term:
@@ -158,6 +174,21 @@ def _with_layout(term: Term, form: OutputForm, target: Array, chosen_along: int 
     raise _mismatch(term, target, "the targets must be class indices or have the output's shape", NEW_HEAD)
 
 
+def _with_channels(term: Term, form: OutputForm, image_size: Shape | None) -> Term:
+    """Return a binary term with the axis along which its labels differ in kind, which its targets do not show."""
+    shape = term.shape
+    if term.settings.class_axis or form.softmax_axis or len(shape) < 2:
+        return term
+    if len(shape) == 2 and not form.is_dense and (shape == image_size or term.own_shape):  # a mask without channels
+        own_shape = term.own_shape and (1, *term.own_shape)
+        return term.model_copy(update={"shape": (1, *shape), "own_shape": own_shape, "class_axis": 1})
+    if len(shape) > 2 and image_size and (shape[:2] == image_size) != (shape[-2:] == image_size):
+        is_last = shape[:2] == image_size
+    else:
+        is_last = shape[-1] < shape[0] if len(shape) > 2 else form.is_dense
+    return term.model_copy(update={"class_axis": len(shape) if is_last else 1})
+
+
 def _guess(term: Term, form: OutputForm, target: Array, scale: FindScale) -> LossName:
     if term.has_indices:
         return "cross_entropy"
@@ -166,7 +197,7 @@ def _guess(term: Term, form: OutputForm, target: Array, scale: FindScale) -> Los
     has_one_class_a_row = _holds_probabilities(term, target)
     if _is_binary(term, target):
         has_one_unit = term.classes == 1 or term.shape[-1] == 1
-        if has_one_unit and form.ending not in _NOT_LOGITS:
+        if (has_one_unit or not has_one_class_a_row) and form.ending not in _NOT_LOGITS:
             return "binary_cross_entropy"
         if scale() is Scale.SIGMOID or (scale() is Scale.CHANCE and not has_one_class_a_row):
             return "binary_cross_entropy"
@@ -174,6 +205,8 @@ def _guess(term: Term, form: OutputForm, target: Array, scale: FindScale) -> Los
 
 
 def _check_loss(term: Term, target: Array) -> None:
+    if term.own_shape and not term.has_classes:
+        raise _mismatch(term, target, "only scores for a mask of classes are resized")
     if term.has_indices and term.name != "cross_entropy":
         rule = f"`{term.name}` needs one value for each of the output's"
         classes = loss_remedy("They are classes", term.output, "cross_entropy")
@@ -186,9 +219,22 @@ def _check_loss(term: Term, target: Array) -> None:
             loss_remedy("The value is an amount", term.output, "mse"),
         ]
         raise Refusal("invalid_loss", detail, remedies=remedies, setting="loss")
-    if not term.has_classes and (term.settings.class_weights or term.settings.label_smoothing):
-        detail = f"Output {term.output!r} has the loss `{term.name}`, which takes no class weights or label smoothing."
-        raise Refusal("invalid_loss", detail, setting="loss")
+
+
+def _check_independent(term: Term, form: OutputForm, target: Array) -> None:
+    """Chances that add up to 1 cannot say yes twice."""
+
+    def has_several(chunk: Array) -> Array:
+        is_yes = chunk.reshape(-1, *term.shape) == 1
+        return np.asarray(is_yes & (is_yes.sum(term.class_axis, keepdims=True) > 1)).reshape(chunk.shape)
+
+    if "Softmax" in form.ending and (found := first_offender(target, has_several)):
+        detail = (
+            f"Array {term.settings.target!r} has several labels in row {found[0]} (counting from 0), but output "
+            f"{term.output!r} ends in a Softmax, which can give only one."
+        )
+        remedies = [NEW_HEAD, loss_remedy("Keep the Softmax", term.output, "binary_cross_entropy")]
+        raise Refusal("invalid_loss", detail, remedies=remedies, setting="loss")
 
 
 def _check_reachable(term: Term, form: OutputForm, target: Array, scale: FindScale) -> None:
@@ -212,7 +258,7 @@ def _with_scale(term: Term, form: OutputForm, probed: Array, scale: FindScale) -
         return term.model_copy(update={"gives_probabilities": scale().is_chance, "squashing": squashing})
     if scale() is Scale.SIGMOID:
         return term.model_copy(update={"squashing": "sigmoid"})
-    sums = probed.reshape(-1, *term.shape).sum(term.class_axis)
+    sums = probed.reshape(-1, *(term.own_shape or term.shape)).sum(term.class_axis)
     are_shares = (probed >= 0).all() and any(np.allclose(sums, whole, rtol=1e-3) for whole in (1, 100))
     is_probable = form.ending == "Softmax" or scale() in (Scale.CHANCE, Scale.SHARE) or bool(are_shares)
     return term.model_copy(update={"gives_probabilities": is_probable})
@@ -220,7 +266,7 @@ def _with_scale(term: Term, form: OutputForm, probed: Array, scale: FindScale) -
 
 def _mismatch(term: Term, target: Array, rule: str, *remedies: Remedy) -> Refusal:
     where = f"the scores in front of output {term.output!r} have" if term.scores else f"output {term.output!r} has"
-    shapes = f"{list(target.shape)}, but {where} {[len(target), *term.shape]}"
+    shapes = f"{list(target.shape)}, but {where} {[len(target), *(term.own_shape or term.shape)]}"
     detail = f"Array {term.settings.target!r} has shape {shapes}: {rule}."
     return Refusal("shape_mismatch", detail, remedies=remedies, upload="dataset")
 
@@ -244,14 +290,3 @@ def _holds_probabilities(term: Term, target: Array) -> bool:
 
 def _is_binary(term: Term, target: Array) -> bool:
     return first_offender(target, lambda chunk: ~np.isin(chunk, (0, 1, term.settings.ignore_index))) is None
-
-
-def _class_counts(term: Term, chunk: Array) -> Array:
-    labels = chunk[chunk != np.int64(term.settings.ignore_index)]
-    if term.has_indices:
-        return np.bincount(labels.astype(np.int64), minlength=term.classes)
-    if term.name == "binary_cross_entropy":
-        positives = labels.sum(dtype=float)
-        return np.array([labels.size - positives, positives])
-    by_class = np.moveaxis(chunk.reshape(-1, *term.shape), term.class_axis, 0)
-    return np.asarray(by_class.reshape(term.classes, -1).sum(axis=1, dtype=float))

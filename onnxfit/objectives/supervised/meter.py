@@ -23,8 +23,8 @@ def metrics_of(term: Term) -> list[Metric]:
     if not term.has_classes:
         return [scores.MEAN_ABSOLUTE_ERROR, scores.RMSE, scores.R2]
     metrics = [scores.ACCURACY]
-    if sum(size > 1 for size in term.index_shape) > 1:  # a label for each pixel
-        metrics.insert(0, scores.MEAN_IOU)  # the first is the headline
+    if term.has_masks:
+        metrics = [scores.MEAN_IOU, *metrics, scores.MEAN_DICE]  # the first is the headline
     if term.has_one_label_a_row and term.distinct_classes > scores.TOP:
         metrics.append(scores.TOP5_ACCURACY)
     if term.has_one_label_a_row and term.distinct_classes == 2:
@@ -36,7 +36,7 @@ class SupervisedMeter:
     def __init__(self, terms: Sequence[Term], class_names: list[str] | None) -> None:
         self._terms = terms
         self._rows = 0
-        self._loss_sums = {term.output: np.zeros(2) for term in terms}
+        self._loss_sums = {key: np.zeros(2) for term in terms for key in term.summands}
         self._meters = {
             term.output: _ClassMeter(term, class_names) if term.has_classes else _AmountMeter(term)
             for term in terms
@@ -45,21 +45,30 @@ class SupervisedMeter:
 
     def add(self, observed: Arrays, batch: Arrays, rows: int) -> None:
         self._rows += rows
+        for key, sums in self._loss_sums.items():
+            sums += [observed[f"loss_{part}/{key}"][:rows].sum(dtype=float) for part in ("values", "weights")]
         for term in self._terms:
-            sums = [observed[f"loss_{part}/{term.output}"][:rows].sum(dtype=float) for part in ("values", "weights")]
-            self._loss_sums[term.output] += sums
             if meter := self._meters.get(term.output):
-                output = observed[term.output].reshape(-1, *term.shape)
+                output = observed[term.output].reshape(-1, *(term.own_shape or term.shape))
+                target = batch[term.target_column]
                 labels = observed.get(label_column(term.output))
-                meter.add(batch[term.target_column][:rows], output[:rows], None if labels is None else labels[:rows])
+                # Resized scores are large, so they are made one row at a time.
+                for part in (slice(row, row + 1) for row in range(rows)) if term.own_shape else [slice(rows)]:
+                    meter.add(target[part], term.at_target_size(output[part]), None if labels is None else labels[part])
 
     def result(self) -> Evaluation:
+        means = {key: float(values / max(weights, 1e-30)) for key, (values, weights) in self._loss_sums.items()}
         outputs: dict[str, dict[str, Any]] = {}
-        for output, (values, weights) in self._loss_sums.items():
-            outputs[output] = {"loss": float(values / max(weights, 1e-30))}
-            if meter := self._meters.get(output):
-                outputs[output] |= meter.result()
-        loss = sum(outputs[term.output]["loss"] * term.settings.weight for term in self._terms)
+        loss = 0.0
+        for term in self._terms:
+            weighted = sum(means[key] * summand.settings.weight for key, summand in term.summands.items())
+            loss += weighted
+            outputs[term.output] = {"loss": means[term.output]}
+            if len(term.losses) > 1:
+                each = [{"name": summand.name, "loss": means[key]} for key, summand in term.summands.items()]
+                outputs[term.output] = {"loss": weighted, "terms": each}
+            if meter := self._meters.get(term.output):
+                outputs[term.output] |= meter.result()
         return Evaluation(self._rows, loss, outputs)
 
 
@@ -83,11 +92,11 @@ class _ClassMeter:
         self._in_top = 0
         self._margins: list[Array] = []
         self._truths: list[Array] = []
-        has_several_labels = term.name == "binary_cross_entropy" and term.classes > 1
+        has_several_labels = term.is_binary and term.classes > 1
         self._label_counts = scores.ClassCounts(term.classes) if has_several_labels else None
 
     def add(self, target: Array, output: Array, labels: Array | None) -> None:
-        if self._term.name == "binary_cross_entropy":
+        if self._term.is_binary:
             self._add_binary(target, output, labels)
         else:
             self._add_classes(target, output, labels)
@@ -127,8 +136,6 @@ class _ClassMeter:
         if not counts.true.any():
             return {}
         figures: dict[str, Any] = {scores.ACCURACY.name: counts.accuracy()}
-        if scores.MEAN_IOU in self._metrics:
-            figures[scores.MEAN_IOU.name] = counts.mean_iou()
         if scores.TOP5_ACCURACY in self._metrics:
             figures[scores.TOP5_ACCURACY.name] = self._in_top / int(counts.true.sum())
         if scores.AUC in self._metrics:
@@ -139,4 +146,4 @@ class _ClassMeter:
             figures["confusion_matrix"] = counts.confusion.tolist()
         by_class = self._label_counts or counts
         names = self._class_names if len(self._class_names) == len(by_class.true) else None
-        return figures | by_class.by_class(names)
+        return figures | by_class.by_class(names, with_overlaps=self._term.has_masks)

@@ -9,7 +9,7 @@ from onnxfit.adapters.head import NewHead, head_units
 from onnxfit.config.loss import LossConfig
 from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.errors import Refusal
-from onnxfit.data.examples import Examples
+from onnxfit.data.examples import Examples, chunks, first_offender
 from onnxfit.data.labels import are_whole
 from onnxfit.data.matching import check_numbers
 from onnxfit.model.classes import positions
@@ -33,6 +33,7 @@ def choose_head(
     check_numbers(f"Array {settings.target!r}", target)
     tells_classes_apart = site.label is not None or site.value != site.output or old.ending.endswith("Softmax")
     units = _units_of_rows(target, old, old_units)
+    has_rows = units is not None
     if units is None and settings.name in ("auto", "cross_entropy") and are_whole(target):
         classes = len(names) if names else count_classes(site.output, settings, target)
         is_binary = settings.name == "auto" and (old.ending == "Sigmoid" or old_units == 1) and not tells_classes_apart
@@ -40,7 +41,21 @@ def choose_head(
     if units is None and tells_classes_apart:
         cause = f"Output {site.output!r} tells several classes apart, and a new head for these targets has one value."
         raise _no_head(f"{cause} It needs class labels and `cross_entropy`.")
-    return NewHead(output=site.value, units=units or 1, seed=request.spec.config.seed)
+    drops_softmax = has_rows and tells_classes_apart and _are_several_labels(settings, target, units or 1)
+    if drops_softmax and site.value != site.output:
+        cause = f"The rows of {settings.target!r} do not have exactly one label each, but output {site.output!r} does."
+        raise _no_head(f"{cause} Export the model with its scores as an output.")
+    return NewHead(output=site.value, units=units or 1, seed=request.spec.config.seed, drops_softmax=drops_softmax)
+
+
+def _are_several_labels(settings: LossConfig, target: Array, units: int) -> bool:
+    """Tell whether the targets are a yes or no for each class, with other than one yes a label."""
+    if settings.name not in ("auto", "binary_cross_entropy"):
+        return False
+    if first_offender(target, lambda chunk: ~np.isin(chunk, (0, 1, settings.ignore_index))):
+        return False
+    axes = [axis for axis in range(1, target.ndim) if target.shape[axis] == units]
+    return all(any((chunk.sum(axis) != 1).any() for _, chunk in chunks(target)) for axis in axes)
 
 
 def choose_table(site: Site, names: list[str] | None, head: NewHead | None) -> NewClassTable | None:

@@ -1,6 +1,5 @@
 """The supervised objective: a sum of terms, each of which compares one output with one target."""
 
-import json
 from collections.abc import Callable
 from typing import Literal
 
@@ -8,9 +7,10 @@ import numpy as np
 
 from onnxfit.compiler.forward import Tensors
 from onnxfit.compiler.tensor import add_all
+from onnxfit.config.loss import terms_of
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.arrays import Array, Arrays
-from onnxfit.core.errors import Notice, listing
+from onnxfit.core.errors import Notice, Refusal, Remedy, listing
 from onnxfit.data.augment import Augmentation, plan_augmentation
 from onnxfit.data.examples import Examples, chunks
 from onnxfit.model.classes import ULTRALYTICS_KEY, as_ultralytics_names, positions, ultralytics_names
@@ -19,10 +19,10 @@ from onnxfit.model.network import Network
 from onnxfit.objectives.metrics import LOSS, Metric
 from onnxfit.objectives.objective import ROW_MASK, Decision, Loss, Meter, Objective, Split
 from onnxfit.objectives.padding import check_whole_batches
-from onnxfit.objectives.provenance import LOSSES_KEY, describe_data, model_metadata
+from onnxfit.objectives.provenance import LOSSES_KEY, describe_data, losses_metadata, model_metadata
 from onnxfit.objectives.request import Request
 from onnxfit.objectives.supervised.binding import Bound, LabelledPart, bind, bind_validation, resolved_loss
-from onnxfit.objectives.supervised.losses import row_losses, total_weight
+from onnxfit.objectives.supervised.losses import summand_losses, total_weight
 from onnxfit.objectives.supervised.meter import SupervisedMeter, metrics_of
 from onnxfit.objectives.supervised.terms import Term
 
@@ -45,6 +45,10 @@ class Supervised(Objective):
     @classmethod
     def decide(cls, request: Request) -> Decision:
         config = request.spec.config
+        if any(term.name == "detection" for term in terms_of(config.loss)):
+            detail = "The loss `detection` needs a detector of the YOLOv8 kind, and images with boxes."
+            remedies = [Remedy.setting("Choose the loss by the targets", "loss", "auto")]
+            raise Refusal("invalid_loss", detail, remedies=remedies, setting="loss")
         bound = bind(request)
         notices = list(bound.notices)
         augmentation = None
@@ -103,13 +107,14 @@ class Supervised(Objective):
         observed = {term.output: outputs[term.value] for term in self.terms}
         parts = []
         for term in self.terms:
-            values, weights = row_losses(term, outputs[term.value], batch.get(term.target_column), rows)
-            observed |= {f"loss_values/{term.output}": values, f"loss_weights/{term.output}": weights}
-            if mask is None:
-                part = Loss(values.sum(), weights.sum()).mean
-            else:
-                part = (values * batch[_scale_column(term)] * mask).sum().reshape([])
-            parts.append(part * term.settings.weight)
+            losses = summand_losses(term, outputs[term.value], batch.get(term.target_column), rows)
+            for key, (values, weights) in losses.items():
+                observed |= {f"loss_values/{key}": values, f"loss_weights/{key}": weights}
+                if mask is None:
+                    part = Loss(values.sum(), weights.sum()).mean
+                else:
+                    part = (values * batch[_scale_column(key)] * mask).sum().reshape([])
+                parts.append(part * term.summands[key].settings.weight)
         total = add_all(parts)
         return Loss(total, total.like(1) if mask is None else mask.sum().reshape([]), observed)
 
@@ -118,8 +123,9 @@ class Supervised(Objective):
         rows = len(next(iter(batch.values())))
         scales = {}
         for term in self.terms:
-            weight = total_weight(term, batch.get(term.target_column), rows)
-            scales[_scale_column(term)] = np.full(rows, rows / weight if weight else 0, np.float32)
+            for key, summand in term.summands.items():
+                weight = total_weight(summand, batch.get(term.target_column), rows)
+                scales[_scale_column(key)] = np.full(rows, rows / weight if weight else 0, np.float32)
         return batch | scales
 
     def metrics(self) -> list[Metric]:
@@ -153,8 +159,8 @@ class Supervised(Objective):
         return None
 
 
-def _scale_column(term: Term) -> str:
-    return f"onnxfit/scale/{term.output}"
+def _scale_column(summand: str) -> str:
+    return f"onnxfit/scale/{summand}"
 
 
 def _outputs_without_loss(request: Request, bound: Bound) -> list[Notice]:
@@ -168,11 +174,12 @@ def _outputs_without_loss(request: Request, bound: Bound) -> list[Notice]:
 
 def _loss_metadata(request: Request, terms: list[Term]) -> dict[str, str]:
     """A prediction takes a lone output for one score a class, unless the model says otherwise."""
-    losses = {term.output: term.name for term in terms}
-    is_usual = len(request.needs.outputs) == 1 and set(losses.values()) == {"cross_entropy"}
+    losses = {term.output: term.losses or [term.settings] for term in terms}
+    names = [loss.name for own in losses.values() for loss in own]
+    is_usual = len(request.needs.outputs) == 1 and names == ["cross_entropy"]
     is_regressor = bool(regressor_outputs(request.network.upload))
     is_needed = not is_usual or is_regressor or LOSSES_KEY in request.network.model.metadata_props
-    return {LOSSES_KEY: json.dumps(losses, ensure_ascii=False)} if request.trains and is_needed else {}
+    return losses_metadata(losses) if request.trains and is_needed else {}
 
 
 def _names_metadata(request: Request, bound: Bound) -> dict[str, str]:

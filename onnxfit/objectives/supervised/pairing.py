@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from onnxfit.config.job import Config
-from onnxfit.config.loss import LossConfig
+from onnxfit.config.loss import LossConfig, plain_loss, terms_of
 from onnxfit.core.errors import Refusal, Remedy, listing
 from onnxfit.core.ports import Port
 from onnxfit.data.dataset import Dataset, Needs
@@ -21,7 +21,7 @@ class NoTargets(Refusal):
 
 
 def pair_targets(config: Config, needs: Needs, dataset: Dataset, sites: Sites | None = None) -> dict[str, LossConfig]:
-    """Return the settings of each output that has a loss, with `target` filled in.
+    """Return the plain loss of each output that has one, with `target` filled in.
 
     Without `sites`, only float outputs can have one.
     """
@@ -52,9 +52,9 @@ def _outputs_with_loss(config: Config, needs: Needs, dataset: Dataset, sites: Si
         if unknown := [name for name in config.loss if name not in sites.by_output]:
             detail = f"`loss` names {listing(unknown)}, but the outputs for a loss are {listing(sites.by_output)}."
             raise NoTargets("unknown_output", detail, setting="loss")
-        return dict(config.loss)
+        return {output: plain_loss(terms_of(loss)) for output, loss in config.loss.items()}
 
-    shared = LossConfig(name=config.loss) if isinstance(config.loss, str) else config.loss
+    shared = plain_loss(terms_of(config.loss))
     named = _named_outputs(sites, dataset)
     if named and shared.name != "output":
         return dict.fromkeys(named, shared)

@@ -1,18 +1,24 @@
-"""One summand of a supervised loss."""
+"""One output's part of a supervised loss."""
 
 import math
 from typing import Literal
 
-from onnxfit.config.loss import LossConfig, LossName
-from onnxfit.core.arrays import Shape
+from onnxfit.config.loss import ACTIVATIONS, EITHER_ACTIVATION, LossConfig, LossName
+from onnxfit.core.arrays import Array, Shape
 from onnxfit.core.decided import Decided
+from onnxfit.objectives.supervised.resizing import resized_array
 
 
 class Term(Decided):
     output: str
     settings: LossConfig
+    """A plain loss, which says how the targets are read and measured."""
+    losses: list[LossConfig] = []
+    """What is summed in place of that loss, if anything is."""
     shape: Shape
-    """The output's, without the batch axis."""
+    """The output's, without the batch axis. One that is smaller than its mask has this shape once it is resized."""
+    own_shape: Shape | None = None
+    """The output's before it is resized."""
     class_axis: int = 1
     has_indices: bool = False
     """The target holds class indices, not values of the output's shape."""
@@ -24,6 +30,21 @@ class Term(Decided):
     """The value in front of the output, if that is a chosen class or a ZipMap. `shape` is then this value's."""
     spans_batch: bool = False
     """The output is a loss of the whole batch, and not of each row."""
+
+    def with_settings(self, settings: LossConfig) -> "Term":
+        return self.model_copy(update={"settings": settings, "losses": []})
+
+    def at_target_size(self, output: Array) -> Array:
+        """Return some rows of the model's output in `shape`."""
+        if self.own_shape is None:
+            return output.reshape(-1, *self.shape)
+        return resized_array(output.reshape(-1, *self.own_shape).astype("float32"), self.shape)
+
+    @property
+    def summands(self) -> dict[str, "Term"]:
+        """A term for each of its losses, by a key that is unique in the job."""
+        keys = [self.output, *(f"{self.output}/{index}" for index in range(1, len(self.losses)))]
+        return dict(zip(keys, map(self.with_settings, self.losses or [self.settings]), strict=True))
 
     @property
     def value(self) -> str:
@@ -47,7 +68,17 @@ class Term(Decided):
 
     @property
     def has_classes(self) -> bool:
-        return self.name in ("cross_entropy", "binary_cross_entropy")
+        return self.name in (*ACTIVATIONS, *EITHER_ACTIVATION)
+
+    @property
+    def is_binary(self) -> bool:
+        """Each of the output's values is a yes or no of its own."""
+        return self.settings.reads_targets_like == "binary_cross_entropy"
+
+    @property
+    def has_masks(self) -> bool:
+        """There is a label for each pixel."""
+        return self.has_classes and sum(size > 1 for size in self.index_shape) > 1
 
     @property
     def classes(self) -> int:
@@ -57,7 +88,7 @@ class Term(Decided):
     @property
     def distinct_classes(self) -> int:
         """The values that one label can have."""
-        return 2 if self.name == "binary_cross_entropy" else self.classes
+        return 2 if self.is_binary else self.classes
 
     @property
     def index_shape(self) -> Shape:
@@ -69,4 +100,4 @@ class Term(Decided):
 
     @property
     def has_one_label_a_row(self) -> bool:
-        return math.prod(self.shape if self.name == "binary_cross_entropy" else self.index_shape) == 1
+        return math.prod(self.shape if self.is_binary else self.index_shape) == 1

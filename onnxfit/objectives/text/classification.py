@@ -1,6 +1,5 @@
 """A text, or a pair of texts, has a class, several labels, or amounts."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -9,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from onnxfit.compiler.forward import Tensors
-from onnxfit.config.loss import LossName
+from onnxfit.config.loss import LossName, plain_loss
 from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Notice, Refusal, Remedy, listing
 from onnxfit.data.examples import Column
@@ -21,12 +20,13 @@ from onnxfit.data.text.encoders import Texts
 from onnxfit.objectives.chances import scale_of
 from onnxfit.objectives.metrics import LOSS, Metric
 from onnxfit.objectives.objective import Decision, Loss, Meter
-from onnxfit.objectives.provenance import LOSSES_KEY
+from onnxfit.objectives.provenance import losses_metadata
 from onnxfit.objectives.request import Request
-from onnxfit.objectives.supervised.guessing import check_targets, choose_term, with_class_weights
+from onnxfit.objectives.supervised.guessing import Hints, check_targets, choose_term
 from onnxfit.objectives.supervised.losses import row_losses
 from onnxfit.objectives.supervised.meter import SupervisedMeter, metrics_of
 from onnxfit.objectives.supervised.sites import Site
+from onnxfit.objectives.supervised.summands import with_losses
 from onnxfit.objectives.supervised.terms import Term
 from onnxfit.objectives.text.binding import Tokenised
 from onnxfit.objectives.text.labels import choose_classes, class_metadata, known_classes, with_new_head
@@ -64,21 +64,23 @@ class TextClassification(TextObjective):
         pairs = zip(tokenised.parts, found.indices, strict=False)
         targets = [_targets(part.encoded, _form(encoder), indices, found.order, found.units) for part, indices in pairs]
         name = "binary_cross_entropy" if loss == "auto" and _form(encoder) == "label" and found.units == 1 else loss
-        settings = job.loss.model_copy(update={"name": name, "target": ", ".join(encoder.target_columns)})
-        term = choose_term(Site(output, output), settings, probe, targets[0], scale)
+        settings = plain_loss([job.loss]).model_copy(update={"name": name, "target": ", ".join(encoder.target_columns)})
+        term = choose_term(Site(output, output), settings, probe, targets[0], scale, Hints(job.loss.name == "focal"))
         for target in targets:
             check_targets(term, target)
+        term = with_losses(term, [job.loss], targets[0])
+        (summand,) = term.summands.values()
 
         names = found.names if term.has_classes else None
         return tokenised.decision(
             cls,
             adapted,
             probe,
-            term.name,
+            summand.name,
             class_indices=found.indices,
             notices=notices,
-            metadata=class_metadata(names) | {LOSSES_KEY: json.dumps({output: term.name}, ensure_ascii=False)},
-            term=with_class_weights(term, targets[0]),
+            metadata=class_metadata(names) | losses_metadata({output: [summand.settings]}),
+            term=term,
             class_names=names,
             order=found.order,
         )
@@ -94,7 +96,7 @@ class TextClassification(TextObjective):
         return np.asarray(encoded.labels.values) if (encoded.labels.lengths == 1).all() else None
 
     def loss(self, forward: Callable[[Tensors], Tensors], batch: Tensors) -> Loss:
-        term = self.term
+        (term,) = self.term.summands.values()
         output = self.model_output(forward, batch)
         values, weights = row_losses(term, output, batch[term.target_column], output.shape[0])
         observed = {term.output: output, f"loss_values/{term.output}": values, f"loss_weights/{term.output}": weights}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, get_args
 
-from onnxfit.config.loss import LossConfig, TextLossName
+from onnxfit.config.loss import LossConfig, TextLossName, terms_of
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.errors import Notice, Refusal
 from onnxfit.core.ports import Port
@@ -41,8 +41,7 @@ class TextJob:
         """Return None if the model takes no tokens, or if the dataset holds them already."""
         config = spec.config
         named = config.loss if isinstance(config.loss, dict) else {}
-        given = next(iter(named.values()), config.loss or "auto")
-        loss = given if isinstance(given, LossConfig) else LossConfig.model_validate({"name": given})
+        loss, *further = terms_of(config.loss, next(iter(named), None))
         setting = "data.text" if config.data.text else "loss" if loss.name in get_args(TextLossName) else None
 
         ids = find_ids(network.inference_model)
@@ -58,6 +57,9 @@ class TextJob:
         if not config.data.text and not _holds_text(columns, Port.of(ids)):
             _refuse_if_asked(setting, "The dataset holds no plain text")
             return None
+        if further or loss.name in ("dice", "detection"):
+            detail = "several terms" if further else f"the loss `{loss.name}`"
+            raise Refusal("invalid_loss", f"A job on plain text cannot have {detail}.", setting="loss")
         if definition is None:
             detail = (
                 "The dataset holds text, and the model came without its tokenizer. Upload its tokenizer.json as "

@@ -16,7 +16,7 @@ from onnxfit.objectives import scores
 from onnxfit.objectives.metrics import LOSS, Evaluation, Metric
 from onnxfit.objectives.objective import Decision, Loss, Meter
 from onnxfit.objectives.request import Request
-from onnxfit.objectives.supervised.guessing import with_class_weights
+from onnxfit.objectives.supervised.summands import with_class_weights
 from onnxfit.objectives.supervised.terms import Term
 from onnxfit.objectives.text.binding import Tokenised
 from onnxfit.objectives.text.entities import EntityCounts, marks_entities

@@ -25,10 +25,11 @@ _GROUPED = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 
 
 def meant_loss(job: TextJob) -> LossName:
-    """Return the config's loss, or else the one that the model's own head was trained with."""
+    """Return the config's plain loss, or else the one that the model's own head was trained with."""
     model = job.model
-    if job.loss.name != "auto" or model.config.replace_head:
-        return job.loss.name
+    given = job.loss.reads_targets_like
+    if given != "auto" or model.config.replace_head:
+        return given
     trained = trained_losses(model.network.model).get(model.output)
     return trained or _BY_PROBLEM_TYPE.get(model.settings.problem_type, "auto")
 

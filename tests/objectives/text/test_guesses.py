@@ -179,3 +179,17 @@ def test_one_word_above_sentences_names_the_column_of_a_csv(filename, column, ro
     file = dataset_file(tmp_path, "\n".join(["Feedback", *TEXTS[1:4]]).encode(), filename)
     found = open_records(file, decide_records(file, DataConfig())[0])
     assert (list(found.columns), len(list(found.rows()))) == ([column], rows)
+
+
+def test_focal_without_a_discount_is_the_cross_entropy_that_the_labels_call_for():
+    for rows in (labelled([0, 1]), as_csv(rows_of(text=TEXTS, a=[1, 0], b=[1], c=[0, 0, 1]))):
+        plain, same, discounted = (
+            fit(small_model(), rows, loss=loss).metrics["loss"]
+            for loss in ("auto", {"name": "focal", "gamma": 0}, "focal")
+        )
+        assert discounted < same == pytest.approx(plain, rel=1e-5)
+
+
+@pytest.mark.parametrize("loss", [["cross_entropy", "focal"], "dice", "detection"])
+def test_losses_for_images_are_refused(loss):
+    assert refusal_of(small_model(), labelled([0, 1]), loss=loss).code == "invalid_loss"

@@ -24,7 +24,7 @@ export function metricsCard(job, report) {
 
 export function classCards(job, report) {
   const outputs = Object.entries(report.metrics.after?.outputs ?? {}).filter(([, figures]) => figures.classes?.length);
-  const format = (key) => formatOf(job.metric_definitions.find(({ name }) => name === key));
+  const format = (key) => formatOf(job.metric_definitions.find(({ name }) => name === key || name === `mean_${key}`));
   return outputs.map(([output, { classes }]) => {
     const keys = Object.keys(classes[0]).filter((key) => !ABOUT_A_CLASS.includes(key));
     // A definition's label is that of the mean over the classes, so a column goes by the metric's name.

@@ -67,6 +67,8 @@ export const FIELD_GROUPS = {
       AUTO,
       ["cross_entropy", "Cross-entropy"],
       ["binary_cross_entropy", "Binary cross-entropy"],
+      ["focal", "Focal"],
+      ["dice", "Dice"],
       ["mse", "Mean squared error"],
       ["l1", "L1"],
       ["huber", "Huber"],
