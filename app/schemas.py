@@ -170,6 +170,14 @@ class Column(Body):
     """The first row of a number column that holds no number."""
 
 
+class BoxesReport(Body):
+    layout: Literal["yolo", "coco", "voc"]
+    count: int | None
+    """The boxes of the training images, without crowds. Null if they cannot be read."""
+    problem: str | None
+    """Why they cannot, which is what a detector's job would be told."""
+
+
 class DatasetReport(Upload):
     format: str
     """By content: `npz`, `npy`, `safetensors`, `images`, `parquet`, `jsonl`, `csv` (any text table) or `text`."""
@@ -182,11 +190,13 @@ class DatasetReport(Upload):
     columns: list[Column] | None = None
     """Only for a table."""
     classes: list[str] | None = None
-    """The folders of an image archive, or the list in a file of arrays."""
+    """The folders or the boxes' classes of an image archive, or the list in a file of arrays."""
     class_counts: dict[str, int] | None = None
-    """The images in each folder."""
+    """The images in each folder, or the boxes of each class."""
     masks: bool = False
     """Whether each image has a mask."""
+    boxes: BoxesReport | None = None
+    """Only for images with boxes."""
 
 
 class NewJob(Settings):

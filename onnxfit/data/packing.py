@@ -41,6 +41,10 @@ def find_contents(file: DatasetFile) -> tuple[Packing | None, Glimpse]:
     return packing, contents
 
 
+def is_archive(file: DatasetFile) -> bool:
+    return _glimpse(file).archive is not None
+
+
 def unpacked(file: DatasetFile, packing: Packing | None) -> DatasetFile:
     if packing is None:
         return file

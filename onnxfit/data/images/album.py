@@ -29,6 +29,8 @@ from onnxfit.data.images.resizing import STRETCH, Resizing
 
 _THREADS = 4
 _MAX_FILE_BYTES = 1 << 30
+_TEXT_SUFFIXES = (".txt", ".names", ".labels", ".json", ".xml", ".yaml", ".yml")
+"""These are not tried as pictures: a list of classes that starts with `BMW` would be a damaged BMP."""
 
 
 @dataclass
@@ -50,12 +52,12 @@ class Album:
 
     def verify(self) -> None:
         """Refuse the archive if a picture cannot be decoded."""
-        self._for_each(self.outlines, lambda name, data: decode_picture(name, data, (1, 1, 1), False))
+        self.for_each(self.outlines, lambda name, data: decode_picture(name, data, (1, 1, 1), False))
 
     def images(self, names: list[str], shape: tuple[int, int, int], deep: bool, resizing: Resizing = STRETCH) -> Array:
         dtype = np.dtype(np.uint16 if deep else np.uint8)
         decode = partial(decode_picture, shape=shape, deep=deep, resizing=resizing)
-        return self._stack(names, shape, dtype, decode, resizing.describe())
+        return self.stack(names, shape, dtype, decode, resizing.describe())
 
     def masks(self, names: list[str], size: tuple[int, int], binary: bool) -> Array:
         dtype: type = np.uint8
@@ -63,12 +65,12 @@ class Album:
             dtype = bool
         elif any(self.outlines[name].deep for name in names):
             dtype = np.int32
-        return self._stack(names, size, np.dtype(dtype), lambda name, data: decode_mask(name, data, size))
+        return self.stack(names, size, np.dtype(dtype), lambda name, data: decode_mask(name, data, size))
 
     def _read_outlines(self) -> dict[str, Outline]:
         found = {}
         for member in self.archive.members():
-            if is_litter(member.name):
+            if is_litter(member.name) or member.name.lower().endswith(_TEXT_SUFFIXES):
                 continue
             if member.size > _MAX_FILE_BYTES:
                 raise Refusal("invalid_image", f"{member.name!r} is over {_MAX_FILE_BYTES >> 30} GiB. Remove it.")
@@ -81,7 +83,7 @@ class Album:
                     raise Refusal(error.code, error.detail) from error
         return found
 
-    def _stack(
+    def stack(
         self,
         names: list[str],
         shape: Shape,
@@ -100,13 +102,13 @@ class Album:
                 def write(name: str, data: bytes) -> None:
                     os.pwrite(target.fileno(), decode(name, data).astype(dtype).tobytes(), rows[name] * row_bytes)
 
-                self._for_each(rows, write)
+                self.for_each(rows, write)
 
         key = [names, shape, dtype.name, *([settings] if settings else [])]
         folder, _ = converted(self.archive.file, key, convert)
         return mapped(folder / "array", dtype, (len(names), *shape))
 
-    def _for_each(self, names: Collection[str], use: Callable[[str, bytes], object]) -> None:
+    def for_each(self, names: Collection[str], use: Callable[[str, bytes], object]) -> None:
         """Go in the archive's order, since a compressed tar cannot seek, and keep only a few files in memory."""
         pending: deque[Future[object]] = deque()
         with ThreadPoolExecutor(_THREADS) as pool:

@@ -13,6 +13,7 @@ from onnxfit.core.errors import Notice, Refusal, listing
 from onnxfit.core.ports import InputSpec
 from onnxfit.data import remedies
 from onnxfit.data.archive import Archive, is_zip
+from onnxfit.data.boxes.report import box_layout, with_boxes
 from onnxfit.data.dataset import Dataset, Needs, Reading
 from onnxfit.data.examples import first_offender
 from onnxfit.data.foreign import foreign_format
@@ -61,13 +62,14 @@ class ImageReader(Reader):
             training, validation = every_image(names).select(names)
         if thorough:
             self._album.verify()
-        return {
+        report = {
             "rows": len(training.images),
             "validation_rows": len(validation.images),
             "classes": sorted(set(training.labels)) if training.labels else None,
             "class_counts": dict(Counter(training.labels)) if training.labels else None,
             "masks": training.masks is not None,
         }
+        return with_boxes(report, self._album, config.encoding)
 
     def decide(self, needs: Needs) -> tuple[ImageDecision, list[Notice]]:
         outlines = self._album.outlines
@@ -133,6 +135,9 @@ class ImageReader(Reader):
         return dataset
 
     def _no_labels(self, reason: str) -> Refusal:
+        if layout := box_layout(self._album):
+            detail = f"The images are labelled with boxes, in {layout}'s layout, and those need a detector."
+            return Refusal("missing_target", f"{detail} This model takes a folder for each class, or masks.")
         advice = "Pack only a folder for each class, or `images/` with `masks/`."
         advice += " The task `predict` needs no labels."
         tables = [name for name in self._album.other_files() if name.lower().endswith((".csv", ".tsv", ".parquet"))]
