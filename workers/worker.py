@@ -212,11 +212,11 @@ def _with_remedies(problem: Problem, job: Job) -> Problem:
     if problem.code != "out_of_memory":
         return problem
     config = parse_config(job.config)
+    if text := (job.data or {}).get("text"):
+        return _with_text_remedies(problem, config, text["buckets"][-1])
     half = config.rows_a_pass // 2
     if not half:
         return problem.reworded(f"{problem.detail} Use smaller inputs, or freeze more of the model.")
-    if text := (job.data or {}).get("text"):
-        return _with_text_remedies(problem, config, text["buckets"][-1])
     remedies = []
     if config.micro_batch_size is None:
         remedies.append(Remedy.setting(f"Use batches of {half}", "batch_size", half))
@@ -228,10 +228,12 @@ def _with_remedies(problem: Problem, job: Job) -> Problem:
 
 def _with_text_remedies(problem: Problem, config: Config, longest: int) -> Problem:
     """Such a job has split its batches already, where its loss allows that."""
-    remedies = [
-        Remedy.setting(f"Cut texts at {max(4, longest // 2)} tokens", "data.max_length", max(4, longest // 2)),
-        Remedy.setting(f"Use batches of {config.batch_size // 2}", "batch_size", config.batch_size // 2),
-    ]
+    length, half = max(4, longest // 2), config.rows_a_pass // 2
+    remedies = [Remedy.setting(f"Cut texts at {length} tokens", "data.max_length", length)]
+    if config.micro_batch_size and half:
+        remedies.append(Remedy.setting(f"Use passes of {half} rows", "micro_batch_size", half))
+    elif half > 1:  # `contrastive` needs two rows
+        remedies.append(Remedy.setting(f"Use batches of {half}", "batch_size", half))
     if config.task == "train" and not config.lora:
         remedies.insert(0, Remedy.setting("Use LoRA", "lora", True))
     detail = f"{problem.detail} Shorter texts, smaller batches and `lora` each need less."

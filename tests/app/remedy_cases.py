@@ -1,11 +1,10 @@
 """Requests that together provoke every remedy that is offered at submit."""
 
-from dataclasses import dataclass
-
 import numpy as np
-import onnx
 
 from onnxfit.jobs.example import small_cnn
+from tests.app import text_remedy_cases
+from tests.app.remedy_case import Case
 from tests.data import test_remedies as about_data
 from tests.jobs.test_feature_scales import DATA as WILD_FEATURES
 from tests.jobs.test_feature_scales import MODEL as DENSE
@@ -19,26 +18,10 @@ from tests.objectives import test_advice as about_targets
 from tests.objectives.feeding.models import DATA as STEPS
 from tests.objectives.feeding.models import gru, with_state
 from tests.objectives.feeding.test_constants import STATES, by_rate
-from tests.objectives.test_advice import merged
 from tests.objectives.test_class_outputs import classifier
 from tests.objectives.test_losses import two_heads
 from tests.objectives.test_own_loss import with_loss
-from tests.support import ONE_STEP, labels, linear, make_model, mlp, mlp_data, norm_tensors, normal
-
-
-@dataclass(frozen=True)
-class Case:
-    model: onnx.ModelProto
-    data: dict | bytes
-    config: dict
-    labels: list[str]
-    warning: str | None = None
-    """The code of the warning that offers the remedies, if the request is not refused."""
-
-    @property
-    def full_config(self):
-        return merged(ONE_STEP, self.config)
-
+from tests.support import labels, linear, make_model, mlp, mlp_data, norm_tensors, normal
 
 X, Y = about_targets.X, about_targets.Y
 ROWS = {"x": X, "y": Y}
@@ -75,6 +58,7 @@ def renamed(model, old, new):
 
 # By the file or folder in `onnxfit` that words the remedies.
 BY_SOURCE = {
+    **text_remedy_cases.BY_SOURCE,
     "data": {
         **{
             name: Case(model, data, {"data": config}, offered)
@@ -202,6 +186,10 @@ BY_SOURCE = {
         "a new head in evaluation": Case(linear(), ROWS, {"task": "evaluate", "replace_head": True}, ["Keep the head"]),
     },
     "jobs/quantised.py": {
+        "packed weights": Case(*text_remedy_cases.PACKED, {"loss": "mse"}, ["Train with LoRA"]),
+        "packed weights before a head": Case(
+            *text_remedy_cases.PACKED_BODY, {"loss": "mse"}, ["Train with LoRA"], "quantised_form"
+        ),
         "more classes for codes": Case(with_codes_as_output(), FIVE_CLASSES, {"replace_head": True}, []),
         "a new head for codes": Case(with_codes_as_output(), ROWS, {"replace_head": True}, ["Keep the head"]),
     },

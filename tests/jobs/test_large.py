@@ -20,6 +20,7 @@ from tests.support import (
     ONE_STEP,
     ONE_THREAD,
     Outcome,
+    changed,
     fit,
     labels,
     make_model,
@@ -148,7 +149,9 @@ def test_trained_weights_past_the_limit_need_the_portable_engine(tmp_path, monke
     assert plan_job(spec_of(tmp_path, wide(), DATA, ADAMW)).config.engine == "portable"
     with refused("model_too_large", "portable") as caught:
         plan_job(spec_of(tmp_path, wide(), DATA, ADAMW | {"engine": "ondevice"}))
-    assert [remedy.config for remedy in caught.value.remedies] == [{"engine": "portable"}]
+    (remedy,) = caught.value.remedies
+    spec = spec_of(tmp_path, wide(), DATA, ADAMW | {"engine": "ondevice"} | remedy.config)
+    assert changed(wide(), fit(wide(), DATA, plan_job(spec).config.engine, **ADAMW)) == {"u", "v", "w"}
     with refused("model_too_large", "portable"):  # as when it is resumed there
         fit(wide(), DATA, "ondevice", **ADAMW)
 

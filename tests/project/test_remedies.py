@@ -7,7 +7,7 @@ from pathlib import Path
 from tests.app.remedy_cases import BY_SOURCE
 
 ROOT = Path(__file__).parents[2]
-MAKERS = ("Remedy", "Remedy.setting", "loss_remedy")
+MAKERS = ("Remedy", "Remedy.setting", "loss_remedy", "text_loss_remedy")
 SCAFFOLDS = "tests/training/test_late_remedies.py::test_a_scaffold_that_fails_its_probe_can_be_left_out"
 # What only a running job offers, by file and label, with the test that applies it.
 OFFERED_LATER = {
@@ -32,6 +32,14 @@ OFFERED_LATER = {
     **dict.fromkeys(
         [("workers/worker.py", "Use batches of {}"), ("workers/worker.py", "Use passes of {} rows")],
         "tests/training/test_late_remedies.py::test_each_remedy_for_a_lack_of_memory_halves_the_pass",
+    ),
+    **dict.fromkeys(
+        [("workers/worker.py", "Cut texts at {} tokens"), ("workers/worker.py", "Use LoRA")],
+        "tests/training/test_late_remedies.py::test_each_remedy_for_a_text_job_that_lacks_memory_shrinks_it",
+    ),
+    # This needs gigabytes of weights, or a limit that the test lowers in its own process.
+    ("onnxfit/jobs/checkpoint_size.py", "Use the portable engine"): (
+        "tests/jobs/test_large.py::test_trained_weights_past_the_limit_need_the_portable_engine"
     ),
 }
 

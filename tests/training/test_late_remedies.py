@@ -5,15 +5,25 @@ from types import SimpleNamespace
 import pytest
 
 from onnxfit.core.errors import Problem
+from onnxfit.data.text.tokenizer import Tokenizer
 from onnxfit.training import scaffolds
 from onnxfit.training.loop import Diverged
 from tests.jobs.test_quantised import X, Y, stored_codes
 from tests.model import test_tied_weights as tied
 from tests.model.batchnorm import test_restore as folded
 from tests.objectives.test_advice import merged
-from tests.support import changed, fit, linear, refused
+from tests.objectives.text.test_guesses import TEXTS, TOKENIZER, as_csv, rows_of
+from tests.support import changed, fit, linear, make_model, refused
 from workers.worker import _with_remedies
 
+ENCODER = make_model(
+    """m (int64[n, t] input_ids) => (float[n, t, 8] hidden) {
+        e = Gather(table, input_ids) m = MatMul(e, w) hidden = Add(e, m) }""",
+    {"table": (Tokenizer(TOKENIZER).size, 8), "w": (8, 8)},
+)
+ENCODER.metadata_props.add(key="onnxfit.tokenizer", value=TOKENIZER)
+PAIRS = as_csv(rows_of(question=TEXTS, answer=TEXTS[::-1]))
+SCORED_PAIRS = as_csv(rows_of(question=TEXTS, answer=TEXTS[::-1], score=[0.1, 0.9]))
 SCAFFOLDED = {
     "tied": (tied.language_model(), tied.DATA, {"freeze": ["body"]}, {"table"}),
     "quantised": (
@@ -62,10 +72,29 @@ def test_each_remedy_for_a_lack_of_memory_halves_the_pass(config, count):
         assert (resolved["micro_batch_size"] or resolved["batch_size"]) == 4
 
 
-def test_a_text_job_that_lacks_memory_is_offered_shorter_texts():
-    job = SimpleNamespace(config={"loss": "contrastive"}, data={"text": {"buckets": [20, 300]}})
-    remedies = _with_remedies(Problem("out_of_memory", ""), job).remedies
-    assert [x.config for x in remedies] == [{"lora": True}, {"data": {"max_length": 150}}, {"batch_size": 16}]
+def sizes_of(outcome):
+    """What the memory of a text job grows with."""
+    plan = outcome.plan
+    weights = sum(array.size for array in outcome.state.trained.values())
+    return {"weights": weights, "tokens": plan.data["text"]["buckets"][-1], "rows": plan.config.rows_a_pass}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("data", "config", "shrunk"),
+    [
+        (PAIRS, {"batch_size": 4}, ["weights", "tokens", "rows"]),
+        (PAIRS, {"batch_size": 2, "lora": True}, ["tokens"]),
+        (SCORED_PAIRS, {"batch_size": 6, "micro_batch_size": 2, "lora": True}, ["tokens", "rows"]),
+        (SCORED_PAIRS, {"batch_size": 1, "lora": True}, ["tokens"]),
+    ],
+    ids=["whole batches", "the fewest pairs", "passes", "single rows"],
+)
+def test_each_remedy_for_a_text_job_that_lacks_memory_shrinks_it(data, config, shrunk):
+    first = fit(ENCODER, data, **config)
+    remedies = _with_remedies(Problem("out_of_memory", ""), SimpleNamespace(**first.plan.record())).remedies
+    for remedy, size in zip(remedies, shrunk, strict=True):
+        assert sizes_of(fit(ENCODER, data, **merged(config, remedy.config)))[size] <= sizes_of(first)[size] / 2
 
 
 def test_a_lower_rate_keeps_an_optimizer_that_was_given_by_name():

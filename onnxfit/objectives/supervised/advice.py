@@ -44,7 +44,7 @@ def with_working_advice(
     others = [remedy for remedy in refusal.remedies if remedy not in proposed]
     if not request.needs_labels:  # the job goes on without them
         proposed = []
-    fitted = [_fitted(remedy, request.spec.config.loss, outputs) for remedy in proposed[:_MOST_TRIALS]]
+    fitted = [fitted_to(remedy, request.spec.config.loss, outputs) for remedy in proposed[:_MOST_TRIALS]]
     working = [remedy for remedy in fitted if _works(remedy, request, bind)]
     advised = refusal.reworded(" ".join([refusal.detail, *map(_sentence, working[:_MOST_SENTENCES])]))
     advised.remedies = [*working, *others]
@@ -60,7 +60,7 @@ def _is_about_targets(remedy: Remedy) -> bool:
     return "loss" in remedy.config or remedy == NEW_HEAD or "classes" in remedy.config.get("data", ())
 
 
-def _fitted(remedy: Remedy, given: AnyLoss, outputs: list[str]) -> Remedy:
+def fitted_to(remedy: Remedy, given: AnyLoss, outputs: list[str]) -> Remedy:
     """Return a remedy for one output as the config's whole `loss`, in its form and with its other settings."""
     if "loss" not in remedy.config:
         return remedy

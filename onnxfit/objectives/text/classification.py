@@ -15,6 +15,7 @@ from onnxfit.data.examples import Column
 from onnxfit.data.remedies import NEW_HEAD
 from onnxfit.data.tables.cells import are_numbers
 from onnxfit.data.tables.names import folded
+from onnxfit.data.text.cells import as_number
 from onnxfit.data.text.encoded import Encoded
 from onnxfit.data.text.encoders import Texts
 from onnxfit.objectives.chances import scale_of
@@ -31,6 +32,7 @@ from onnxfit.objectives.supervised.terms import Term
 from onnxfit.objectives.text.binding import Tokenised
 from onnxfit.objectives.text.labels import choose_classes, class_metadata, known_classes, with_new_head
 from onnxfit.objectives.text.objective import Source, TextObjective, summed
+from onnxfit.objectives.text.remedies import text_loss_remedy
 from onnxfit.objectives.text.targets import choose_texts_and_targets
 
 _REACH_OF_A_NEW_HEAD = 20
@@ -134,11 +136,13 @@ def _of_labels(tokenised: Tokenised, encoder: Texts, loss: LossName) -> _Found:
         is_binary = loss == "binary_cross_entropy" and _form(encoder) == "label" and len(classes.names) == 2
         units = 1 if is_binary else len(classes.names)
     notices = classes.notices
-    if tokenised.request.spec.config.replace_head and loss == "auto" and _may_be_amounts(classes.names):
+    is_guessed = loss == "auto" and not tokenised.job.asks_for_classes
+    if tokenised.request.spec.config.replace_head and is_guessed and _may_be_amounts(classes.names):
         detail = f"The numbers in {encoder.target_columns[0]!r} are taken for {len(classes.names):,} classes."
         cure = "If they are amounts, save them as plain numbers and set `loss` to `mse`."
-        remedy = Remedy.setting("They are amounts", "loss", "mse")
-        notices = [*notices, Notice("loss_guessed", f"{detail} {cure}", (remedy,))]
+        are_plain = all(as_number(name) is not None for name in classes.names)
+        remedies = (text_loss_remedy("They are amounts", tokenised.job, "mse"),) if are_plain else ()
+        notices = [*notices, Notice("loss_guessed", f"{detail} {cure}", remedies)]
     return _Found(units, classes.names, classes.indices, notices=notices)
 
 

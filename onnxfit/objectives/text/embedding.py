@@ -22,6 +22,7 @@ from onnxfit.objectives.request import Request
 from onnxfit.objectives.text.binding import Tokenised
 from onnxfit.objectives.text.job import TextJob
 from onnxfit.objectives.text.objective import Source, TextObjective, column_name, summed
+from onnxfit.objectives.text.remedies import text_loss_remedy
 from onnxfit.objectives.text.retrieval import (
     COSINES,
     RECALLS,
@@ -41,7 +42,6 @@ _TOP_OF_RATINGS = 5
 """People rate the similarity of two sentences from 0 to 5."""
 _SHARES = "onnxfit/pooling"
 _LEAST_NORM = 1e-12
-_ALL_MATCH = Remedy.setting("Every pair is a match", "loss", "contrastive")
 
 
 class _Embeddings(TextObjective):
@@ -141,7 +141,7 @@ class CosineSimilarity(_Embeddings):
         divide_by, notices = _scale_of_scores(tokenised, column)
         if not job.columns.given_targets(job.loss.target) and column != job.columns.usual_target(_SCORE_NAMES):
             detail = f"{column!r} is taken for each pair's similarity. If all pairs match, set `loss` to `contrastive`."
-            notices.append(Notice("loss_guessed", detail, (_ALL_MATCH,)))
+            notices.append(Notice("loss_guessed", detail, (_all_match(job),)))
         probe = tokenised.probe(request.adapted, job.model.output)
         notices += pooling_notices(job)
         fields: dict[str, Any] = {"pooling": pooling_of(job), "divide_by": divide_by}
@@ -229,7 +229,7 @@ def _check_varied(tokenised: Tokenised, column: str) -> None:
     if tokenised.request.trains and len(scores) > 1 and scores.min() == scores.max():
         detail = f"{column!r} is {scores[0]:g} in every row, so the model would learn to make all texts equally alike."
         cure = "Add pairs with other scores, or set `loss` to `contrastive` if every pair is a match."
-        raise Refusal("invalid_value", f"{detail} {cure}", remedies=[_ALL_MATCH], upload="dataset")
+        raise Refusal("invalid_value", f"{detail} {cure}", remedies=[_all_match(tokenised.job)], upload="dataset")
 
 
 def _scale_of_scores(tokenised: Tokenised, column: str) -> tuple[float, list[Notice]]:
@@ -241,11 +241,15 @@ def _scale_of_scores(tokenised: Tokenised, column: str) -> tuple[float, list[Not
     are_classes = np.array_equal(scores, scores.round()) and high < _TOP_OF_RATINGS
     if low >= 0 and high <= _TOP_OF_RATINGS and not are_classes:
         return _TOP_OF_RATINGS, [Notice("scores_scaled", f"{span}, so they are divided by {_TOP_OF_RATINGS}.")]
-    remedies = [_ALL_MATCH]
+    remedies = [_all_match(tokenised.job)]
     if are_classes and tokenised.request.trains:
         remedies.insert(0, NEW_HEAD)
     detail = f"{span}, and a cosine from -1 to 1. Scale them, or replace the head if they are classes."
     raise Refusal("invalid_value", detail, remedies=remedies, upload="dataset")
+
+
+def _all_match(job: TextJob) -> Remedy:
+    return text_loss_remedy("Every pair is a match", job, "contrastive")
 
 
 def _needs_whole_batches(setting: str) -> Refusal:

@@ -85,6 +85,11 @@ class TextJob:
             return "embedding"
         return "tags" if gives == "hidden_states" and self.words_column() else "classes"
 
+    @property
+    def asks_for_classes(self) -> bool:
+        """Whether the config has a setting that only classes can take."""
+        return bool(self.loss.class_weights or self.loss.label_smoothing or self.model.config.data.classes)
+
     def words_column(self) -> str | None:
         """Return the column that holds each row as a list of words, or as a sentence with a tag for each word."""
         columns = self.columns

@@ -5,14 +5,15 @@ from collections.abc import Iterable
 
 from onnxfit.config.loss import LossName
 from onnxfit.core.errors import Refusal, Remedy, listing
+from onnxfit.data.remedies import NEW_HEAD
 from onnxfit.data.tables.names import folded
 from onnxfit.data.text.cells import as_list, as_number
 from onnxfit.data.text.columns import PAIRS, SINGLES, Columns
 from onnxfit.data.text.encoders import Targets, Texts
 from onnxfit.model.classes import model_class_names
 from onnxfit.objectives.provenance import trained_losses
-from onnxfit.objectives.supervised.advice import loss_remedy
 from onnxfit.objectives.text.job import TextJob
+from onnxfit.objectives.text.remedies import text_loss_remedy
 
 _BY_PROBLEM_TYPE: dict[str | None, LossName] = {
     "regression": "mse",
@@ -92,7 +93,7 @@ def _one_column(job: TextJob, column: str, loss: LossName) -> tuple[Targets, Los
             return Targets(columns=[column], form="amounts"), "mse" if loss == "auto" else loss
     elif loss in _AMOUNT_LOSSES:
         detail = f"The loss is `{loss}`, and {column!r} holds no numbers, but {listing(dict.fromkeys(values), 4)}."
-        remedies = [loss_remedy("They are classes", model.output, "cross_entropy")]
+        remedies = _as_classes(job, len({folded(str(value)) for value in values}))
         raise Refusal("invalid_loss", detail, remedies=remedies, setting="loss")
 
     separator = _separator(job, list(map(str, values)), loss)
@@ -102,13 +103,25 @@ def _one_column(job: TextJob, column: str, loss: LossName) -> tuple[Targets, Los
     return Targets(columns=[column], form="label"), loss
 
 
+def _as_classes(job: TextJob, count: int) -> list[Remedy]:
+    """One output tells two classes apart. More classes than that, or than there are outputs, need a new head."""
+    config, units = job.model.config, job.model.units
+    needs_head = not config.replace_head and count > max(2, units)
+    is_binary = units == 1 and not (config.replace_head or needs_head)
+    remedy = text_loss_remedy("They are classes", job, "binary_cross_entropy" if is_binary else "cross_entropy")
+    if not needs_head:
+        return [remedy]
+    with_head = Remedy("They are classes, for a new head", remedy.config | NEW_HEAD.config)
+    return [with_head] if config.task == "train" else []
+
+
 def _lists_class_numbers(job: TextJob, column: str, loss: LossName) -> bool:
     """`3,5` is two classes, or three and a half."""
     cells = [str(value).strip() for value in job.columns.values[column]]
     joined = [cell.split(",") for cell in cells if "," in cell]
     if not joined or loss not in ("auto", "binary_cross_entropy") or not all(map(_NUMBERS.fullmatch, cells)):
         return False
-    if loss != "auto" or not job.model.config.replace_head:
+    if loss != "auto" or job.asks_for_classes or not job.model.config.replace_head:
         return True
     parts = {part.strip() for items in joined for part in items}
     if len(parts & set(cells)) <= len(parts) / 2 or any(len(part) > 1 and part[0] == "0" for part in parts):
@@ -117,8 +130,8 @@ def _lists_class_numbers(job: TextJob, column: str, loss: LossName) -> bool:
         return True
     detail = f"In {column!r}, {','.join(joined[0])!r} may be several labels, or a number with a decimal comma."
     remedies = [
-        Remedy.setting("They are several labels", "loss", "binary_cross_entropy"),
-        Remedy.setting("They are amounts", "loss", "mse"),
+        text_loss_remedy("They are several labels", job, "binary_cross_entropy"),
+        text_loss_remedy("They are amounts", job, "mse"),
     ]
     raise Refusal("invalid_loss", f"{detail} Say which with `loss`.", remedies=remedies, setting="loss")
 
