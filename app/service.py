@@ -50,7 +50,8 @@ class Service:
         await anyio.to_thread.run_sync(verify_uploads, self.store, ids, limiter=self.checks.slots)
 
     def submit(self, submission: jobs.Submission, ids: UploadIds, preview: Json, new: Sequence[NewUpload] = ()) -> Job:
-        job = jobs.add_job(self.store, submission, ids, preview, new)
+        """`preview` is what the job's check gave."""
+        job = jobs.add_job(self.store, submission, ids, preview["record"], new, preview["artifacts"])
         dispatch(self.celery, job)
         return job
 

@@ -10,6 +10,7 @@ from onnxfit.data.formats import describe_dataset
 from onnxfit.jobs.example import write_example
 from onnxfit.jobs.kinds import plan_job
 from onnxfit.jobs.model_report import describe_model
+from onnxfit.jobs.pictures import write_batch
 from onnxfit.jobs.text_example import write_text_example
 from onnxfit.jobs.trial import run_trial
 from onnxfit.model.export import write_model
@@ -37,11 +38,14 @@ def inspect_model(files: ModelFiles) -> dict[str, Any]:
     return describe_model(Network.load(files))
 
 
-def preview(spec: JobSpec) -> dict[str, Any]:
-    return plan_job(spec).record()
+def preview(spec: JobSpec, folder: Path, network: Network | None = None) -> dict[str, Any]:
+    """Return the job's record, and the artifacts that it has before it starts. They are written into `folder`."""
+    network = network or Network.load(spec.model, spec.config.batchnorm.layers)
+    plan = plan_job(spec, network)
+    return {"record": plan.record(), "artifacts": list(write_batch(plan, spec, network, folder).values())}
 
 
-def inspect_all(spec: JobSpec) -> dict[str, Any]:
+def inspect_all(spec: JobSpec, folder: Path) -> dict[str, Any]:
     network = Network.load(spec.model)
     reports = {"model": describe_model(network), "dataset": describe_dataset(spec.dataset, spec.config.data)}
     if spec.validation:
@@ -50,8 +54,7 @@ def inspect_all(spec: JobSpec) -> dict[str, Any]:
         except Refusal as refusal:
             raise refusal.reworded(f"In the validation data: {refusal.detail}", upload="validation") from refusal
     # `batchnorm.layers` can change a repair, which the model's own report must not show.
-    plan = plan_job(spec, None if spec.config.batchnorm.layers else network)
-    return reports | {"job": plan.record()}
+    return reports | {"job": preview(spec, folder, None if spec.config.batchnorm.layers else network)}
 
 
 def write_repaired(files: ModelFiles, path: Path) -> dict[str, Path]:

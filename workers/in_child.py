@@ -1,4 +1,4 @@
-"""The modules that run only in a child process, as a parent names them: `run_isolated(checks.preview, spec)`.
+"""The modules that run only in a child process, as a parent names them: `run_isolated(checks.inspect_model, files)`.
 
 They import onnx and ONNX Runtime, which the API's and the worker's own processes must not. So mypy sees the real
 modules, while the running parent has stand-ins that turn into the real functions when the child unpickles them.

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from onnxfit.core.sheets import SHEET_FILES
+
 
 @dataclass(frozen=True)
 class Task:
@@ -25,12 +27,13 @@ _MODEL_FILES = (
     "report.json",
     "ondevice.zip",
     "adapter.safetensors",
+    *SHEET_FILES,
 )
-_PREDICTION_FILES = ("predictions.csv", "predictions.npz", "predictions.json", "report.json")
+_PREDICTION_FILES = ("predictions.csv", "predictions.npz", "predictions.json", "report.json", *SHEET_FILES)
 
 TRAIN = Task("Training", "the model", _MODEL_FILES, "trained", changes_model=True)
 RECALIBRATE = Task("Recalibrating", "the model", _MODEL_FILES, "recalibrated", changes_model=True)
-EVALUATE = Task("Evaluating", "the report", ("report.json",), None, changes_model=False)
+EVALUATE = Task("Evaluating", "the report", ("report.json", *SHEET_FILES), None, changes_model=False)
 PREDICT = Task("Predicting", "the predictions", _PREDICTION_FILES, "predictions", changes_model=False)
 _BY_NAME = {"recalibrate": RECALIBRATE, "evaluate": EVALUATE, "predict": PREDICT}
 

@@ -20,7 +20,7 @@ DOWNLOAD: dict[int | str, dict[str, Any]] = {
     200: {"description": "The file.", "content": {"*/*": {}}},
     206: {"description": "The part that `Range` asks for.", "content": {"*/*": {}}},
 }
-_MEDIA_TYPES = {".csv": "text/csv", ".json": "application/json", ".zip": "application/zip"}
+_MEDIA_TYPES = {".csv": "text/csv", ".json": "application/json", ".png": "image/png", ".zip": "application/zip"}
 
 
 def _link_folder(service: CurrentService) -> Iterator[Path | None]:

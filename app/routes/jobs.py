@@ -39,11 +39,11 @@ async def create_job(
             limits = service.settings.limits
             spec = await run_in_threadpool(uploads.job_spec, service.store, ids, config, folder, limits)
             try:
-                preview = await service.checks.run(request, checks.preview, spec)
+                preview = await service.checks.run(request, checks.preview, spec, folder)
             except (Refusal, TooLarge, Fault):
                 await service.verify(ids)  # a file that was damaged in the store is not the upload's fault
                 raise
-        job = await run_in_threadpool(service.submit, submission, ids, preview)
+            job = await run_in_threadpool(service.submit, submission, ids, preview)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return await run_in_threadpool(job_view, service.store, job)
 

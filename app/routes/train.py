@@ -1,3 +1,5 @@
+from pathlib import Path
+
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
@@ -35,17 +37,22 @@ async def train(
         submission = submission_of(name, config, key, {field: part.file.sha256 for field, part in parts.items()})
         job = await run_in_threadpool(jobs.repeated_job, service.store, submission)
         if job is None:
-            job = await _accept(request, service, submission, parts, config)
+            job = await _accept(request, service, submission, parts, config, folder)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return await run_in_threadpool(job_view, service.store, job)
 
 
 async def _accept(
-    request: Request, service: Service, submission: jobs.Submission, parts: dict[str, Part], config: Config
+    request: Request,
+    service: Service,
+    submission: jobs.Submission,
+    parts: dict[str, Part],
+    config: Config,
+    folder: Path,
 ) -> Job:
     validation = staged_dataset(parts["validation"], service) if "validation" in parts else None
     spec = JobSpec(staged_model(parts, "model"), staged_dataset(parts["dataset"], service), validation, config)
-    reports = await service.checks.run(request, checks.inspect_all, spec)
+    reports = await service.checks.run(request, checks.inspect_all, spec, folder)
     new = [new_model(parts, "model", reports["model"])]
     for field in ("dataset", "validation"):
         if field in parts:

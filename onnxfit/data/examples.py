@@ -1,8 +1,8 @@
 """A dataset as the graph takes it: one column for each input and target, converted a batch at a time."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -33,6 +33,8 @@ class Examples:
     columns: dict[str, Column]
     rows: Array
     """The positions in the columns that belong to these examples."""
+    names: Sequence[str] | None = field(default=None, kw_only=True)
+    """The file name at each position in the columns, if they have one."""
 
     def __len__(self) -> int:
         return len(self.rows)

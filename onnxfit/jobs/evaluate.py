@@ -16,6 +16,7 @@ from onnxfit.core.errors import Notice, Problem, Refusal
 from onnxfit.jobs.choice import Choice, find_choice
 from onnxfit.jobs.deployed import open_rows_first, probe_deployed, progress_over, reported_batches, with_row_axis
 from onnxfit.jobs.loss_graph import DeployedLoss
+from onnxfit.jobs.pictures import Gallery
 from onnxfit.jobs.plan import Plan
 from onnxfit.jobs.planning import plan_of, refuse_new_head
 from onnxfit.jobs.results import describe_metrics, write_report
@@ -78,8 +79,11 @@ def run(run: Run) -> None:
 
     run.listener.log(f"Evaluating {len(examples):,} rows in batches of {size}.")
     meter = setup.objective.meter()
+    gallery = Gallery(run, setup.validation or setup.training, "validation rows" if setup.validation else "rows")
     for batch, rows in reported_batches(examples.in_quickest_order(), size, run.listener):
-        meter.add(observe(batch), batch, rows)
+        observed = observe(batch)
+        meter.add(observed, batch, rows)
+        gallery.add(observed, batch, rows)
     evaluation = meter.result()
     figures = evaluation.headline(setup.objective.metrics())
 
@@ -95,7 +99,7 @@ def run(run: Run) -> None:
     run.listener.measured({}, figures)
     metrics = describe_metrics(run, None, evaluation, "validation" if setup.validation else "dataset")
     # The first release's command line reads `before` wherever there is an `after`.
-    run.listener.save(write_report(run, {"metrics": metrics | {"before": {}}}, notices), 0)
+    run.listener.save(write_report(run, {"metrics": metrics | {"before": {}}}, notices) | gallery.write(), 0)
 
 
 def _decide(request: Request) -> tuple[Decision, Choice | None]:

@@ -9,6 +9,7 @@ from onnxfit.engines.checkpoint import write_checkpoint
 from onnxfit.engines.factory import backend_of
 from onnxfit.engines.state import State
 from onnxfit.jobs.checkpoint_size import checkpoint_kind
+from onnxfit.jobs.pictures import Gallery
 from onnxfit.jobs.plan import Plan
 from onnxfit.jobs.planning import NO_STEPS, plan_of, refuse_new_head, resolved_config, tensor_fields, with_recalibration
 from onnxfit.jobs.results import Results, write_results
@@ -55,13 +56,14 @@ def run(run: Run) -> None:
     state = State({}, recalibration.run({}, run.plan.recalibration_passes))
     evaluator = before = after = None
     verdicts = []
+    gallery = Gallery.of_result(run, setup)
     if setup.objective.metrics():
         evaluator = Evaluator(setup, backend, run.device, run.listener.check_cancelled)
         before = evaluator.of_tensors({})
-        after = evaluator.of_tensors(state.tensors)
+        after = evaluator.of_tensors(state.tensors, watch=gallery.add)
         run.listener.measured(setup.headline(before), setup.headline(after))
         verdicts = worse_than_baseline(setup, before, after)
-    files = write_results(run, setup, evaluator, Results(state, before, after, verdicts=verdicts))
+    files = write_results(run, setup, evaluator, Results(state, before, after, verdicts=verdicts)) | gallery.write()
     files[CHECKPOINT] = run.folder / CHECKPOINT
     write_checkpoint(state, files[CHECKPOINT], setup.tensors if run.plan.checkpoint == "whole" else None)
     run.listener.save(files, 0)

@@ -17,6 +17,7 @@ from onnxfit.engines.program import Program
 from onnxfit.engines.state import State
 from onnxfit.jobs.checkpoint_size import check_engine
 from onnxfit.jobs.lora import write_adapter
+from onnxfit.jobs.pictures import Gallery
 from onnxfit.jobs.results import Results, write_results
 from onnxfit.jobs.run import Run
 from onnxfit.jobs.train_plan import plan
@@ -71,13 +72,14 @@ def run(run: Run) -> None:
         files |= checkpoints.write_artifact(state)
 
     baseline = Evaluation(**history.baseline or {})
-    final = evaluator.of_tensors(state.tensors)
+    gallery = Gallery.of_result(run, setup)
+    final = evaluator.of_tensors(state.tensors, watch=gallery.add)
     metrics = {"loss": history.epochs[-1]["loss"]} | (setup.headline(final) if setup.validation else {})
     run.listener.measured(setup.headline(baseline), metrics)
     verdicts = judge_training(recalibration, evaluator, state.tensors, history, final)
     idle = history.without_gradient or []
     results = Results(state, baseline, final, history.epochs, history.returned_epoch, idle, verdicts)
-    files |= write_results(run, setup, evaluator, results) | write_adapter(setup, state, run.folder)
+    files |= write_results(run, setup, evaluator, results) | write_adapter(setup, state, run.folder) | gallery.write()
     if run.plan.checkpoint == "whole":
         files["ondevice.zip"] = _write_bundle(run, setup, state)
     else:

@@ -19,6 +19,7 @@ from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Notice
 from onnxfit.data.examples import Examples
 from onnxfit.model.network import Network
+from onnxfit.objectives.illustrator import Illustrator
 from onnxfit.objectives.metrics import Evaluation, Metric
 from onnxfit.objectives.probing import Probe
 from onnxfit.objectives.request import Request
@@ -122,6 +123,10 @@ class Objective(Decided):
         The returned model must give the same through `loss`.
         """
         return []
+
+    def illustrator(self) -> Illustrator | None:
+        """Return what draws its rows, if they are images."""
+        return None
 
     def takes_padding(self) -> bool:
         """Tell whether its meter can leave out the rows that only fill a batch up."""

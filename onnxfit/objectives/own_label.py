@@ -3,6 +3,7 @@
 Such are a kernel machine's votes, a clustering's distances, or a label beside its confidence. It cannot be trained.
 """
 
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -19,6 +20,7 @@ from onnxfit.data.names import TARGET_NAMES, find_array
 from onnxfit.model.classes import class_table
 from onnxfit.model.network import Network
 from onnxfit.objectives import scores
+from onnxfit.objectives.illustrator import Illustrator, ImageInput
 from onnxfit.objectives.metrics import Evaluation, Metric
 from onnxfit.objectives.objective import Decision, Meter, Objective, Split
 from onnxfit.objectives.parts import Part
@@ -27,6 +29,7 @@ from onnxfit.objectives.provenance import describe_data
 from onnxfit.objectives.request import Request
 from onnxfit.objectives.supervised.binding import LabelledPart
 from onnxfit.objectives.supervised.targets import Labels, TargetBinding
+from onnxfit.pictures.annotation import Annotation, Caption, Label
 
 _TARGET = "onnxfit/class"
 _IGNORED = -100
@@ -81,6 +84,10 @@ class OwnLabel(Objective):
     def meter(self) -> Meter:
         return _LabelMeter(self)
 
+    def illustrator(self) -> Illustrator | None:
+        image = ImageInput.among(self.rows.part.inputs)
+        return _LabelIllustrator(image, self) if image else None
+
 
 def label_outputs(probe: Probe) -> list[str]:
     """Return the outputs that give each row one whole number or text, or the best few of them."""
@@ -126,6 +133,34 @@ def _classes(request: Request, dataset: Dataset, source: str) -> tuple[list[str]
         return names, index_by_label, Labels(source=source, index_by_text=dict(zip(texts, indices, strict=True)))
     pairs = sorted([(_IGNORED, _IGNORED), *zip(numbers, indices, strict=True)])
     return names, index_by_label, Labels(source=source, index_by_number=[(float(n), index) for n, index in pairs])
+
+
+@dataclass(frozen=True)
+class _LabelIllustrator:
+    image: ImageInput
+    objective: OwnLabel
+
+    def truth(self, batch: Arrays, row: int) -> Annotation:
+        true = int(batch[_TARGET][row])
+        return Annotation([Caption("Label", [] if true == _IGNORED else [self._label(true)])])
+
+    def errors(self, observed: Arrays, batch: Arrays, rows: int) -> Array:
+        true = batch[_TARGET][:rows]
+        return np.where(true == _IGNORED, np.nan, true != self._predicted(observed)[:rows])
+
+    def comparison(self, observed: Arrays, batch: Arrays, row: int) -> Annotation:
+        true, predicted = int(batch[_TARGET][row]), int(self._predicted(observed)[row])
+        said: list[Label | str] = [self._label(predicted)] if predicted >= 0 else ["another class"]
+        return Annotation(
+            [Caption("True", [self._label(true)]), Caption("Predicted", said)], is_wrong=true != predicted
+        )
+
+    def _predicted(self, observed: Arrays) -> Array:
+        texts = label_texts(observed[self.objective.output])
+        return np.array([self.objective.index_by_label.get(text, -1) for text in texts])
+
+    def _label(self, index: int) -> Label:
+        return Label(index, self.objective.class_names[index])
 
 
 class _LabelMeter:

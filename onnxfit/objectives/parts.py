@@ -36,4 +36,4 @@ class Part(Decided):
     def examples(self, dataset: Dataset, targets: dict[str, Column] | None = None) -> Examples:
         columns = {name: binding.column(dataset) for name, binding in self.inputs.items()}
         rows = len(next(iter(columns.values())).array)
-        return Examples(columns | (targets or {}), np.arange(rows))
+        return Examples(columns | (targets or {}), np.arange(rows), names=dataset.row_names)

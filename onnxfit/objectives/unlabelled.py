@@ -10,6 +10,7 @@ from onnxfit.data.dataset import Dataset
 from onnxfit.data.formats import read_dataset
 from onnxfit.data.matching import Feed, count_rows, match_inputs
 from onnxfit.model.network import Network
+from onnxfit.objectives.illustrator import Illustrator, ImageInput, ImagesOnly
 from onnxfit.objectives.metrics import Metric
 from onnxfit.objectives.objective import Decision, Meter, Objective, Split
 from onnxfit.objectives.parts import Part
@@ -51,6 +52,10 @@ class Unlabelled(Objective):
 
     def meter(self) -> Meter:
         raise TypeError("examples without targets have no metrics")
+
+    def illustrator(self) -> Illustrator | None:
+        image = ImageInput.among(self.rows.inputs)
+        return ImagesOnly(image) if image else None
 
 
 def _match(request: Request, outputs: list[str], dataset: Dataset) -> dict[str, Feed]:

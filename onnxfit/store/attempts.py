@@ -9,6 +9,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session, load_only
 
 from onnxfit.core.errors import Fault, Problem
+from onnxfit.core.sheets import GALLERY_FILES
 from onnxfit.store import curves
 from onnxfit.store.jobs import finish, log, queue_name, requeue
 from onnxfit.store.leases import renew
@@ -155,8 +156,11 @@ class AttemptWriter:
     def save(self, files: Mapping[str, Staged], step: int) -> None:
         """Store the files together, in place of earlier ones with their names. The job can go on from `step`."""
 
+        # A gallery shows one result. It goes with that, even if the next one could not be drawn.
+        names = [*files, *(GALLERY_FILES if "report.json" in files else ())]
+
         def change(session: Session, job: Job) -> None:
-            replaced = delete(Artifact).where(Artifact.job_id == job.id, Artifact.name.in_(list(files)))
+            replaced = delete(Artifact).where(Artifact.job_id == job.id, Artifact.name.in_(names))
             release(session, set(session.scalars(replaced.returning(Artifact.sha256))))
             session.add_all(Artifact(job_id=job.id, name=n, size=f.size, sha256=f.sha256) for n, f in files.items())
             if step > job.checkpoint_step:  # a job that gets further is not what kills its workers

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import InstrumentedAttribute, Session
@@ -12,6 +13,7 @@ from onnxfit.core.errors import Conflict, NotFound, Refusal
 from onnxfit.store import curves
 from onnxfit.store.records import UNFINISHED, Artifact, CurveBlock, Dataset, Event, Job, Json, Model, Point, new_id, now
 from onnxfit.store.sqlite import Turns
+from onnxfit.store.staging import Staged
 from onnxfit.store.store import Store, release, require
 from onnxfit.store.uploads import NewUpload, UploadIds
 
@@ -44,9 +46,18 @@ def _repeated(session: Session, submission: Submission) -> Job | None:
     return job
 
 
-def add_job(store: Store, submission: Submission, ids: UploadIds, preview: Json, new: Sequence[NewUpload] = ()) -> Job:
-    """The job and the `new` uploads that came with it are stored together, or not at all."""
-    with store.keeping(file for upload in new for file in upload.files), store.database.write() as session:
+def add_job(
+    store: Store,
+    submission: Submission,
+    ids: UploadIds,
+    preview: Json,
+    new: Sequence[NewUpload] = (),
+    artifacts: Sequence[Path] = (),
+) -> Job:
+    """The job, its first `artifacts` and the `new` uploads that came with it are stored together, or not at all."""
+    made = {path.name: Staged.of(path) for path in artifacts}
+    uploaded = [file for upload in new for file in upload.files]
+    with store.keeping([*uploaded, *made.values()]), store.database.write() as session:
         if earlier := _repeated(session, submission):
             return earlier
         session.add_all(upload.record for upload in new)
@@ -56,6 +67,7 @@ def add_job(store: Store, submission: Submission, ids: UploadIds, preview: Json,
         job.queue = queue_name(job.config["engine"], job.config["device"])
         session.add(job)
         session.flush()
+        session.add_all(Artifact(job_id=job.id, name=name, size=x.size, sha256=x.sha256) for name, x in made.items())
         log(session, job, "Queued.")
         for warning in job.warnings:
             log(session, job, warning["detail"], "warning")

@@ -5,7 +5,9 @@ from functools import lru_cache
 
 import numpy as np
 
+from onnxfit.config.job import Config
 from onnxfit.core.arrays import Array, Arrays
+from onnxfit.data.examples import Examples
 from onnxfit.objectives.objective import ROW_MASK
 from onnxfit.training.setup import Setup
 
@@ -13,21 +15,29 @@ from onnxfit.training.setup import Setup
 def batch_maker(setup: Setup) -> Callable[[int], Arrays]:
     """Steps count from 0."""
     config = setup.config
-    rows = len(setup.training)
 
     @lru_cache(maxsize=1)
     def order(epoch: int) -> Array:
-        if not config.shuffle:
-            return np.arange(rows)
-        return setup.training.epoch_order(np.random.default_rng([config.seed, epoch]), config.batch_size)
+        return epoch_order(config, setup.training, epoch)
 
     def make(step: int) -> Arrays:
         finished_epochs, position = divmod(step, setup.steps_per_epoch)
         start = position * config.batch_size
         indices = order(finished_epochs + 1)[start : start + config.batch_size]
-        return setup.objective.training_batch(setup.training, indices, np.random.default_rng([config.seed, 0, step]))
+        return setup.objective.training_batch(setup.training, indices, step_rng(config, step))
 
     return make
+
+
+def epoch_order(config: Config, examples: Examples, epoch: int) -> Array:
+    """Epochs count from 1."""
+    if not config.shuffle:
+        return np.arange(len(examples))
+    return examples.epoch_order(np.random.default_rng([config.seed, epoch]), config.batch_size)
+
+
+def step_rng(config: Config, step: int) -> np.random.Generator:
+    return np.random.default_rng([config.seed, 0, step])
 
 
 def passes(setup: Setup, batch: Arrays) -> Iterator[Arrays]:

@@ -21,6 +21,8 @@ UNVALIDATED_ROWS = 1024
 
 Observer = Callable[[Arrays], Arrays]
 """From a batch to what the objective's meter reads."""
+Watcher = Callable[[Arrays, Arrays, int], None]
+"""Is given all that the meter is."""
 
 
 def evaluation_graph(setup: Setup, backend: Backend = PLAIN, like: Arrays | None = None) -> onnx.ModelProto:
@@ -51,9 +53,9 @@ class Evaluator:
         first, _ = next(self.examples.in_quickest_order().filled_batches(setup.config.rows_a_pass))
         self._weights = [item.name for item in self._session_for(first).get_inputs() if item.name in setup.tensors]
 
-    def of_tensors(self, tensors: Arrays, examples: Examples | None = None) -> Evaluation:
+    def of_tensors(self, tensors: Arrays, examples: Examples | None = None, watch: Watcher | None = None) -> Evaluation:
         """Evaluate with these tensors in place of the starting ones."""
-        return self._measure(self.observer(tensors), examples or self.examples)
+        return self._measure(self.observer(tensors), examples or self.examples, watch)
 
     def of_buffers(self, buffers: Mapping[str, Buffer], instead: Arrays | None = None) -> Evaluation:
         """Evaluate with tensors that are on the device already, as an engine's are."""
@@ -84,7 +86,7 @@ class Evaluator:
 
         return observe
 
-    def _measure(self, observe: Observer, examples: Examples) -> Evaluation:
+    def _measure(self, observe: Observer, examples: Examples, watch: Watcher | None = None) -> Evaluation:
         setup = self._setup
         size = setup.config.rows_a_pass
         meter = setup.objective.meter()
@@ -96,4 +98,6 @@ class Evaluator:
                     raise
                 continue  # a loss may need more rows than the last batch has, as the hardest k of them do
             meter.add(observed, batch, rows)
+            if watch:
+                watch(observed, batch, rows)
         return meter.result()

@@ -114,6 +114,16 @@ def test_a_newer_checkpoint_frees_the_older(store, add_job, staged):
     assert [is_stored(store, file) for file in (old, best, new)] == [False, True, True]
 
 
+def test_a_gallery_stays_with_its_report_and_goes_with_it(store, add_job, staged):
+    add_job()
+    writer = AttemptWriter(store, start(store))
+    writer.save({"report.json": staged(b"first"), "gallery.png": (gallery := staged(b"gallery"))}, 1)
+    writer.save({"checkpoint": staged(b"on the way")}, 2)
+    assert is_stored(store, gallery)
+    writer.save({"report.json": staged(b"second")}, 3)
+    assert not is_stored(store, gallery)
+
+
 def test_a_file_whose_process_died_before_its_record_goes_in_time(store, staged):
     keeping = store.keeping([file := staged(b"orphan")])
     keeping.__enter__()

@@ -16,6 +16,7 @@ from onnxfit.data.examples import Examples, chunks
 from onnxfit.model.classes import ULTRALYTICS_KEY, as_ultralytics_names, positions, ultralytics_names
 from onnxfit.model.ml.estimator import regressor_outputs
 from onnxfit.model.network import Network
+from onnxfit.objectives.illustrator import Illustrator, ImageInput
 from onnxfit.objectives.metrics import LOSS, Metric
 from onnxfit.objectives.objective import ROW_MASK, Decision, Loss, Meter, Objective, Split
 from onnxfit.objectives.padding import check_whole_batches
@@ -24,6 +25,7 @@ from onnxfit.objectives.request import Request
 from onnxfit.objectives.supervised.binding import Bound, LabelledPart, bind, bind_validation, resolved_loss
 from onnxfit.objectives.supervised.losses import summand_losses, total_weight
 from onnxfit.objectives.supervised.meter import SupervisedMeter, metrics_of
+from onnxfit.objectives.supervised.pictures import illustrator_of
 from onnxfit.objectives.supervised.terms import Term
 
 
@@ -139,6 +141,10 @@ class Supervised(Objective):
 
     def observed_values(self) -> dict[str, str]:
         return {term.output: term.value for term in self.terms if not term.spans_batch}
+
+    def illustrator(self) -> Illustrator | None:
+        image = ImageInput.among(self.training.part.inputs)
+        return illustrator_of(image, self.terms, self.class_names) if image else None
 
     def takes_padding(self) -> bool:
         return not any(term.spans_batch for term in self.terms)

@@ -15,6 +15,10 @@ const USES = {
   checkpoint: 'Weights, statistics and optimizer state. Open it with `CheckpointState.load_checkpoint("checkpoint")`.',
   "checkpoint.npz": 'The trained tensors and the optimizer’s state: `numpy.load("checkpoint.npz")`.',
   "report.json": "Every figure on this page and more, to read from a script.",
+  "gallery.png": "The gallery as one picture.",
+  "gallery.json": "Its names, captions and boxes, as text.",
+  "batch.png": "What the model sees, as one picture.",
+  "batch.json": "Its names, captions and boxes, as text.",
   "ondevice.zip":
     "Graphs and checkpoint to go on training with ONNX Runtime’s on-device API. Start at its `manifest.json`.",
 };

@@ -6,15 +6,16 @@ import { html } from "../dom.js";
 import { plural } from "../format.js";
 import { card, folded, notice, prose, scroller } from "../widgets.js";
 import { measuredRows } from "./summary.js";
-import { classCards, metricsCard } from "./tables.js";
+import { classCards, countsPixels, metricsCard } from "./tables.js";
 
 function confusionCards({ metrics, data }) {
   const outputs = Object.entries(metrics.after?.outputs ?? {}).filter(([, figures]) => figures.confusion_matrix);
-  return outputs.map(([output, { confusion_matrix: matrix }]) => {
+  return outputs.map(([output, figures]) => {
+    const matrix = figures.confusion_matrix;
     const isNamed = data.class_names?.length === matrix.length;
     const names = matrix.map((_, index) => String(isNamed ? data.class_names[index] : index));
     const suffix = outputs.length > 1 ? ` of ${output}` : "";
-    const rows = measuredRows({ metrics });
+    const rows = (countsPixels(figures) ? "the pixels of " : "") + measuredRows({ metrics });
     if (matrix.length > MOST_CLASSES)
       return card(`Most common mistakes${suffix}`, `On ${rows}.`, largestMistakes(matrix, names));
     return card(

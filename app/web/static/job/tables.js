@@ -8,6 +8,14 @@ import { METRIC_TILES } from "./summary.js";
 
 const ABOUT_A_CLASS = ["index", "name", "support"];
 const MOST_CLASSES = 1000;
+const HEADINGS = { iou: "IoU", ap50: "AP50", ap50_95: "AP50-95" };
+
+export const countsPixels = (figures) => "mean_iou" in figures;
+
+function supportHint(figures) {
+  if (countsPixels(figures)) return "Support is the number of pixels whose true class it is.";
+  return "Support is how often the class is the true one.";
+}
 
 /** It is left out where the tiles show everything. */
 export function metricsCard(job, report) {
@@ -24,16 +32,19 @@ export function metricsCard(job, report) {
 
 export function classCards(job, report) {
   const outputs = Object.entries(report.metrics.after?.outputs ?? {}).filter(([, figures]) => figures.classes?.length);
-  const format = (key) => formatOf(job.metric_definitions.find(({ name }) => name === key || name === `mean_${key}`));
-  return outputs.map(([output, { classes }]) => {
+  // A class's figure is written like its mean over the classes: `iou` like `mean_iou`, and `ap50` like `map50`.
+  const meanOf = (key) => job.metric_definitions.find(({ name }) => [key, `mean_${key}`, `m${key}`].includes(name));
+  const format = (key) => formatOf(meanOf(key));
+  return outputs.map(([output, figures]) => {
+    const { classes } = figures;
     const keys = Object.keys(classes[0]).filter((key) => !ABOUT_A_CLASS.includes(key));
     // A definition's label is that of the mean over the classes, so a column goes by the metric's name.
-    const headings = ["Class", ...keys.map((key) => capitalised(key.replaceAll("_", " "))), "Support"];
+    const headings = ["Class", ...keys.map((key) => HEADINGS[key] ?? capitalised(key.replaceAll("_", " "))), "Support"];
     const row = (entry) => [entry.name, ...keys.map((key) => format(key)(entry[key])), count(entry.support)];
     const title = outputs.length > 1 ? `By class of ${output}` : "By class";
     return card(
       title,
-      "Support is how often the class is the true one.",
+      supportHint(figures),
       scroller(title, table(headings, classes.slice(0, MOST_CLASSES).map(row), "figures")),
       classes.length > MOST_CLASSES && html("p.hint", `report.json has all ${count(classes.length)} classes.`),
     );

@@ -13,6 +13,7 @@ import { details } from "./details.js";
 import { artifactPath, downloads } from "./downloads.js";
 import { History } from "./history.js";
 import { Log } from "./log.js";
+import { batchCard, galleryCard, sheetOf } from "./pictures.js";
 import { firstPredictions, predictionsCard } from "./predictions.js";
 import { results } from "./results.js";
 import { progressLine, tiles } from "./summary.js";
@@ -51,11 +52,14 @@ function notices(job) {
   ];
 }
 
+const artifactsOf = async (job) => (await get(`${jobPath(job.id)}/artifacts`)).data;
+
 async function filesOfFinished(job) {
-  if (isActive(job)) return { artifacts: [], report: null, predictions: [] };
-  const { data: artifacts } = await get(`${jobPath(job.id)}/artifacts`);
+  if (isActive(job)) return { artifacts: [], report: null, gallery: null, predictions: [] };
+  const artifacts = await artifactsOf(job);
   const report = job.status === "succeeded" ? await get(artifactPath(job, "report.json")) : null;
-  return { artifacts, report, predictions: await firstPredictions(job, artifacts) };
+  const gallery = report && (await sheetOf(job, artifacts, "gallery"));
+  return { artifacts, report, gallery, predictions: await firstPredictions(job, artifacts) };
 }
 
 export function jobView({ id, signal }) {
@@ -67,7 +71,9 @@ export function jobView({ id, signal }) {
   const about = html("p.lead");
   const buttons = html("div.buttons");
   const settings = html("div.part");
-  const [refusal, progress, warnings, figures, charts, files] = Array.from({ length: 6 }, () => html("div.stack"));
+  const stacks = Array.from({ length: 7 }, () => html("div.stack"));
+  const [refusal, progress, warnings, figures, charts, pictures, files] = stacks;
+  let batch; // It is stored with the job and never changes, so it is asked for once.
   const heading = html("div.heading", html("div", html("div.title", title, status), about), buttons);
   const parts = [
     heading,
@@ -77,6 +83,7 @@ export function jobView({ id, signal }) {
     figures,
     curves.element,
     charts,
+    pictures,
     files,
     html("div.columns", log.element, settings),
   ];
@@ -87,7 +94,7 @@ export function jobView({ id, signal }) {
     wake();
   }
 
-  function show(job, { artifacts, report, predictions }) {
+  function show(job, { artifacts, report, gallery, predictions }) {
     if (!heading.isConnected) fill(page, parts);
     document.title = tabTitle(job);
     refill(title, titleOf(job), (text) => text);
@@ -100,14 +107,16 @@ export function jobView({ id, signal }) {
     refill(progress, [job.status, job.queue_position, job.progress], () => isActive(job) && progressLine(job));
     refill(warnings, { id: job.id, error: job.error, warnings: job.warnings }, notices);
     refill(figures, job, () => tiles(job, report));
-    const cards = () => !isActive(job) && [results(job, report), predictionsCard(predictions)];
+    const cards = () => !isActive(job) && [results(job, report), galleryCard(gallery), predictionsCard(predictions)];
     refill(charts, [job.attempt, job.status], cards);
+    refill(pictures, batch?.url ?? null, () => batchCard(batch));
     refill(files, artifacts, () => downloads(job, artifacts));
     refill(settings, job.config, () => details(job));
   }
 
   async function refresh() {
     const job = await get(jobPath(id));
+    if (batch === undefined) batch = await sheetOf(job, await artifactsOf(job), "batch");
     const finished = await filesOfFinished(job);
     const curveChanged = job.config.task === "train" && (await history.follow(job));
     if (signal.aborted) return null;

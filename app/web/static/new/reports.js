@@ -84,7 +84,7 @@ const FORMATS = {
   text: "Plain text",
 };
 
-export function describeDataset({ format, rows, validation_rows: heldOut, arrays, columns, classes, masks }) {
+export function describeDataset({ format, rows, validation_rows: heldOut, arrays, columns, classes, masks, boxes }) {
   const flawed = columns?.filter((column) => column.first_bad_row != null) ?? [];
   const flaws = listing(
     flawed.map((column) => `${column.name} (row ${count(column.first_bad_row)})`),
@@ -92,8 +92,9 @@ export function describeDataset({ format, rows, validation_rows: heldOut, arrays
   );
   return [
     facts([
-      ["Holds", (FORMATS[format] ?? "Arrays") + (masks ? " with masks" : "")],
+      ["Holds", (FORMATS[format] ?? "Arrays") + (masks ? " with masks" : "") + (boxes != null ? " with boxes" : "")],
       ["Rows", count(rows) + (heldOut ? `, and ${count(heldOut)} for validation` : "")],
+      ["Boxes", boxes != null && count(boxes)],
       ["Arrays", arrays?.length > 0 && tensors(arrays)],
       [
         columns && plural(columns.length, "column"),

@@ -1,0 +1,75 @@
+"""What is shown of one row, besides its image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from onnxfit.core.arrays import Array
+
+UNLABELLED = -1
+"""In a mask: a pixel that has no class."""
+
+BoxKind = Literal["true", "found", "missed", "false"]
+
+
+@dataclass(frozen=True)
+class Label:
+    index: int
+    name: str
+    confidence: float | None = None
+
+
+@dataclass(frozen=True)
+class Caption:
+    title: str
+    parts: Sequence[Label | str]
+
+
+@dataclass(frozen=True)
+class Box:
+    corners: Sequence[float]
+    """Left, top, right and bottom, in the image's pixels."""
+    label: Label
+    kind: BoxKind
+
+
+@dataclass(frozen=True)
+class Mask:
+    indices: Array
+    """A class for each pixel. It is stretched over the image, so it may have another size."""
+    labels: Sequence[Label]
+    """The classes that occur in it."""
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One view of the row's image."""
+
+    title: str = "Image"
+    mask: Mask | None = None
+    boxes: Sequence[Box] = ()
+    pixels: Array | None = None
+    """RGB bytes, to show in place of the image."""
+
+
+@dataclass(frozen=True)
+class Annotation:
+    captions: Sequence[Caption] = ()
+    panels: Sequence[Panel] = (Panel(),)
+    is_wrong: bool | None = None
+    """None where there is no plain right or wrong."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    row: int
+    """Its position in the dataset's part, from 0."""
+    name: str | None
+    pixels: Array
+    """RGB bytes, as height, width and channels."""
+    annotation: Annotation
+
+
+def most_pictures(annotation: Annotation) -> int:
+    """Return how many rows like this one a sheet has."""
+    return 24 if len(annotation.panels) == 1 else 12
