@@ -99,8 +99,7 @@ class Gallery:
             indices = np.array([position for _, position, _ in self._worst])
             pixels = image.pixels(self._examples.batch(indices, [image.column]))
             pictures = _pictures(self._examples, indices, pixels, [annotation for *_, annotation in self._worst])
-            rows = f"The worst {len(indices)} of" if len(indices) < self._seen else "All"
-            about = f"{rows} {self._seen:,} {self._noun}, the worst first."
+            about = f"{len(indices)} of {self._seen:,} {self._noun}, the worst first."
             return write_sheet(self._run.folder / GALLERY, pictures, about)
         return {}
 

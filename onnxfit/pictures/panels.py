@@ -32,7 +32,8 @@ def paint(panel: Panel, pixels: Array) -> Image.Image:
     size = panel_size(pixels)
     image = _resized(pixels if panel.pixels is None else panel.pixels, size)
     if panel.mask:
-        image = Image.blend(image, _coloured(panel.mask, size), _MASK_OPACITY)
+        grey = image.convert("L").convert("RGB")  # the image's own colours could be taken for classes
+        image = Image.blend(grey, _coloured(panel.mask, size), _MASK_OPACITY)
     pen = ImageDraw.Draw(image)
     for box in panel.boxes[:MOST_BOXES]:
         left, top, right, bottom = np.round(box_shares(box, pixels) * np.tile(np.subtract(size, 1), 2))

@@ -17,7 +17,8 @@ class Wording:
     """Gives None for a name that cannot be written."""
 
     def name(self, picture: Picture) -> str:
-        return self.spell(picture.name or "") or f"Row {picture.row}"
+        path = picture.name or ""
+        return self.spell(path) or self.spell(path.rpartition("/")[2]) or f"Row {picture.row}"
 
     def label(self, label: Label) -> str:
         name = self.spell(label.name) or f"#{label.index}"

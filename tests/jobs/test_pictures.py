@@ -89,7 +89,8 @@ def test_rows_that_are_no_images_have_no_pictures(tmp_path, model, data):
 def assert_masks(sheet, panel, images, masks):
     colours = sheet.colours
     painted = np.array([colours.get(name, [0, 0, 0]) for name in ("0", "1", "2", "unlabelled")])[masks]
-    np.testing.assert_allclose(sheet.panels(SIZE, panel), 0.45 * images + 0.55 * painted, atol=1.01)
+    grey = images @ [[0.299], [0.587], [0.114]]
+    np.testing.assert_allclose(sheet.panels(SIZE, panel), 0.45 * grey + 0.55 * painted, atol=1.25)  # rounded twice
 
 
 def test_a_batch_shows_its_masks(tmp_path):
@@ -146,6 +147,13 @@ def test_a_segmenters_gallery_has_both_masks_by_rising_iou(classes):
     assert sheet.captions("Mean IoU") == [f"{mean_iou(row):.1%}" for row in rows]
     assert_masks(sheet, 1, IMAGES[rows], masks[rows])
     assert_masks(sheet, 2, IMAGES[rows], said[rows])
+
+
+def test_logits_that_are_smaller_than_the_mask_give_the_reported_iou():
+    text = "m (float[n, 3, 8, 10] x) => (float[n, 3, 4, 5] y) { y = Conv<strides = [2, 2]>(x, w) }"
+    model = make_model(text, {"w": (3, 3, 2, 2)})
+    outcome, sheet = gallery_of(model, {"x": IMAGES[:1], "y": MASKS[:1]}, task="evaluate", loss="dice")
+    assert sheet.captions("Mean IoU") == [f"{outcome.metrics['mean_iou']:.1%}"]
 
 
 def test_several_labels_are_listed_with_their_chances():

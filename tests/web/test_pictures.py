@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 import numpy as np
 from PIL import Image
@@ -53,7 +54,7 @@ def test_the_gallery_follows_the_model_when_it_trains_longer(page, client, tmp_p
     def shown_predictions():
         described = json.loads(artifact(client, shown_job(page, client), "gallery.json"))
         texts = [picture["captions"][1]["text"] for picture in described["pictures"]]
-        expect(gallery.locator("figcaption p:last-child")).to_have_text([f"Predicted {text}" for text in texts])
+        expect(gallery.locator("figcaption p:nth-of-type(2)")).to_have_text([f"Predicted {text}" for text in texts])
         return texts, gallery.locator("image").first.get_attribute("href")
 
     gallery = card(page, "Gallery")
@@ -79,4 +80,6 @@ def test_a_segmenter_shows_its_masks_and_counts_pixels(page, client, tmp_path):
     expect(gallery.get_by_role("listitem")).to_have_text(["0", "1", "2"])
     expect(card(page, "Confusion matrix")).to_contain_text("on the pixels of 20 rows")
     expect(card(page, "By class")).to_contain_text("number of pixels")
+    expect(card(page, "By class").get_by_role("row").nth(1)).to_have_text(re.compile(r"0(\d+\.\d%){4}\d+"))
+    expect(card(page, "By class").get_by_role("row").first).to_contain_text("IoU")
     assert_usable(page)

@@ -44,10 +44,16 @@ class _SupervisedIllustrator:
 
     def errors(self, observed: Arrays, batch: Arrays, rows: int) -> Array:
         term, view = self.views[0]
-        return view.errors(*_read(term, observed, batch, slice(rows)))
+        # Resized scores are large, so they are made one row at a time.
+        parts = [slice(row, row + 1) for row in range(rows)] if term.own_shape else [slice(rows)]
+        return np.concatenate([view.errors(*_read(term, observed, batch, part)) for part in parts])
 
     def comparison(self, observed: Arrays, batch: Arrays, row: int) -> Annotation:
-        return self._joined([view.comparison(*_read(term, observed, batch, row)) for term, view in self.views])
+        annotations = []
+        for term, view in self.views:
+            (target,), (output,), chosen = _read(term, observed, batch, slice(row, row + 1))
+            annotations.append(view.comparison(target, output, chosen))
+        return self._joined(annotations)
 
     def _joined(self, annotations: list[Annotation]) -> Annotation:
         if len(annotations) == 1:
@@ -60,10 +66,10 @@ class _SupervisedIllustrator:
         return Annotation(captions, max((x.panels for x in annotations), key=len), annotations[0].is_wrong)
 
 
-def _read(term: Term, observed: Arrays, batch: Arrays, rows: int | slice) -> tuple[Array, Array, Array | None]:
+def _read(term: Term, observed: Arrays, batch: Arrays, rows: slice) -> tuple[Array, Array, Array | None]:
     chosen = observed.get(label_column(term.output))
-    outputs = observed[term.output].reshape(-1, *term.shape)
-    return batch[term.target_column][rows], outputs[rows], None if chosen is None else chosen[rows]
+    outputs = observed[term.output].reshape(-1, *(term.own_shape or term.shape))
+    return batch[term.target_column][rows], term.at_target_size(outputs[rows]), None if chosen is None else chosen[rows]
 
 
 def _view_of(term: Term, names: list[str]) -> _View | None:
@@ -97,7 +103,7 @@ class _Scores:
 
     @property
     def is_binary(self) -> bool:
-        return self.term.name == "binary_cross_entropy"
+        return self.term.is_binary
 
     def label(self, index: int | np.integer, classes: int, confidence: float | None = None) -> Label:
         name = self.names[index] if len(self.names) == classes else str(index)

@@ -48,7 +48,7 @@ function figure(sheet, picture) {
   return html(
     "figure",
     html("div.panels", panels),
-    html("figcaption", html("p.hint", verdict && [verdict, " "], html("bdi", nameOf(picture))), picture.captions.map(caption)),
+    html("figcaption", verdict, picture.captions.map(caption), html("p.hint", html("bdi", nameOf(picture)))),
   );
 }
 

@@ -8,12 +8,13 @@ import { METRIC_TILES } from "./summary.js";
 
 const ABOUT_A_CLASS = ["index", "name", "support"];
 const MOST_CLASSES = 1000;
-const HEADINGS = { iou: "IoU", ap50: "AP50", ap50_95: "AP50-95" };
+const HEADINGS = { iou: "IoU", map50: "AP50", map50_95: "AP50-95" };
 
 export const countsPixels = (figures) => "mean_iou" in figures;
 
 function supportHint(figures) {
   if (countsPixels(figures)) return "Support is the number of pixels whose true class it is.";
+  if ("map50" in figures) return "Support is the number of true boxes.";
   return "Support is how often the class is the true one.";
 }
 
@@ -32,8 +33,8 @@ export function metricsCard(job, report) {
 
 export function classCards(job, report) {
   const outputs = Object.entries(report.metrics.after?.outputs ?? {}).filter(([, figures]) => figures.classes?.length);
-  // A class's figure is written like its mean over the classes: `iou` like `mean_iou`, and `ap50` like `map50`.
-  const meanOf = (key) => job.metric_definitions.find(({ name }) => [key, `mean_${key}`, `m${key}`].includes(name));
+  // A class's figure is written like its mean over the classes: `iou` like `mean_iou`.
+  const meanOf = (key) => job.metric_definitions.find(({ name }) => name === key || name === `mean_${key}`);
   const format = (key) => formatOf(meanOf(key));
   return outputs.map(([output, figures]) => {
     const { classes } = figures;

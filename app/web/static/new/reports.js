@@ -84,6 +84,8 @@ const FORMATS = {
   text: "Plain text",
 };
 
+const BOX_LAYOUTS = { yolo: "YOLO’s layout", coco: "COCO’s JSON", voc: "Pascal VOC’s XML" };
+
 export function describeDataset({ format, rows, validation_rows: heldOut, arrays, columns, classes, masks, boxes }) {
   const flawed = columns?.filter((column) => column.first_bad_row != null) ?? [];
   const flaws = listing(
@@ -92,9 +94,9 @@ export function describeDataset({ format, rows, validation_rows: heldOut, arrays
   );
   return [
     facts([
-      ["Holds", (FORMATS[format] ?? "Arrays") + (masks ? " with masks" : "") + (boxes != null ? " with boxes" : "")],
+      ["Holds", (FORMATS[format] ?? "Arrays") + (masks ? " with masks" : "") + (boxes ? " with boxes" : "")],
       ["Rows", count(rows) + (heldOut ? `, and ${count(heldOut)} for validation` : "")],
-      ["Boxes", boxes != null && count(boxes)],
+      ["Boxes", boxes?.count != null && `${count(boxes.count)}, in ${BOX_LAYOUTS[boxes.layout]}`],
       ["Arrays", arrays?.length > 0 && tensors(arrays)],
       [
         columns && plural(columns.length, "column"),
@@ -106,6 +108,7 @@ export function describeDataset({ format, rows, validation_rows: heldOut, arrays
       ],
       [classes && plural(classes.length, "class", "classes"), classes?.length > 0 && listing(classes, 12)],
     ]),
+    boxes?.problem && notice("warning", `The boxes cannot be read, which stops a detector’s job. ${boxes.problem}`),
     flaws && notice("warning", `A cell holds no number in ${flaws}. That stops a job that uses the column.`),
   ];
 }
