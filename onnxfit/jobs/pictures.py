@@ -7,6 +7,7 @@ import logging
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -65,16 +66,17 @@ def _draw_batch(plan: Plan, split: Split, illustrator: Illustrator, folder: Path
 
 
 class Gallery:
-    """Watches a measurement, and keeps what it needs of the worst rows. So the model runs no extra pass."""
+    """Watches a pass over some rows, and keeps what it needs of a few. So the model runs no extra pass."""
 
     def __init__(self, run: Run, examples: Examples, noun: str) -> None:
-        """`examples` are the measured rows in their order, with their images. `noun` says which rows they are."""
+        """`examples` are those rows in their order, with their images. `noun` says which rows they are."""
         self._run = run
         self._examples = examples
         self._noun = noun
+        self._order = "the worst first"
         self._seen = 0
         self._room = _MOST_ROWS
-        self._worst: list[tuple[float, int, Annotation]] = []
+        self._kept: list[tuple[float, int, Annotation]] = []
         """The error and the position of each, the worst first."""
         self._illustrator: Illustrator | None = None
         with _failure_logged("gallery", run.listener.log):
@@ -86,32 +88,40 @@ class Gallery:
         return cls(run, measured_examples(setup), "validation rows" if setup.validation else "training rows")
 
     def add(self, observed: Arrays, batch: Arrays, rows: int) -> None:
+        """Take the next rows of a measurement."""
+        if illustrator := self._illustrator:
+            with _failure_logged("gallery", self._give_up):
+                self._keep(illustrator.errors(observed, batch, rows), partial(illustrator.comparison, observed, batch))
+        self._seen += rows
+
+    def add_unlabelled(self, annotate: Callable[[int], Annotation], rows: int) -> None:
+        """Take the next rows of a prediction. None is worse than another, so the first ones stay."""
+        self._order = "from the first one on"
         if self._illustrator:
             with _failure_logged("gallery", self._give_up):
-                self._keep_worst(self._illustrator, observed, batch, rows)
+                self._keep(np.zeros(rows), annotate)
         self._seen += rows
 
     def write(self) -> dict[str, Path]:
-        if not (self._illustrator and self._worst):
+        if not (self._illustrator and self._kept):
             return {}
         with _failure_logged("gallery", self._give_up):
             image = self._illustrator.image
-            indices = np.array([position for _, position, _ in self._worst])
+            indices = np.array([position for _, position, _ in self._kept])
             pixels = image.pixels(self._examples.batch(indices, [image.column]))
-            pictures = _pictures(self._examples, indices, pixels, [annotation for *_, annotation in self._worst])
-            about = f"{len(indices)} of {self._seen:,} {self._noun}, the worst first."
+            pictures = _pictures(self._examples, indices, pixels, [annotation for *_, annotation in self._kept])
+            about = f"{len(indices)} of {self._seen:,} {self._noun}, {self._order}."
             return write_sheet(self._run.folder / GALLERY, pictures, about)
         return {}
 
-    def _keep_worst(self, illustrator: Illustrator, observed: Arrays, batch: Arrays, rows: int) -> None:
-        errors = illustrator.errors(observed, batch, rows)
+    def _keep(self, errors: Array, annotate: Callable[[int], Annotation]) -> None:
         for row in np.argsort(-errors, kind="stable").tolist():  # NaN comes last
-            if math.isnan(errors[row]) or (len(self._worst) == self._room and errors[row] <= self._worst[-1][0]):
+            if math.isnan(errors[row]) or (len(self._kept) == self._room and errors[row] <= self._kept[-1][0]):
                 return
-            annotation = illustrator.comparison(observed, batch, row)
+            annotation = annotate(row)
             self._room = most_pictures(annotation)
-            entries = [*self._worst, (float(errors[row]), self._seen + row, annotation)]
-            self._worst = sorted(entries, key=lambda entry: -entry[0])[: self._room]
+            entries = [*self._kept, (float(errors[row]), self._seen + row, annotation)]
+            self._kept = sorted(entries, key=lambda entry: -entry[0])[: self._room]
 
     def _give_up(self, message: str) -> None:
         self._illustrator = None

@@ -4,6 +4,7 @@ import math
 import re
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -18,8 +19,10 @@ from onnxfit.core.errors import Notice, Refusal, listing
 from onnxfit.jobs import predict_text
 from onnxfit.jobs.choice import find_choice
 from onnxfit.jobs.deployed import open_rows_first, probe_deployed, progress_over, reported_batches, with_row_axis
+from onnxfit.jobs.pictures import Gallery
 from onnxfit.jobs.plan import Plan
 from onnxfit.jobs.planning import plan_of, refuse_new_head
+from onnxfit.jobs.predict_pictures import annotator
 from onnxfit.jobs.predictions import Layout, Meaning, Prediction, open_writers
 from onnxfit.jobs.results import write_report
 from onnxfit.jobs.run import Run
@@ -70,6 +73,8 @@ def run(run: Run) -> None:
 
     run.listener.log(f"Predicting {total:,} rows in batches of {size}.")
     done = undefined = 0
+    gallery = Gallery(run, setup.training, "rows")
+    annotate = annotator(layout, run.plan.data.get("class_names"))
     with ExitStack() as stack:
         writers = [stack.enter_context(closing(x)) for x in open_writers(layout, run.folder, total, setup.row_names)]
         for batch, rows in reported_batches(setup.training, size, run.listener):
@@ -79,6 +84,8 @@ def run(run: Run) -> None:
             undefined += int(layout.undefined_rows(results).sum())
             for writer in writers:
                 writer.write(range(done, done + rows), results)
+            if annotate:
+                gallery.add_unlabelled(partial(annotate, results), rows)
             done += rows
 
     notices = []
@@ -87,7 +94,7 @@ def run(run: Run) -> None:
         notices.append(Notice("outputs_not_finite", detail))
         run.listener.warn("outputs_not_finite", detail)
     files = {writer.path.name: writer.path for writer in writers}
-    run.listener.save(files | write_report(run, {}, notices), 0)
+    run.listener.save(files | write_report(run, {}, notices) | gallery.write(), 0)
 
 
 def _layout(request: Request, decision: Decision) -> tuple[Layout, list[Notice]]:

@@ -1,13 +1,17 @@
 """What is shown of one row, besides its image."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
+
+import numpy as np
 
 from onnxfit.core.arrays import Array
 
 UNLABELLED = -1
 """In a mask: a pixel that has no class."""
+MOST_PARTS = 12
+"""Of a caption. The others are only counted."""
 
 BoxKind = Literal["true", "found", "missed", "false"]
 
@@ -24,6 +28,11 @@ class Caption:
     title: str
     parts: Sequence[Label | str]
 
+    @classmethod
+    def of_amounts(cls, title: str, values: Array) -> "Caption":
+        shown = [f"{value:.4g}" for value in values.ravel()[:MOST_PARTS]]
+        return cls(title, shown + [""] * (values.size - len(shown)))
+
 
 @dataclass(frozen=True)
 class Box:
@@ -39,6 +48,11 @@ class Mask:
     """A class for each pixel. It is stretched over the image, so it may have another size."""
     labels: Sequence[Label]
     """The classes that occur in it."""
+
+    @classmethod
+    def of(cls, classes: Array, label: Callable[[int], Label]) -> "Mask":
+        indices = classes.astype(np.int32)
+        return cls(indices, list(map(label, np.flatnonzero(np.bincount(indices[indices != UNLABELLED])).tolist())))
 
 
 @dataclass(frozen=True)

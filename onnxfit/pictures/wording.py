@@ -4,10 +4,9 @@ import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from onnxfit.pictures.annotation import UNLABELLED, Caption, Label, Picture
+from onnxfit.pictures.annotation import MOST_PARTS, UNLABELLED, Caption, Label, Picture
 from onnxfit.pictures.panels import Colour, box_colour, mask_colour
 
-_MOST_PARTS = 12
 _MOST_IN_LEGEND = 60
 
 
@@ -25,8 +24,8 @@ class Wording:
         return name if label.confidence is None else f"{name} ({label.confidence:.0%})"
 
     def caption(self, caption: Caption) -> tuple[str, str]:
-        parts = [part if isinstance(part, str) else self.label(part) for part in caption.parts[:_MOST_PARTS]]
-        rest = len(caption.parts) - _MOST_PARTS
+        parts = [part if isinstance(part, str) else self.label(part) for part in caption.parts[:MOST_PARTS]]
+        rest = len(caption.parts) - MOST_PARTS
         text = ", ".join(parts) + (f" and {rest:,} more" if rest > 0 else "")
         return self.spell(caption.title) or "Output", text or "none"
 

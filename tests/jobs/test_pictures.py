@@ -199,6 +199,17 @@ def test_a_model_without_scores_shows_its_wrong_labels_first():
     assert sheet.captions("Predicted") == [str(label) for label in said[rows_of(sheet)]]
 
 
+def test_a_prediction_shows_its_first_rows():
+    config = {"task": "predict", "batch_size": 7, "data": {"classes": NAMES}}
+    _, sheet = gallery_of(classifier(), {"x": IMAGES}, **config)
+    said = predict(classifier(), x=as_input(IMAGES[:24])).argmax(axis=1)
+    assert sheet.captions("Predicted") == [NAMES[label] for label in said]
+    np.testing.assert_array_equal(sheet.panels(SIZE), IMAGES[:24])
+
+    _, sheet = gallery_of(segmenter(), {"x": IMAGES}, **config | {"data": {"classes": ["0", "1", "2"]}})
+    assert_masks(sheet, 1, IMAGES[:12], predict(segmenter(), x=as_input(IMAGES[:12])).argmax(axis=1))
+
+
 def test_unlabelled_rows_are_left_out():
     labels = np.where(np.arange(60) < 55, -100, LABELS)
     _, sheet = gallery_of(classifier(), {"x": IMAGES, "y": labels}, task="evaluate")

@@ -14,7 +14,6 @@ from onnxfit.objectives.supervised.terms import Term
 from onnxfit.pictures.annotation import UNLABELLED, Annotation, Caption, Label, Mask, Panel
 
 _TINY = 1e-300
-_MOST_AMOUNTS = 12
 
 
 class _View(Protocol):
@@ -229,9 +228,7 @@ class _Masks:
             count = term.classes
             planes = np.moveaxis(classes, term.class_axis, -1) == 1
             classes = (planes * np.arange(1, count + 1)).max(axis=-1) + UNLABELLED
-        indices = classes.squeeze().astype(np.int32)
-        present = np.flatnonzero(np.bincount(indices[indices != UNLABELLED]))
-        return Mask(indices, [self.scores.label(index, count) for index in present])
+        return Mask.of(classes.squeeze(), lambda index: self.scores.label(index, count))
 
 
 def _mean_iou(true: Array, predicted: Array) -> float:
@@ -248,19 +245,14 @@ def _mean_iou(true: Array, predicted: Array) -> float:
 
 class _Amounts:
     def truth(self, target: Array) -> Annotation:
-        return Annotation([_amounts("Target", target)])
+        return Annotation([Caption.of_amounts("Target", target)])
 
     def errors(self, targets: Array, outputs: Array, chosen: Array | None) -> Array:
         errors = np.abs(outputs.reshape(targets.shape) - targets).reshape(len(targets), -1).mean(axis=1)
         return np.where(np.isnan(errors), np.inf, errors)
 
     def comparison(self, target: Array, output: Array, chosen: Array | None) -> Annotation:
-        return Annotation([_amounts("True", target), _amounts("Predicted", output)])
-
-
-def _amounts(title: str, values: Array) -> Caption:
-    shown = [f"{value:.4g}" for value in values.ravel()[:_MOST_AMOUNTS]]
-    return Caption(title, shown + [""] * (values.size - len(shown)))  # a caption only counts the rest
+        return Annotation([Caption.of_amounts("True", target), Caption.of_amounts("Predicted", output)])
 
 
 class _Images(_Amounts):
