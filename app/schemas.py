@@ -190,9 +190,9 @@ class DatasetReport(Upload):
     columns: list[Column] | None = None
     """Only for a table."""
     classes: list[str] | None = None
-    """The folders or the boxes' classes of an image archive, or the list in a file of arrays."""
+    """Those of an image archive, or the list in a file of arrays."""
     class_counts: dict[str, int] | None = None
-    """The images in each folder, or the boxes of each class."""
+    """The images, or the boxes, of each class."""
     masks: bool = False
     """Whether each image has a mask."""
     boxes: BoxesReport | None = None

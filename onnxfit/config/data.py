@@ -1,6 +1,7 @@
 """The `data` part of a job's config."""
 
 import io
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, StrictInt, field_validator
@@ -41,6 +42,23 @@ def _shape(value: JsonValue) -> tuple[int, ...] | None:
     return None if inner is None or others else (len(value), *inner)
 
 
+def _from_hex(given: Any) -> Any:
+    is_hex = isinstance(given, str) and re.fullmatch(r"#[0-9a-fA-F]{6}", given)
+    return tuple(bytes.fromhex(given[1:])) if is_hex else given
+
+
+def _of_one_kind(colours: dict[str, "Colour"]) -> dict[str, "Colour"]:
+    if len({type(colour) for colour in colours.values()}) > 1:
+        raise ValueError("give every class a colour, or else every class a number.")
+    if len(set(colours.values())) < len(colours):
+        raise ValueError("two classes have the same colour.")
+    return colours
+
+
+Byte = Annotated[StrictInt, Field(ge=0, le=255)]
+Colour = Annotated[tuple[Byte, Byte, Byte] | Annotated[StrictInt, Field(ge=0, le=65_535)], BeforeValidator(_from_hex)]
+"""Red, green and blue; or a grey value or a palette's index."""
+Colours = Annotated[dict[str, Colour], Field(min_length=2, max_length=10_000), AfterValidator(_of_one_kind)]
 ColumnName = str | StrictInt
 TextColumns = Annotated[list[ColumnName], Field(min_length=1, max_length=3)]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
@@ -81,6 +99,16 @@ class DataConfig(Settings):
     """The tokens at which a text is cut. By default, the model's own limit."""
     classes: Annotated[list[str | StrictInt], Field(min_length=2)] | None = None
     """The labels, in the order of the model's outputs."""
+    table: Annotated[str, Field(min_length=1)] | None = None
+    """The file beside an archive's images that holds their labels, or the colours of their masks."""
+    file_column: ColumnName | None = None
+    """The column of that table which names the images."""
+    label_separator: Annotated[str, Field(max_length=8)] | None = None
+    """What separates an image's labels within a cell. With the empty text, a cell is one class."""
+    colours: Colours | None = None
+    """Each class of the masks with its colour: `[r, g, b]`, `#rrggbb`, or a grey value."""
+    other_colours: Literal["refuse", "ignore", "nearest"] = "refuse"
+    """What becomes of a mask's pixels whose colour is in no class."""
     divide_by: Divisor | None = None
     """What inputs are divided by first: 255 for 8-bit pixels, unless the model scales them itself."""
     mean: Annotated[Annotated[list[Offset], Field(min_length=1)] | None, BeforeValidator(_listed)] = None

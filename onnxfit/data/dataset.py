@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import JsonValue
 
 from onnxfit.config.data import DataConfig
+from onnxfit.config.loss import LossConfig
 from onnxfit.core.arrays import Arrays
 from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Notice
@@ -88,3 +89,7 @@ class Needs:
     """The arrays or columns that were read as constants, and so are left out."""
     returned_states: list[str] = field(default_factory=list)
     """The outputs that only carry a state or a cache on to the next call."""
+    losses: list[LossConfig] = field(default_factory=list)
+    """As the config gives them. They tell classes from amounts, and say which label is ignored."""
+    new_head: bool = False
+    """The outputs will be sized to the dataset."""

@@ -76,6 +76,8 @@ class Request:
             as_deployed=self.as_deployed,
             spent_arrays=self.feeding.spent_arrays,
             returned_states=returned_states(model.graph),
+            losses=terms_of(config.loss),
+            new_head=config.replace_head,
         )
 
     def outputs_with(self, own: Sequence[str]) -> list[str]:

@@ -5,7 +5,9 @@ import numpy as np
 from onnxfit.jobs.example import small_cnn
 from tests.app import text_remedy_cases
 from tests.app.remedy_case import Case
+from tests.data import test_colour_masks as masks
 from tests.data import test_remedies as about_data
+from tests.data.files import zipped
 from tests.jobs.test_feature_scales import DATA as WILD_FEATURES
 from tests.jobs.test_feature_scales import MODEL as DENSE
 from tests.jobs.test_quantised import with_codes_as_output
@@ -70,6 +72,13 @@ BY_SOURCE = {
             {"replace_head": True},
             ["Scale as for ImageNet"],
             "imagenet_mean_missing",
+        ),
+        "void in masks": Case(
+            masks.segmenter(),
+            zipped(masks.pairs(masks=masks.WITH_VOID) | {"labelmap.txt": masks.LABELMAP + "void:224,224,192"}),
+            {"replace_head": True},
+            ["Learn void as a class"],
+            "pixels_ignored",
         ),
         "scaled ids": Case(BY_IDS, IDS, {"data": {"divide_by": 2, "mean": 1, "std": 3}}, ["Do not scale"]),
         "a list of augmentations": Case(linear(), ROWS, {"data": {"augment": ["flip"]}}, ["Do not augment"]),

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from onnxfit.core.errors import Refusal
+from tests.data import test_colour_masks as masks
+from tests.data import test_image_tables as tables
 from tests.data.files import png, zipped
 from tests.data.test_images import PIXELS, Y, cnn, folders
 from tests.data.test_tables import BODY, REFUSED, SAME, THOUSANDS, X, saved
@@ -16,7 +18,19 @@ TWO_SIZES = zipped(folders() | {"bus/z.png": png(PIXELS[0, :4])})
 WAVELENGTHS = saved([[400, 410, 420, 430, "setosa"], *BODY])
 DARK = {"x": PIXELS // 16, "y": Y}
 LAYOUTS = ["Channels come first", "Channels come last"]
+TWO_TABLES = zipped(tables.images() | {"a.csv": tables.named(), "b.csv": tables.named()})
+TWO_IDS = zipped(tables.images() | {"a.csv": tables.table("a,b,label", lambda i: f"{i},{11 - i},{'xyz'[Y[i]]}")})
+TWO_TARGETS = zipped(tables.with_table("a,b,c,kind", lambda i: f"{tables.cells(tables.HOT[i])},{'xyz'[Y[i]]}"))
+PAIRS = zipped(tables.with_table("kind", lambda i: ["a b", "b c", "a c"][Y[i]]))
+SMOOTHED = zipped(masks.pairs(masks.off_by(3)) | {"labelmap.txt": masks.LABELMAP})
 CASES = {
+    "two tables": (cnn(), TWO_TABLES, {}, "data.table", ["Read a.csv", "Read b.csv"]),
+    "two columns of ids": (cnn(), TWO_IDS, {}, "data.file_column", ["a names the images", "b names the images"]),
+    "labels of images": (cnn(), TWO_TARGETS, {}, "data.target", ["Predict the 3 columns of 0 and 1", "Predict kind"]),
+    "pairs of words": (cnn(), PAIRS, {}, "data.label_separator", ["They are several labels", "It is one class"]),
+    "smoothed masks": (
+        masks.segmenter(), SMOOTHED, {}, "data.other_colours", ["Ignore those pixels", "Take the nearest colour"]
+    ),
     "size": (cnn("3, h, w"), TWO_SIZES, {}, "data.size", ["Resize to 224 × 224"]),
     "the model's size": (cnn("3, 4, 5"), {"x": PIXELS, "y": Y}, {}, "data.size", ["Resize to 4 × 5"]),
     "decimal": (linear(), THOUSANDS, {}, "data.decimal", ["1.5 is one and a half", "1,5 is one and a half"]),

@@ -16,6 +16,8 @@ from onnxfit.core.ports import InputSpec, Port
 from onnxfit.data.dataset import Needs, Reading
 from onnxfit.data.formats import read_dataset, reread_dataset
 from onnxfit.data.matching import InputBinding, match_inputs
+from tests.data import test_colour_masks as colour_masks
+from tests.data import test_image_tables as image_tables
 from tests.data import test_images as images
 from tests.data import test_tables as tables
 from tests.data.files import parquet, png, tarred, written, zipped
@@ -31,9 +33,12 @@ GUESSERS = [
     "arrays.reader._find_class_list",
     "arrays.reader.find_array",
     "images.reader.guess_folders",
-    "images.reader._choose_size",
-    "images.reader._choose_channels",
-    "images.reader.ImageReader._has_binary_masks",
+    "images.reader.choose_labelling",
+    "images.reader.choose_size",
+    "images.reader.choose_channels",
+    "images.reader.choose_mask_forms",
+    "images.tables.survey_table",
+    "images.tables.LabelGuess",
     "images.folders._MASK_ENDING",
     "tables.delimited.encoding_of",
     "tables.delimited.detect_dialect",
@@ -101,6 +106,8 @@ CASES = {
     ),
     "npy": Case(written(lambda buffer: np.save(buffer, PIXELS[..., 0])), PICTURES, FLOATS[:, [0, 0, 0]], None),
     "class folders": Case(tarred(images.folders(top="set/")), PICTURES, FLOATS, np.array(images.CLASSES)[images.Y]),
+    "a table of labels": Case(zipped(image_tables.SEVERAL["spaces"]), PICTURES, FLOATS, image_tables.TAGS),
+    "colour masks": Case(zipped(colour_masks.CVAT), PICTURES, FLOATS, colour_masks.MASKS),
     "masks": Case(zipped(segmentation()), PICTURES, FLOATS[:9], MASKS[:9], held_out_rows=3),
 }
 

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from onnxfit.core.uploads import ModelFiles
+from onnxfit.data.images.resizing import Resizing, ShortSide
 from tests.data.files import png, zipped
 from tests.support import fit, make_model, spec_of, stored_plan
 
@@ -97,10 +98,18 @@ def test_steps_that_the_export_took_in_are_not_taken_twice(tmp_path, first, fact
     np.testing.assert_allclose(found * factor, cut((11, 17), 2, 4, 8), atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["input_size", "mean", "crop_pct", "interpolation", "crop_mode"])
 @pytest.mark.parametrize("value", [None, [3, 0, -1], {"a": []}])
 def test_a_value_of_another_type_counts_as_absent(tmp_path, key, value):
     assert first_image(tmp_path, classifier(), timm(**{key: value})).shape[-1] == 3
+
+
+def test_a_thin_strip_is_cropped_without_being_enlarged_whole():
+    strip = np.zeros((1, 1_000_001), np.uint8)
+    strip[0, 499_990:500_010] = 200
+    centre = Resizing(resize=ShortSide(short_side=1024)).apply(Image.fromarray(strip), (1024, 1024))
+    assert np.unique(centre).tolist() == [200]
 
 
 def test_timms_label_names_are_the_classes(tmp_path):
@@ -109,6 +118,7 @@ def test_timms_label_names_are_the_classes(tmp_path):
     assert plan.open(spec).training.first(4)["target/y"].tolist() == [1, 1, 0, 0]
 
 
+@pytest.mark.slow
 def test_an_imagenet_classifier_that_says_nothing_is_warned_of():
     def warnings(model, **data):
         return fit(model, IMAGES, replace_head=True, data=data).warnings

@@ -16,6 +16,7 @@ from onnxfit.core.arrays import Array, Shape
 from onnxfit.core.errors import Refusal, listing
 from onnxfit.data.archive import Archive, is_litter
 from onnxfit.data.cache import check_room, converted, mapped
+from onnxfit.data.images.legend import Legend
 from onnxfit.data.images.pictures import (
     NotAnImage,
     Outline,
@@ -29,7 +30,7 @@ from onnxfit.data.images.resizing import STRETCH, Resizing
 
 _THREADS = 4
 _MAX_FILE_BYTES = 1 << 30
-_TEXT_SUFFIXES = (".txt", ".names", ".labels", ".json", ".xml", ".yaml", ".yml")
+_TEXT_SUFFIXES = (".txt", ".names", ".labels", ".json", ".xml", ".yaml", ".yml", ".csv", ".tsv", ".jsonl")
 """These are not tried as pictures: a list of classes that starts with `BMW` would be a damaged BMP."""
 
 
@@ -66,6 +67,10 @@ class Album:
         elif any(self.outlines[name].deep for name in names):
             dtype = np.int32
         return self.stack(names, size, np.dtype(dtype), lambda name, data: decode_mask(name, data, size))
+
+    def classes(self, names: list[str], size: tuple[int, int], legend: Legend) -> Array:
+        """Return masks whose colours a table names."""
+        return self.stack(names, size, legend.dtype, legend.decoder(size), legend.model_dump(mode="json"))
 
     def _read_outlines(self) -> dict[str, Outline]:
         found = {}

@@ -10,12 +10,23 @@ from onnxfit.core.errors import listing
 from onnxfit.data.images.parts import Part, PartRule
 from onnxfit.data.names import SPLITS, split_of
 
-_IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
-_MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "segmentationclass", "gt", "ground_truth")
-_SPLIT_WORDS = SPLITS | {"val": f"(?:{SPLITS['val']}|eval|dev)"}
+_IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages", "701_stillsraw_full")
+_MASK_FOLDERS = (
+    "masks",
+    "mask",
+    "labels",
+    "annotations",
+    "segmentationclass",
+    "gt",
+    "ground_truth",
+    "labeledapproved_full",
+)
+SPLIT_WORDS = SPLITS | {"val": f"(?:{SPLITS['val']}|eval|dev)"}
 _MAIN_SHARE = 0.98
 """A folder with this share of the images is the dataset, and not one of its classes."""
 _MASK_ENDING = re.compile(r"[_. -](mask|seg|segmentation|labels?|gt)$", re.IGNORECASE)
+_SHORT_ENDING = re.compile(r"_[LP]$")
+"""CamVid's. It counts only in a folder of masks."""
 Paths = dict[str, list[str]]
 """For each file, the folders above it that are still unexplained."""
 
@@ -46,8 +57,10 @@ def guess_folders(names: Sequence[str], classes: Collection[str] = (), may_lack_
 def every_image(names: Sequence[str]) -> Folders:
     """Take the images of all folders as one part without labels, and leave out only masks."""
     splits = _splits(names, set(), may_lack_training=True)
-    masks = [folder for paths in splits.values() for folder in _guess_part(paths, set())[0].masks]
-    return Folders(PartRule(images={"": None}, skipped=masks))
+    rules = [_guess_part(paths, set())[0] for paths in splits.values()]
+    folders = [folder for rule in rules if not rule.masks_beside for folder in rule.masks]
+    endings = sorted({ending for rule in rules if rule.masks_beside for ending in rule.mask_endings})
+    return Folders(PartRule(images={"": None}, skipped=folders, mask_endings=endings, masks_beside=bool(endings)))
 
 
 def _guess_validation(splits: dict[str | None, Paths], classes: set[str]) -> PartRule | None:
@@ -68,7 +81,7 @@ def _lowered(names: Iterable[str]) -> set[str]:
 
 def _splits(names: Sequence[str], classes: set[str], may_lack_training: bool) -> dict[str | None, Paths]:
     paths = {name: name.split("/")[:-1] for name in sorted(names)}
-    are_classes = {"val", "test"} <= set(map(_split_named, classes))
+    are_classes = {"val", "test"} <= set(map(split_named, classes))
     return _by_split(_with_splits_apart(_without_top(paths, classes)), may_lack_training and not are_classes)
 
 
@@ -90,15 +103,17 @@ def _tops(paths: Paths) -> list[str]:
 def _with_splits_apart(paths: Paths) -> Paths:
     """Read `train_cats` beside `train_dogs` and `test_cats` as `train/cats`, and `train_masks` as `train/masks`."""
     parts = {top: split_of(top) for top in _tops(paths)}
+    has_masks = any(split and rest.lower() in _MASK_FOLDERS for split, rest in parts.values())
+    if has_masks:  # CamVid has `train` beside `train_labels`.
+        parts |= {top: (split_named(top), "images") for top, (split, _) in parts.items() if not split}
     splits = [split for split, _ in parts.values()]
-    has_masks = any(rest.lower() in _MASK_FOLDERS for _, rest in parts.values())
     if None in splits or splits.count("train") < 2 or not (has_masks or len(set(splits)) > 1):
         return paths
     return {name: [*map(str, parts[folders[0]]), *folders[1:]] for name, folders in paths.items() if folders}
 
 
-def _split_named(folder: str) -> str | None:
-    for split, word in _SPLIT_WORDS.items():
+def split_named(folder: str) -> str | None:
+    for split, word in SPLIT_WORDS.items():
         if re.fullmatch(rf"(.*[_ -])?{word}([_ -]?(set|data|images|\d+))?", folder, re.IGNORECASE):
             return split
     return None
@@ -108,7 +123,7 @@ def _by_split(paths: Paths, may_lack_training: bool) -> dict[str | None, Paths]:
     """Group the files by split. A class may be called `train`, so that is a split only beside `val` or `test`."""
     for level in (0, 1):
         deep_enough = {name: folders for name, folders in paths.items() if len(folders) > level}
-        kinds = {folder: _split_named(folder) for folder in {folders[level] for folders in deep_enough.values()}}
+        kinds = {folder: split_named(folder) for folder in {folders[level] for folders in deep_enough.values()}}
         found = set(kinds.values())
         if ("train" in found and found & {"val", "test"}) or (may_lack_training and found == {"val", "test"}):
             splits: dict[str | None, Paths] = defaultdict(dict)
@@ -127,7 +142,10 @@ def _guess_part(paths: Paths, classes: set[str]) -> tuple[PartRule, str | None]:
     if len(images) == len(masks) == 1:
         return _mask_rule(_below(paths, images[0]), _below(paths, masks[0])), None
     if classes.isdisjoint(_lowered(tops)) and (reason := _why_no_classes(paths)):
-        return PartRule(images=dict.fromkeys(_top_paths(paths))), reason
+        folders = _top_paths(paths)
+        if endings := _endings_beside(paths):
+            return PartRule(images=dict.fromkeys(folders), masks=folders, mask_endings=endings, masks_beside=True), None
+        return PartRule(images=dict.fromkeys(folders)), reason
     labelled = {_top_path(name, folders): folders[0] for name, folders in paths.items() if folders}
     return PartRule(images=dict(labelled)), None
 
@@ -148,9 +166,17 @@ def _top_paths(paths: Paths) -> list[str]:
 
 
 def _mask_rule(images: Paths, masks: Paths) -> PartRule:
-    matches = (_MASK_ENDING.search(PurePosixPath(name).stem) for name in masks)
+    stems = [PurePosixPath(name).stem for name in masks]
+    matches = (_MASK_ENDING.search(stem) or _SHORT_ENDING.search(stem) for stem in stems)
     endings = sorted({match[0] for match in matches if match})
     return PartRule(images=dict.fromkeys(_top_paths(images)), masks=_top_paths(masks), mask_endings=endings)
+
+
+def _endings_beside(paths: Paths) -> list[str]:
+    """Return the endings of the masks, if most images have one beside them, as `a_mask.png` is beside `a.jpg`."""
+    stems = {name.removesuffix(PurePosixPath(name).suffix) for name in paths}
+    matches = [match for stem in stems if (match := _MASK_ENDING.search(stem)) and stem[: match.start()] in stems]
+    return sorted({match[0] for match in matches}) if 3 * len(matches) > len(stems) else []
 
 
 def _why_no_classes(paths: Paths) -> str | None:
@@ -176,7 +202,7 @@ def _deeper_classes(paths: Paths) -> list[str]:
     others = [names for top, names in below.items() if top != main]
     are_repeated = all(names and names <= below[main] for names in others)
     holds_nearly_all = counts[main] >= _MAIN_SHARE * counts.total()
-    is_the_training_split = _split_named(main) == "train" and not any(others)
+    is_the_training_split = split_named(main) == "train" and not any(others)
     if len(below[main]) > 1 and (are_repeated or holds_nearly_all or is_the_training_split):
         return sorted(below[main])
     return []

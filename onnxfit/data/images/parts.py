@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from onnxfit.core.arrays import Array
 from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Refusal, listing
 
@@ -19,6 +20,9 @@ class Part:
     images: list[str]
     labels: list[str] | None = None
     masks: list[str] | None = None
+    targets: Array | None = None
+    """The numbers that a table gives, which count in place of `labels`."""
+    class_names: list[str] | None = None
 
 
 class PartRule(Decided):
@@ -31,6 +35,8 @@ class PartRule(Decided):
     """What the names of masks add to those of their images, such as `_mask`."""
     skipped: list[str] = []
     """Folders that are left out, though they lie in a folder of images."""
+    masks_beside: bool = False
+    """The masks lie among the images, and only their endings tell them apart."""
 
     @property
     def classes(self) -> set[str]:
@@ -41,13 +47,20 @@ class PartRule(Decided):
         names = sorted(names)
         skipped = _folders_of(names, set(self.skipped))
         folders = _folders_of([name for name in names if name not in skipped], self.images)
+        masks = _folders_of(names, set(self.masks))
+        if self.masks_beside:
+            masks = {name: folder for name, folder in masks.items() if self._has_ending(name)}
+            folders = {name: folder for name, folder in folders.items() if not self._has_ending(name)}
         if self.masks:
-            return self._paired(_by_stem(folders), _by_stem(_folders_of(names, set(self.masks))))
+            return self._paired(_by_stem(folders), _by_stem(masks))
         if not self.classes:
             return Part(list(folders))
         labels = {name: str(self.images[folder]) for name, folder in folders.items()}
         images = sorted(labels, key=labels.__getitem__)
         return Part(images, labels=[labels[name] for name in images])
+
+    def _has_ending(self, name: str) -> bool:
+        return PurePosixPath(name).stem.endswith(tuple(self.mask_endings))
 
     def _paired(self, images: dict[str, str], masks_by_own_stem: dict[str, str]) -> Part:
         masks = {}

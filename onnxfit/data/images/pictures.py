@@ -21,7 +21,7 @@ _DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _TURNED = (5, 6, 7, 8)
 """The EXIF orientations that swap the height and the width."""
-_UNLIMITED = 1 << 62
+UNLIMITED = 1 << 62
 """A picture's size is checked once, when its archive is listed."""
 DEEP_STEP = 257
 """The 16-bit value of one 8-bit step: 65,535 / 255."""
@@ -57,6 +57,10 @@ class NotAnImage(Refusal):
     """The file is in none of the picture formats."""
 
 
+class ColouredMask(Refusal):
+    """The mask has colours, and not class numbers."""
+
+
 class Outline(NamedTuple):
     """What a picture's header says, once the picture is turned upright."""
 
@@ -85,11 +89,11 @@ def decode_picture(
 ) -> Array:
     """Return a picture in this height, width and number of channels. With `deep`, its values have 16 bits."""
     height, width, channels = shape
-    with opened(name, io.BytesIO(data), _UNLIMITED) as image:
-        image = _upright(image)
+    with opened(name, io.BytesIO(data), UNLIMITED) as image:
+        image = upright(image)
         if image.mode in _DEEP_MODES:
             return _from_deep_grey(resize_plane(_sixteen_bits(name, image), (height, width), resizing), channels)
-        resized = _resized(_with_channels(image, channels), (height, width), resizing)
+        resized = resizing.apply(_with_channels(image, channels), (height, width))
         pixels = np.asarray(resized).reshape(shape)
     return pixels.astype(np.uint16) * DEEP_STEP if deep else pixels
 
@@ -113,13 +117,14 @@ def _with_channels(image: Image.Image, channels: int) -> Image.Image:
 
 def decode_mask(name: str, data: bytes, size: tuple[int, int]) -> Array:
     """Return a palette's indices, or else the grey values. What is transparent is class 0."""
-    with opened(name, io.BytesIO(data), _UNLIMITED) as image:
-        values = np.asarray(_upright(image).resize(size[::-1], Image.Resampling.NEAREST))
+    with opened(name, io.BytesIO(data), UNLIMITED) as image:
+        values = np.asarray(upright(image).resize(size[::-1], Image.Resampling.NEAREST))
     if values.ndim == 2:
         return values
     if values.shape[2] > 2 and (values[..., :3] != values[..., :1]).any():
         detail = f"Mask {name!r} has colours, and nothing says which class each means."
-        raise Refusal("invalid_image", f"{detail} Save the masks as grey or palette PNGs of class numbers.")
+        cure = "Pack its labelmap.txt or class_dict.csv, set `data.colours`, or save grey or palette PNGs of classes."
+        raise ColouredMask("invalid_image", f"{detail} {cure}", setting="data.colours")
     grey = values[..., 0]
     alpha = values[..., -1]
     if image.mode not in ("LA", "RGBA") or alpha.min() == 255:
@@ -132,18 +137,13 @@ def decode_mask(name: str, data: bytes, size: tuple[int, int]) -> Array:
 def resize_plane(plane: Array, size: tuple[int, int], resizing: Resizing = STRETCH) -> Array:
     """Resize one channel, and keep its type."""
     image = Image.fromarray(plane if plane.dtype == np.uint8 else plane.astype(np.float32))
-    resized = np.asarray(_resized(image, size, resizing))
+    resized = np.asarray(resizing.apply(image, size))
     if plane.dtype == np.uint16:
         resized = resized.clip(0, 65_535)  # A bicubic filter overshoots.
     return resized if plane.dtype.kind == "f" else np.rint(resized).astype(plane.dtype)
 
 
-def _resized(image: Image.Image, size: tuple[int, int], resizing: Resizing) -> Image.Image:
-    box = resizing.box((image.height, image.width), size)
-    return image.resize(size[::-1], Image.Resampling[resizing.resample.upper()], box)
-
-
-def _upright(image: Image.Image) -> Image.Image:
+def upright(image: Image.Image) -> Image.Image:
     with warnings.catch_warnings(action="ignore"):  # Pillow warns of damaged EXIF data.
         image.load()
         ImageOps.exif_transpose(image, in_place=True)

@@ -2,14 +2,14 @@
 
 from typing import Any, Literal
 
+from PIL import Image
 from pydantic import PositiveInt, ValidationError
 
+from onnxfit.config.data import MAX_SIDE
 from onnxfit.core.decided import Decided
 
 Size = tuple[int, int]
 """A height and a width."""
-Box = tuple[float, float, float, float]
-"""Left, top, right and bottom."""
 
 _KEYS = ("resample", "resize", "crop_rounding")
 _MOST_ZOOM = 10
@@ -76,24 +76,25 @@ class Resizing(Decided):
             "To keep their edges, set `data.resize` to `stretch`."
         )
 
-    def box(self, original: Size, size: Size) -> Box:
-        """Return the part of the original that the model sees. Resampling only that gives the crop's pixels."""
-        height, width = original
+    def apply(self, image: Image.Image, size: Size) -> Image.Image:
+        resample = Image.Resampling[self.resample.upper()]
         if self.resize is None:
-            return 0, 0, width, height
+            return image.resize(size[::-1], resample)
         if isinstance(self.resize, BothSides):
-            resized = self.resize.size
+            height, width = self.resize.size
         else:
-            side = self.resize.short_side
-            resized = (side * height // min(original), side * width // min(original))
-        top, bottom = self._span(height, resized[0], size[0])
-        left, right = self._span(width, resized[1], size[1])
-        return left, top, right, bottom
+            width, height = (self.resize.short_side * side // min(image.size) for side in image.size)
+        top, left = self._start(height - size[0]), self._start(width - size[1])
+        right, bottom = left + size[1], top + size[0]
+        if max(height, width) <= MAX_SIDE:
+            return image.resize((width, height), resample).crop((left, top, right, bottom))
+        # A thin strip would fill the memory. Resampling only its centre differs by rounding.
+        across, down = image.width / width, image.height / height
+        box = (left * across, top * down, min(right * across, image.width), min(bottom * down, image.height))
+        return image.resize(size[::-1], resample, box)
 
-    def _span(self, original: int, resized: int, kept: int) -> tuple[float, float]:
-        margin = resized - kept
-        start = margin // 2 if self.crop_rounding == "down" else round(margin / 2)
-        return start * original / resized, (start + kept) * original / resized
+    def _start(self, margin: int) -> int:
+        return margin // 2 if self.crop_rounding == "down" else round(margin / 2)
 
 
 STRETCH = Resizing()

@@ -190,7 +190,7 @@ def _names_from_texts(request: Request, dataset: Dataset, source: str) -> tuple[
 
     names = labels.in_order(texts)
     notices: list[Notice] = []
-    if dataset.is_table:
+    if dataset.is_table or "labels" in dataset.choices.get("recorded", ()):
         sizes = [dim for port in request.needs.outputs for dim in (port.shape or ())[1:] if isinstance(dim, int)]
         names, notices = labels.merged_spellings(texts, dataset.arrays[source], [] if has_new_head else sizes)
     if not has_new_head:
