@@ -18,7 +18,7 @@ ON_ONE_RUNTIME := compiler/test_vmap.py exports kernels/test_cuda_kernels.py \
 # The tests start dozens of Python processes, which would each compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo serve test test-all test-quick test-slow test-portable test-environments lint docs exports bench bench-accuracy bench-data bench-memory bench-models bench-rates bench-service bench-text clean
+.PHONY: demo serve test test-all test-quick test-slow test-portable test-environments lint docs exports bench bench-accuracy bench-data bench-detection bench-memory bench-models bench-rates bench-service bench-text clean
 
 demo: $(MAIN)/demo.done
 	$(MAIN)/bin/python -m scripts.demo
@@ -57,6 +57,7 @@ docs: $(MAIN)/installed.done
 # The tests' models are committed, so this is only for a new one. The golden results depend on the old ones.
 exports: $(EXPORTERS)/installed.done $(OPTIMUM)/installed.done
 	$(EXPORTERS)/bin/python -m scripts.exports.from_pytorch
+	$(EXPORTERS)/bin/python -m scripts.exports.from_detectors
 	$(EXPORTERS)/bin/python -m scripts.exports.from_keras
 	$(EXPORTERS)/bin/python -m scripts.exports.from_sklearn
 	$(OPTIMUM)/bin/python -m scripts.exports.from_transformers
@@ -72,6 +73,9 @@ bench-accuracy: $(MAIN)/demo.done benchmarks/models/pytorch.done
 
 bench-data: $(MAIN)/test.done
 	$(MAIN)/bin/python -m benchmarks.large_dataset
+
+bench-detection: $(MAIN)/test.done benchmarks/models/detection.done
+	$(MAIN)/bin/python -m benchmarks.detection $(BENCH_FLAGS)
 
 bench-memory: $(MAIN)/installed.done
 	$(MAIN)/bin/python -m benchmarks.large_model
@@ -111,7 +115,7 @@ $(MAIN)/demo.done $(MAIN)/test.done: $(MAIN)/%.done: $(MAIN)/installed.done requ
 
 $(PORTABLE)/test.done: $(PINS)
 	$(PYTHON) -m venv --clear $(PORTABLE)
-	$(PORTABLE)/bin/python $(PINNED) --editable ".[cpu]" httpx hypothesis pytest pytest-xdist scikit-learn
+	$(PORTABLE)/bin/python $(PINNED) --editable ".[cpu]" httpx hypothesis pycocotools pytest pytest-xdist scikit-learn
 	@touch $@
 
 $(RECIPE)/installed.done $(EXPORTERS)/installed.done $(OPTIMUM)/installed.done: .venv-%/installed.done: requirements/%.txt

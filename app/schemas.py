@@ -134,6 +134,15 @@ class Tokenizer(Body):
     """Whether it can be trained on chat messages."""
 
 
+class Detector(Body):
+    head: str
+    """Its kind, in words."""
+    trainable: bool
+    """Whether it can learn from boxes."""
+    classes: list[str] | None
+    """Null unless it can."""
+
+
 class ModelReport(Upload):
     inputs: list[Tensor]
     """As the model declares them."""
@@ -155,6 +164,8 @@ class ModelReport(Upload):
     """One entry for each BatchNormalization node."""
     tokenizer: Tokenizer | None = None
     """Null unless the model has one, and so takes plain text."""
+    detector: Detector | None = None
+    """Null unless the model finds boxes."""
     warnings: list[Notice]
     """What was changed, or could not be checked."""
 

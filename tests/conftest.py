@@ -41,6 +41,8 @@ SLOW = [
         "kernels/test_cuda_kernels.py",
         "model/batchnorm/test_forms.py",
         "model/test_validity.py",
+        "objectives/detection/test_heads.py",
+        "objectives/detection/test_jobs.py",
         "project/test_installation.py",
         "store/test_earlier_releases.py",
         "training/test_resume.py",

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from app.cli.terminal import count, out, plain, print_table, say, warn
 from onnxfit.client import ModelReport
+from onnxfit.core.errors import listing
 
 _ROWS = 10
 
@@ -20,6 +21,9 @@ def show_model(report: ModelReport, everything: bool) -> None:
     if report.tokenizer:
         limit = report.tokenizer.max_length
         say("It has a tokenizer, and takes plain text" + (f" of up to {count(limit, 'token')}." if limit else "."))
+    if detector := report.detector:
+        classes = f"for {listing(detector.classes)}" if detector.classes else "which cannot learn from boxes here"
+        say(plain(f"It is a detector with {detector.head}, {classes}."))
     parameters = [[p.name, _shape(p.shape), p.op, p.node] for p in report.parameters]
     _section("Parameters", parameters, ["Name", "Shape", "Operator", "Node"], everything)
     layers = [[n.name, n.role, n.channels or "?", f"{n.momentum:.4g}", f"{n.epsilon:.2g}"] for n in report.batchnorm]

@@ -16,10 +16,9 @@ from onnxfit.model.edit import (
     Editor,
     attribute,
     input_of,
-    name_of,
     remove_unused,
+    replace_stored,
     root,
-    store,
     stored_input,
     values_by_name,
 )
@@ -52,7 +51,7 @@ class NewHead(Adapter):
         is_transposed = any(node.op_type == "Transpose" for node in tail)
         change = _Change(weight.units, self.units, classes_last=layer.op_type.endswith("Conv") == is_transposed)
 
-        added = [_put(editor, weight.reader, weight.index, weight.fresh(self.units, self.seed))]
+        added = [replace_stored(editor, weight.reader, weight.index, weight.fresh(self.units, self.seed))]
         vectors = [(layer, 2), *((node, index) for node in tail if node.op_type in ARITHMETIC for index in (0, 1))]
         for node, index in vectors:
             if name := _renew_vector(editor, node, index, change):
@@ -197,7 +196,7 @@ def _renew_vector(editor: Editor, user: ir.Node, index: int, change: _Change) ->
     shape = list(vector.shape)
     shape[_class_axis(vector)] = change.new
     fill = 1 if user.op_type in ("Mul", "Div") else 0
-    return _put(editor, reader, index, np.full(shape, fill, vector.dtype))
+    return replace_stored(editor, reader, index, np.full(shape, fill, vector.dtype))
 
 
 def _class_axis(vector: Array) -> int:
@@ -208,28 +207,11 @@ def _class_axis(vector: Array) -> int:
     return 0 if vector.ndim == 3 else -1  # [C, 1, 1], or a dense layer's
 
 
-def _put(editor: Editor, node: ir.Node, index: int, array: Array) -> str:
-    """Give a node's input new contents, in a tensor of its own if others read the old one. Return the name."""
-    value = node.inputs[index]
-    assert value is not None
-    chain = [value]
-    while chain[-1] is not root(value) and (via := chain[-1].producer()) and (source := via.inputs[0]):
-        chain.append(source)
-    if all(len(link.uses()) == 1 for link in chain):
-        for link in chain:
-            link.shape = None
-        store(root(value), array)
-        return name_of(root(value))
-    node.replace_input_with(index, copy := editor.tensor(f"{node.name}.input{index}", array))
-    remove_unused(editor.model, [value])
-    return name_of(copy)
-
-
 def _resize_shape(editor: Editor, node: ir.Node, index: int, change: _Change) -> None:
     """A target shape may spell out the number of classes, whole or as one piece of a Concat."""
     if (shape := stored_input(node, index)) is not None:
         if change.old in shape[1:]:
-            _put(editor, node, index, np.array(change.applied_to(shape.tolist()), shape.dtype))
+            replace_stored(editor, node, index, np.array(change.applied_to(shape.tolist()), shape.dtype))
         return
     value = input_of(node, index)
     concat = root(value).producer() if value else None
@@ -241,4 +223,4 @@ def _resize_shape(editor: Editor, node: ir.Node, index: int, change: _Change) ->
         position = positions[-1] if change.classes_last else positions[0]
         piece = np.array(pieces[position])
         piece[piece.tolist().index(change.old)] = change.new
-        _put(editor, concat, position, piece)
+        replace_stored(editor, concat, position, piece)

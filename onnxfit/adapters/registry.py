@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import SerializeAsAny
 
 from onnxfit.adapters.adapter import Adapter
+from onnxfit.adapters.class_layers import NewClassLayers
 from onnxfit.adapters.class_table import NewClassTable
 from onnxfit.adapters.float_head import FloatHead
 from onnxfit.adapters.float_weights import FloatWeights
@@ -23,6 +24,7 @@ ADAPTERS: list[type[Adapter]] = [
     FloatHead,
     FloatWeights,
     Lora,
+    NewClassLayers,
     NewClassTable,
     NewHead,
     RestoredBatchNorm,

@@ -70,8 +70,17 @@ class _Restored:
     """The parameters that the upload does not have."""
 
 
-def find_folded(model: ir.Model, trained: Collection[str], shapes: Mapping[str, Shape], everywhere: bool) -> list[str]:
-    """The names of the hidden, trained convolutions that have no normalisation behind them."""
+def find_folded(
+    model: ir.Model,
+    trained: Collection[str],
+    shapes: Mapping[str, Shape],
+    everywhere: bool,
+    known: Collection[str] = (),
+) -> list[str]:
+    """The names of the hidden, trained convolutions that have no normalisation behind them.
+
+    `known` are all that had one, where the kind of model tells that.
+    """
     hidden: set[ir.Value | None] = set()
     for node in reversed(model.graph):
         if node.op_type in LAYERS or any(value in hidden for value in node.outputs):
@@ -88,7 +97,7 @@ def find_folded(model: ir.Model, trained: Collection[str], shapes: Mapping[str, 
             and math.prod(shape) / shape[1] >= _MIN_VALUES
             and all(value.name in trained and _readers(value) == [node] for value in tensors)
             and not _is_normalised(y)
-            and (everywhere or _shows_folding(y, tensors))
+            and (node.name in known if known else everywhere or _shows_folding(y, tensors))
         )
 
     return [name_of(node) for node in model.graph if _is_convolution(node) and qualifies(node)]

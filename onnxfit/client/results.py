@@ -150,6 +150,12 @@ class BatchNormLayer(Result):
     repairs: list[str]
 
 
+class Detector(Result):
+    head: str
+    trainable: bool
+    classes: list[str] | None = None
+
+
 class Tokenizer(Result):
     max_length: int | None
     has_chat_template: bool
@@ -167,4 +173,5 @@ class ModelReport(Result):
     unsupported: list[Unsupported]
     batchnorm: list[BatchNormLayer]
     tokenizer: Tokenizer | None = None
+    detector: Detector | None = None
     warnings: list[Notice]

@@ -42,6 +42,15 @@ class BatchNormConfig(Settings):
     """Passes over the data. One for each layer is exact; by default, as many as are quick."""
 
 
+class NmsConfig(Settings):
+    min_score: float = Field(default=0.001, ge=0, lt=1)
+    """Boxes at or below it are dropped. mAP needs the unlikely ones too."""
+    iou: float = Field(default=0.7, gt=0, le=1)
+    """A box is dropped if a better one of its class overlaps it by more than this."""
+    max_boxes: int = Field(default=300, ge=1, le=10**4)
+    """The best of an image that are kept."""
+
+
 class Config(Settings):
     task: Literal["train", "recalibrate", "evaluate", "predict"] = "train"
     """`recalibrate` only re-estimates the running statistics. `evaluate` and `predict` run the model as it is."""
@@ -79,6 +88,8 @@ class Config(Settings):
     """Build the features' mean and standard deviation into the model, in front of its first layer."""
     max_new_tokens: int = Field(default=64, ge=1, le=10**6)
     """How far `predict` continues each prompt with a language model."""
+    nms: NmsConfig = NmsConfig()
+    """How a detector's boxes are chosen, for its figures and for `predict`."""
     early_stopping: EarlyStoppingConfig | None = None
     """Stop when the validation loss no longer falls, and return the best epoch."""
     checkpoint_seconds: float = Field(default=60, ge=0)

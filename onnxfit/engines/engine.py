@@ -13,9 +13,6 @@ from onnxfit.engines.program import FACTORS, Program, gradient_name, update_grap
 from onnxfit.engines.state import State
 from onnxfit.runtime.sessions import Device
 
-_LEAST_WEIGHT = 1e-30
-"""A batch in which every label is ignored has no weight, and then no gradient either."""
-
 
 class Engine(ABC):
     has_training_ops: ClassVar[bool] = False
@@ -68,7 +65,7 @@ class Engine(ABC):
     def step(self, learning_rate: float, head_rate: float | None = None) -> float:
         """Update the parameters from the passes since the last step, and return their loss."""
         loss = sum(loss for loss, _ in self._passes)
-        weight = max(sum(weight for _, weight in self._passes), _LEAST_WEIGHT)
+        weight = max(sum(weight for _, weight in self._passes), self._program.least_weight)
         self._passes.clear()
         self.steps_taken += 1
         self._learning_rate = learning_rate

@@ -18,6 +18,8 @@ from onnxfit.engines.state import State, slot_name
 LOSS = "onnxfit/loss"
 WEIGHT = "onnxfit/weight"
 FACTORS = "onnxfit/factors"
+LEAST_WEIGHT = 1e-30
+"""A batch in which every label is ignored has no weight, and then no gradient either."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Program:
     """Whether a step has several passes. If not, `loss` is the step's own and `weight` is 1."""
     optimizer: Optimizer
     clip_grad_norm: float | None
+    least_weight: float = LEAST_WEIGHT
+    """What a step of several passes is divided by, if their weights come to less."""
     head: Collection[str] = ()
     """The trained parameters that have a learning rate of their own."""
     other_shapes: Sequence["Program"] = ()

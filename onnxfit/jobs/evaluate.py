@@ -104,7 +104,7 @@ def run(run: Run) -> None:
 
 def _decide(request: Request) -> tuple[Decision, Choice | None]:
     """A model that chooses a class itself is judged by that choice. Its scores count only where they agree with it."""
-    if request.text:
+    if request.text or request.detector:
         return decide(request), None
     has_label = any(port.dtype is not None and not port.dtype.is_floating_point() for port in request.needs.outputs)
     if not has_label:

@@ -1,6 +1,6 @@
 """An objective's loss behind a model that runs elsewhere, as it is deployed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,8 +17,11 @@ Model = Callable[[Arrays], Arrays]
 
 
 class DeployedLoss:
-    def __init__(self, objective: Objective, model: Model, outputs: Mapping[str, Shape | None]) -> None:
-        """An output without a shape keeps the one that the model gives it."""
+    def __init__(
+        self, objective: Objective, model: Model, outputs: Mapping[str, Shape | None], only: Collection[str] = ()
+    ) -> None:
+        """An output without a shape keeps the one that the model gives it. `only` narrows what is observed."""
+        self._only = only
         self._objective = objective
         self._model = model
         self._outputs = outputs
@@ -51,6 +54,7 @@ class DeployedLoss:
 
         inputs = {name: g.input(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for name, x in batch.items()}
         observed = self._objective.loss(forward, inputs).observed
+        observed = {name: observed[name] for name in self._only or observed}
         _, needed = g.needed_for(observed.values())
         read = [x for name, x in inputs.items() if name in needed]
         session = open_session(g.model([*read, *(x for call in calls for x in call.outputs.values())], observed))

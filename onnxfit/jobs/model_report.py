@@ -11,6 +11,8 @@ from onnxfit.core.errors import Notice
 from onnxfit.core.ports import Port
 from onnxfit.jobs.quantised import untrainable_notices
 from onnxfit.jobs.trainability import Verdict, judge_trainability
+from onnxfit.model.detector.head import find_head
+from onnxfit.model.detector.kinds import other_kind
 from onnxfit.model.doubtful import weights_in_custom_operators
 from onnxfit.model.early_layer_norm import raise_opset_for_layer_norm
 from onnxfit.model.edit import name_of, stored, values_by_name
@@ -22,6 +24,7 @@ from onnxfit.model.outline import to_outline
 from onnxfit.model.parameters import Parameter, is_float
 from onnxfit.model.reference import confirm_repairs_without_data
 from onnxfit.model.validity import complaint_about, refused_if_invalid
+from onnxfit.objectives.detection.classes import own_names
 
 
 def describe_model(network: Network) -> dict[str, Any]:
@@ -50,6 +53,7 @@ def _describe(network: Network, verdict: Verdict) -> dict[str, Any]:
         "unsupported": [asdict(blocker) for blocker in verdict.blockers],
         "batchnorm": [layer.describe() for layer in network.layers],
         "tokenizer": _tokenizer(network.model),
+        "detector": _detector(network.inference_model),
         "warnings": [asdict(notice) for notice in notices],
     }
 
@@ -59,6 +63,16 @@ def _tokenizer(model: ir.Model) -> dict[str, Any] | None:
         return None
     settings = text_settings(model)
     return {"max_length": settings.max_length, "has_chat_template": settings.chat_template is not None}
+
+
+def _detector(model: ir.Model) -> dict[str, Any] | None:
+    """Its `trainable` is about boxes. A head of another kind may still train on arrays."""
+    head = find_head(model)
+    if other := other_kind(model, head):
+        return {"head": other, "trainable": False, "classes": None}
+    if head is None:
+        return None
+    return {"head": "a head of the YOLOv8 kind", "trainable": True, "classes": own_names(model, head.classes)}
 
 
 def _parameter(parameter: Parameter, ops: dict[str, str]) -> dict[str, Any]:

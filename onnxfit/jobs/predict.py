@@ -16,7 +16,7 @@ from onnxfit.config.loss import EITHER_ACTIVATION, plain_loss, terms_of
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Notice, Refusal, listing
-from onnxfit.jobs import predict_text
+from onnxfit.jobs import predict_boxes, predict_text
 from onnxfit.jobs.choice import find_choice
 from onnxfit.jobs.deployed import open_rows_first, probe_deployed, progress_over, reported_batches, with_row_axis
 from onnxfit.jobs.pictures import Gallery
@@ -28,6 +28,7 @@ from onnxfit.jobs.results import write_report
 from onnxfit.jobs.run import Run
 from onnxfit.model.network import Network
 from onnxfit.objectives.chances import Scale, scale_of
+from onnxfit.objectives.detection.objective import Detection
 from onnxfit.objectives.objective import Decision
 from onnxfit.objectives.probing import OutputForm
 from onnxfit.objectives.provenance import trained_losses
@@ -52,6 +53,8 @@ def plan(spec: JobSpec, network: Network) -> Plan:
     request = Request(spec, adapted, probe_deployed, needs_labels=False, as_deployed=True, every_row=True)
     if request.text:
         return predict_text.plan(request, request.text)
+    if request.detector:
+        return predict_boxes.plan(request)
     decision = decide(request)
 
     probe = decision.probe
@@ -65,6 +68,9 @@ def run(run: Run) -> None:
     setup = run.plan.open(run.spec)
     if isinstance(setup.objective, UnlabelledText):
         predict_text.run(run, setup, setup.objective)
+        return
+    if isinstance(setup.objective, Detection):
+        predict_boxes.run(run, setup, setup.objective)
         return
     layout = Layout.model_validate(run.plan.details)
     total = len(setup.training)

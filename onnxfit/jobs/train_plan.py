@@ -86,6 +86,7 @@ def _adapt(spec: JobSpec, config: Config, decision: Decision) -> tuple[Adapted, 
     else:
         known = values_by_name(network.model)  # it lacks the restored layers, which are added below
         trained = [name for name in spec.trained_before if name in known]
+    trained = [name for name in trained if name not in decision.constants]
     notices = [*doubtful_notices(network, config), *weights_in_custom_operators(network)]
 
     adapted = with_float_weights(adapted, trained)
@@ -111,7 +112,8 @@ def _folded_convolutions(config: Config, decision: Decision, trained: list[str])
         return []
     probe = decision.probe
     shapes = {name: (shape[0] * config.rows_a_pass // probe.rows, *shape[1:]) for name, shape in probe.shapes.items()}
-    return find_folded(decision.adapted.network.model, trained, shapes, everywhere=settings.restore_folded is True)
+    everywhere = settings.restore_folded is True
+    return find_folded(decision.adapted.network.model, trained, shapes, everywhere, decision.folded)
 
 
 def _restored_notice(folded: list[str]) -> Notice:

@@ -25,6 +25,8 @@ from onnxfit.core.ports import Port
 from onnxfit.jobs.preparing import adapted_for_training
 from onnxfit.jobs.quantised import with_float_weights
 from onnxfit.model.class_outputs import class_outputs
+from onnxfit.model.detector.head import find_head
+from onnxfit.model.detector.kinds import other_kind
 from onnxfit.model.edit import name_of, values_by_name
 from onnxfit.model.export import stored_tensors
 from onnxfit.model.flow import data_inputs, inputs_needed_for
@@ -57,8 +59,7 @@ def judge_trainability(network: Network) -> Verdict:
         scores = [found.scores for found in class_outputs(model)]
         tensors = [value for value in model.graph.outputs if Port.of(value).dtype is not None]
         return Verdict(refusal, scan_for_blockers(model, data_inputs(model.graph), [*tensors, *scores]))
-    sites = find_sites(adapted.network.inference_model)
-    outputs = {name: sites.by_output[name].value for name in sites.usual(are_classes=False)}
+    outputs = _loss_values(adapted.network.inference_model)
     trained = list(adapted.network.parameters)
     if not trained:
         return Verdict(Refusal("nothing_to_train", "The model has no float weights, so there is nothing to train."))
@@ -70,6 +71,14 @@ def judge_trainability(network: Network) -> Verdict:
     except Exception:  # a fault of the compiler must not cost the report, which evaluating and predicting need too
         _log.exception("The model could not be traced for its report.")
         return trial.by_reading()
+
+
+def _loss_values(model: ir.Model) -> dict[str, str]:
+    head = find_head(model)
+    if head and other_kind(model, head) is None:
+        return {name: name for name in head.outputs}
+    sites = find_sites(model)
+    return {name: sites.by_output[name].value for name in sites.usual(are_classes=False)}
 
 
 class _TooLong(Exception):

@@ -221,3 +221,20 @@ class Editor:
         alias.type = old.type
         alias.shape = old.shape
         old.replace_all_uses_with(alias, replace_graph_outputs=True)
+
+
+def replace_stored(editor: Editor, node: ir.Node, index: int, array: Array) -> str:
+    """Give a node's input new contents, in a tensor of its own if others read the old one. Return the name."""
+    value = node.inputs[index]
+    assert value is not None
+    chain = [value]
+    while chain[-1] is not root(value) and (via := chain[-1].producer()) and (source := via.inputs[0]):
+        chain.append(source)
+    if all(len(link.uses()) == 1 for link in chain):
+        for link in chain:
+            link.shape = None
+        store(root(value), array)
+        return name_of(root(value))
+    node.replace_input_with(index, copy := editor.tensor(f"{node.name}.input{index}", array))
+    remove_unused(editor.model, [value])
+    return name_of(copy)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -18,6 +18,7 @@ from onnxfit.core.arrays import Array, Arrays
 from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Notice
 from onnxfit.data.examples import Examples
+from onnxfit.engines.program import LEAST_WEIGHT
 from onnxfit.model.network import Network
 from onnxfit.objectives.illustrator import Illustrator
 from onnxfit.objectives.metrics import Evaluation, Metric
@@ -51,11 +52,13 @@ class Loss:
     weight: Tensor
     observed: Tensors = field(default_factory=dict)
     """What the objective's meter reads in an evaluation, by name."""
+    least_weight: float = LEAST_WEIGHT
+    """What a step's sum is divided by, if its weights come to less."""
 
     @property
     def mean(self) -> Tensor:
         """Zero for a batch without any weight."""
-        return (self.sum / self.weight.g.op("Max", self.weight, self.weight.like(1e-30))).reshape([])
+        return (self.sum / self.weight.g.op("Max", self.weight, self.weight.like(self.least_weight))).reshape([])
 
 
 class Meter(Protocol):
@@ -153,3 +156,7 @@ class Decision:
     metadata: dict[str, str]
     """What the resulting model should say about its data."""
     notices: list[Notice]
+    constants: Collection[str] = ()
+    """Tensors that look like parameters, but are never trained."""
+    folded: Collection[str] = ()
+    """Convolutions that had BatchNormalization, as all in this kind of model do, even if their names do not show it."""

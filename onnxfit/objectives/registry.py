@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import SerializeAsAny
 
 from onnxfit.core.decided import by_kind
+from onnxfit.objectives.detection.objective import Detection
 from onnxfit.objectives.objective import Decision, Objective
 from onnxfit.objectives.own_label import OwnLabel
 from onnxfit.objectives.request import Request
@@ -17,6 +18,7 @@ from onnxfit.objectives.text.unlabelled import UnlabelledText
 from onnxfit.objectives.unlabelled import Unlabelled
 
 OBJECTIVES: list[type[Objective]] = [
+    Detection,
     UnlabelledText,
     TextClassification,
     WordTagging,

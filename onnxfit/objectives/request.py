@@ -14,6 +14,7 @@ from onnxfit.data.dataset import Needs
 from onnxfit.data.examples import Examples
 from onnxfit.data.survey import Survey
 from onnxfit.model.classes import are_positions, class_table, model_class_names
+from onnxfit.model.detector.head import DetectionHead
 from onnxfit.model.edit import name_of, values_by_name
 from onnxfit.model.flow import inputs_needed_for
 from onnxfit.model.intake import with_intakes
@@ -21,6 +22,7 @@ from onnxfit.model.ml.estimator import regressor_outputs
 from onnxfit.model.network import Network
 from onnxfit.model.reference import confirm_repairs
 from onnxfit.model.states import returned_states
+from onnxfit.objectives.detection.job import detector_of
 from onnxfit.objectives.feeding.feeding import Feeding
 from onnxfit.objectives.lookups import check_lookups
 from onnxfit.objectives.probing import OutputForm, Probe, Prober, probe_compiled, unprovable
@@ -51,6 +53,11 @@ class Request:
     def text(self) -> TextJob | None:
         """None unless the dataset is plain text for a model that reads tokens. `feeding` and `needs` are for others."""
         return TextJob.of(self.spec, self.network)
+
+    @cached_property
+    def detector(self) -> DetectionHead | None:
+        """None unless the dataset is images for a model that finds boxes."""
+        return detector_of(self.spec, self.network, self.needs_labels)
 
     @cached_property
     def feeding(self) -> Feeding:

@@ -45,6 +45,7 @@ def _compile(setup: Setup, backend: Backend, row: Arrays) -> Program:
         accumulates=accumulates,
         optimizer=optimizer_for(config.optimizer),
         clip_grad_norm=config.clip_grad_norm,
+        least_weight=loss.least_weight,
     )
 
 

@@ -23,14 +23,19 @@ class Source:
     """The channels, epsilon and momentum of each layer that stays in the export, in ONNX's convention."""
 
 
-def save(name: str, source: Source, packages: list[str]) -> None:
-    """Describe `NAME.onnx`, and remove its stack traces, which hold the paths of the machine that exported it."""
-    path = FOLDER / f"{name}.onnx"
-    model = onnx.load(path, load_external_data=False)
+def remove_stack_traces(model: onnx.ModelProto) -> None:
+    """They hold the paths of the machine that exported it."""
     for node in model.graph.node:
         for entry in list(node.metadata_props):
             if entry.key == _STACK_TRACE:
                 node.metadata_props.remove(entry)
+
+
+def save(name: str, source: Source, packages: list[str]) -> None:
+    """Describe `NAME.onnx`, and remove its stack traces."""
+    path = FOLDER / f"{name}.onnx"
+    model = onnx.load(path, load_external_data=False)
+    remove_stack_traces(model)
     path.write_bytes(model.SerializeToString())
 
     description = {"exported_with": {package: version(package) for package in packages}} | asdict(source)

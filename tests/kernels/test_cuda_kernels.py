@@ -18,6 +18,7 @@ from scripts.cuda_kernels import type_variables
 from tests.compiler.gradients.cases import CASES
 from tests.kernels.cuda_graphs import CUDNN, STANDARD, case_graph
 from tests.objectives import test_mask_losses as masks
+from tests.objectives.detection.models import detector, scenes, yolo_zip
 from tests.objectives.test_losses import LOSSES, X
 from tests.support import compiled, labels, linear, make_model, mlp, mlp_data, normal, spec_of
 
@@ -85,6 +86,7 @@ JOBS = {
         {"x": labels(32, 5).reshape(8, 4), "y": labels(8, 3)},
         {},
     ),
+    "detection": (detector("joined_free"), yolo_zip(scenes()), {"batchnorm": {"restore_folded": False}}),
     "segmentation": (
         make_model(SEGMENTER, {"w": (3, 3, 1, 1)}),
         {"x": normal(8, 3, 2, 3), "y": labels(48, 3).reshape(8, 2, 3)},

@@ -1,0 +1,1 @@
+"""What is particular to the graphs of object detectors."""

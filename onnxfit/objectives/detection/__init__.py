@@ -1,0 +1,1 @@
+"""Object detection, for heads of the YOLOv8 kind."""
