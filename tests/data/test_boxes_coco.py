@@ -97,6 +97,7 @@ SAME = {
         )
     ),
     "polygons": alone(changed(annotations=as_polygons)),
+    "beside other JSON": alone(changed()) | {"counts.json": b'{"images": 4, "annotations": 9}'},
     "masks of the same names": alone(changed()) | images("masks/", VAL),
     "bare names in subfolders": images("a/", TRAIN[:1]) | images("b/", TRAIN[1:]) | {"x.json": as_json(changed())},
 }

@@ -10,6 +10,7 @@ from onnxfit.core.unicode import valid_text
 from onnxfit.data.boxes.labels import Corners, Label, around, as_number, at, flaw, numbers, shown
 
 Entry = dict[str, Any]
+_SECTIONS = ("images", "annotations", "categories")
 _BULKY = ("segmentation", "keypoints")
 
 
@@ -39,7 +40,7 @@ class CocoFile:
             raise flaw(name, f"line {error.lineno}", f"this is not valid JSON ({error.msg}).") from error
         except (ValueError, RecursionError) as error:
             raise Refusal("invalid_dataset", f"{name!r} is not valid JSON ({one_line(error)}).") from error
-        if not isinstance(values, dict) or len(values.keys() & {"images", "annotations", "categories"}) < 2:
+        if not isinstance(values, dict) or sum(isinstance(values.get(key), list) for key in _SECTIONS) < 2:
             return None
         return cls(name, values)
 
