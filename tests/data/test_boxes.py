@@ -57,6 +57,7 @@ SAVED = {
     "backslashes": renamed(lambda name: name.replace("/", "\\")),
     "litter": lambda files: zipped(files | LITTER),
     "BOM and CRLF": resaved(lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n")),
+    "CR": resaved(lambda data: data.replace(b"\n", b"\r")),
     "UTF-16": resaved(lambda data: data.decode().encode("utf-16")),
     "blank lines": resaved(lambda data: b"\n" + data.replace(b"\n", b" \n\n")),
 }
@@ -211,6 +212,15 @@ def test_only_a_validation_split(layout, tmp_path):
     assert contents(found.dataset.training, found.dataset) == expected(VAL)
     found = read(tmp_path, files)
     assert found.splits == [expected(VAL)] and found.notices.keys() == {"split_changed"}
+
+
+@pytest.mark.parametrize("layout", ["coco", "voc"])
+def test_classes_that_the_splits_spell_differently(layout, tmp_path):
+    write = WRITERS[layout]
+    files = write((), VAL, ["bolt", "Nut", " e\u0301crou\xa0fin "]) | write(TRAIN, (), ["bolt", "nut", "écrou fin"])
+    found = read(tmp_path, files)
+    assert sorted(found.dataset.class_names) == ["Nut", "bolt", "nut", "écrou fin"]
+    assert "boxes of 'Nut'. " in found.notices["classes_untrained"]
 
 
 def test_of_two_layouts_the_fuller_is_read(tmp_path):

@@ -132,7 +132,8 @@ class BoxArchive:
                 [[label for label in own if label.is_crowd] for own in labels],
                 class_names,
             )
-        notices += placer.notices() + self._image_notices([image for images in splits for image in images])
+        notices += placer.notices() + _untrained_classes(*placed)
+        notices += self._image_notices([image for images in splits for image in images])
         return {
             "splits": [
                 {"names": [image.name for image in images], "ids": _if_distinct([image.id for image in images])}
@@ -176,6 +177,16 @@ def _kept_apart(
         detail = f"{listing(shared, 3)} are in the validation split too, so they are not trained on."
         return [rest, held_out], [Notice("split_changed", detail)]
     return [training, held_out], []
+
+
+def _untrained_classes(training: list[list[Label]], held_out: Iterable[list[Label]] = ()) -> list[Notice]:
+    trained = {label.class_name for own in training for label in own}
+    if others := sorted({label.class_name for own in held_out for label in own} - trained):
+        detail = (
+            f"Only the validation split has boxes of {listing(others, 5)}. Are they spelled as in the training one?"
+        )
+        return [Notice("classes_untrained", detail)]
+    return []
 
 
 def _class_names(sources: Sources, found: set[str]) -> list[str]:

@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Mapping
 
 from onnxfit.core.errors import Refusal, listing
-from onnxfit.core.unicode import valid_text
 from onnxfit.data.boxes.files import Files, filename_of
-from onnxfit.data.boxes.labels import MAX_CLASSES, shown
+from onnxfit.data.boxes.labels import MAX_CLASSES, as_name, shown
 
 _FILENAMES = ("classes.txt", "class_names.txt", "predefined_classes.txt", "labels.txt", "names.txt", "labelmap.txt")
 
@@ -17,7 +16,7 @@ def is_class_list(file: str) -> bool:
 
 
 def read_class_list(files: Files, file: str) -> list[str]:
-    names = [line for _, line in files.lines(file)]
+    names = [as_name(line) for _, line in files.lines(file)]
     if filename_of(file).lower() == "labelmap.txt":  # CVAT writes `name:colour:parts:actions`.
         return [name.partition(":")[0] for name in names if not name.startswith(("#", "background:"))]
     return names
@@ -39,9 +38,9 @@ def numbered_names(file: str, names: Mapping[str, object]) -> list[str]:
         if not (key.isdecimal() and len(key) < 10 and int(key) < MAX_CLASSES):
             detail = f"In {file!r}, {shown(key)} is not a class number from 0 to {MAX_CLASSES - 1:,}."
             raise Refusal("invalid_dataset", detail)
-        if not isinstance(name, str | int) or name == "":
+        if not isinstance(name, str | int) or not str(name).strip():
             raise Refusal("invalid_dataset", f"In {file!r}, class {key} has no name, but {shown(name)}.")
-        found[int(key)] = valid_text(str(name))
+        found[int(key)] = as_name(str(name))
     return [found.get(number, str(number)) for number in range(max(found, default=-1) + 1)]
 
 

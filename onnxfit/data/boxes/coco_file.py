@@ -7,7 +7,7 @@ from typing import Any
 
 from onnxfit.core.errors import Refusal, one_line
 from onnxfit.core.unicode import valid_text
-from onnxfit.data.boxes.labels import Corners, Label, around, as_number, at, flaw, numbers, shown
+from onnxfit.data.boxes.labels import Corners, Label, around, as_name, as_number, at, flaw, numbers, shown
 
 Entry = dict[str, Any]
 _SECTIONS = ("images", "annotations", "categories")
@@ -70,10 +70,10 @@ class CocoFile:
     def categories(self) -> dict[str, str]:
         """The names by their ids, in the order of those."""
         entries = self._by_id("categories", "category")
-        names = {key: key_of(entry.get("name")) or key for key, entry in entries.items()}
+        names = {key: _name(entry, "name") or key for key, entry in entries.items()}
         used = {key_of(entry.get("category_id")) for entry in self._entries("annotations")}
         # Roboflow puts the project itself in front, as the parent of the classes.
-        parents = {key_of(entry.get("supercategory")) for key, entry in entries.items() if key != "0"}
+        parents = {_name(entry, "supercategory") for key, entry in entries.items() if key != "0"}
         if "0" not in used and names.get("0", "") in parents and entries.get("0", {}).get("supercategory") == "none":
             del names["0"]
         first_keys: dict[str, str] = {}
@@ -131,6 +131,10 @@ class CocoFile:
             if found.setdefault(key, entry) != entry:
                 raise flaw(self.name, f"{noun} {key}", f"another {noun} has the same id.")
         return found
+
+
+def _name(category: Entry, key: str) -> str:
+    return as_name(key_of(category.get(key)) or "")
 
 
 def _without_bulk(entry: Entry) -> Entry:

@@ -15,7 +15,7 @@ from onnxfit.data.boxes.splits import split_named
 
 _MAX_CHARACTERS = 1 << 20
 _MAX_PATHS = 1000
-_CLASS_KEY = re.compile(r"""(?:^|[{,])[ \t]*["']?(?:names|nc)["']?[ \t]*:""", re.MULTILINE)
+_CLASS_KEY = re.compile(r"""(?:^|[\r{,])[ \t]*["']?(?:names|nc)["']?[ \t]*:""", re.MULTILINE)
 _SPLIT_KEYS = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
 _NULLS = ("", "~", "null", "Null", "NULL", "None")
 

@@ -1,11 +1,13 @@
 """An image's boxes as its file states them, before they are checked."""
 
 import math
+import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from onnxfit.core.errors import Refusal
+from onnxfit.core.unicode import valid_text
 
 Corners = tuple[float, float, float, float]
 MAX_CLASSES = 100_000
@@ -47,6 +49,11 @@ def shown(value: object) -> str:
         return "a list" if isinstance(value, list) else "an object"
     text = repr(value)
     return text if len(text) <= 120 else f"{text[:120]}…"
+
+
+def as_name(text: str) -> str:
+    """Return a class's name with composed accents and plain spaces, so that what looks the same is the same."""
+    return " ".join(unicodedata.normalize("NFC", valid_text(text)).split())
 
 
 def as_number(value: object) -> float | None:

@@ -10,7 +10,7 @@ from onnxfit.core.errors import Refusal
 from onnxfit.data.boxes.class_lists import is_class_list, read_class_list
 from onnxfit.data.boxes.files import by_folder, parts_of, stem_of
 from onnxfit.data.boxes.label_files import LabelFiles
-from onnxfit.data.boxes.labels import Label, LabelledImage, around, flaw, numbers, size_from
+from onnxfit.data.boxes.labels import Label, LabelledImage, around, as_name, flaw, numbers, size_from
 from onnxfit.data.boxes.pairing import Stems
 from onnxfit.data.boxes.sources import BoxPart, Sources
 
@@ -107,7 +107,7 @@ def _parse(file: str, text: str) -> Element:
 def _label(file: str, element: Element) -> Label:
     """Only the object's own children count: a `<part>` has a name and a box too."""
     spot = element.attrib[_SPOT]
-    name = element.findtext("name", "").strip()
+    name = as_name(element.findtext("name", ""))
     if not name:
         raise flaw(file, spot, "the object has no `<name>`.")
     is_difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
