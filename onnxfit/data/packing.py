@@ -37,7 +37,10 @@ def find_contents(file: DatasetFile) -> tuple[Packing | None, Glimpse]:
     packing = _packing(outer)
     contents = _glimpse(unpacked(file, packing)) if packing else outer
     if files := _data_files(contents):
-        raise Refusal("invalid_dataset", f"{file.filename!r} holds {listing(files)}. Upload one of them by itself.")
+        detail = f"{file.filename!r} holds {listing(files)}. Upload one of them by itself."
+        if files[0].lower().endswith((".txt", ".json")):
+            detail += " If they are boxes, pack them with their images."
+        raise Refusal("invalid_dataset", detail)
     return packing, contents
 
 

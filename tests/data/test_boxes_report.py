@@ -36,6 +36,12 @@ def test_a_wrong_box_does_not_stop_the_upload(tmp_path):
     assert "0001.txt', line 1" in found["boxes"]["problem"]
 
 
+@pytest.mark.parametrize("layout", ["yolo", "coco"])
+def test_labels_that_were_exported_without_their_images(layout, tmp_path):
+    with refused("invalid_dataset", "pack them with their images"):
+        report(tmp_path, {name: data for name, data in WRITERS[layout](TRAIN, VAL).items() if ".png" not in name})
+
+
 STRAYS = {"a.json": b'{"images": [', "bus/00.txt": b"1 2 3 4 5", "b.xml": voc_text(TRAIN[0]), "c.yaml": b"names: ["}
 MASKS = {f"{folder}/{i}.png": png(images.GREY[i] % 2) for folder in ("images", "labels") for i in range(3)}
 

@@ -85,11 +85,16 @@ def outline(image: Image.Image) -> Outline:
 
 
 def decode_picture(
-    name: str, data: bytes, shape: tuple[int, int, int], deep: bool, resizing: Resizing = STRETCH
+    name: str, data: bytes, shape: tuple[int, int, int], deep: bool, resizing: Resizing = STRETCH, shrink: int = 1
 ) -> Array:
-    """Return a picture in this height, width and number of channels. With `deep`, its values have 16 bits."""
+    """Return a picture in this height, width and number of channels. With `deep`, its values have 16 bits.
+
+    A JPEG is decoded with its sides divided by `shrink`, which is much quicker.
+    """
     height, width, channels = shape
     with opened(name, io.BytesIO(data), UNLIMITED) as image:
+        if shrink > 1:
+            image.draft(None, (image.width // shrink, image.height // shrink))
         image = upright(image)
         if image.mode in _DEEP_MODES:
             return _from_deep_grey(resize_plane(_sixteen_bits(name, image), (height, width), resizing), channels)
