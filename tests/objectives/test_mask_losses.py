@@ -211,6 +211,29 @@ def test_a_new_head_on_small_logits_learns_image_masks():
     assert predict(outcome.model, x=normal(1, 3, 16, 16)).shape == (1, 3, 4, 4)
 
 
+@pytest.mark.parametrize(
+    ("model", "target", "shape"),
+    [
+        (segmenter(5), CLASSES[..., None], (3, 4, 6)),
+        (segmenter(5), np.moveaxis(BITS, 1, 3), (3, 4, 6)),
+        (segmenter(2, 2), ONE_HOT[:, [0, 1, 2, 2]], (4, 2, 3)),
+        (segmenter(5, 2, LAST), CLASSES[:, None], (2, 3, 3)),
+    ],
+)
+def test_a_new_head_has_the_masks_classes_wherever_their_channels_are(model, target, shape):
+    assert predict(fit(model, {"x": X, "y": target}, replace_head=True).model, x=X).shape[1:] == shape
+
+
+def test_void_pixels_do_not_become_a_class():
+    with refused("label_out_of_range", "255 means unlabelled"):
+        fit(segmenter(), {"x": X, "y": WITH_VOID}, loss=["cross_entropy", "dice"], replace_head=True)
+    with refused("invalid_value", "255 means unlabelled"):
+        fit(segmenter(), {"x": X, "y": VOID_BITS}, loss="dice")
+    with refused("invalid_value") as caught:
+        fit(segmenter(), {"x": X, "y": BITS * 255}, loss="dice")
+    assert not caught.value.remedies
+
+
 def test_a_mask_that_may_be_cropped_is_not_resized():
     model = make_model("m (float[n, 2, 4, 6] x) => (float[n, 3, 2, 4] y) { y = Conv(x, w) }", {"w": (3, 2, 3, 3)})
     with refused("shape_mismatch", "[5, 3, 2, 4]"):

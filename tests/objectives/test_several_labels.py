@@ -23,6 +23,11 @@ def test_the_result_answers_each_label_by_itself(ending, threshold, loss):
     assert [line.split(",")[1] for line in lines] == [";".join(map(str, np.flatnonzero(row))) for row in DATA["y"]]
 
 
+def test_a_softmax_that_stays_is_named():
+    outcome = fit(linear(4, 4, "Softmax"), DATA, loss="binary_cross_entropy")
+    assert "only one" in outcome.warnings["softmax_kept"]
+
+
 def test_one_hot_rows_keep_the_softmax():
     model = fit(linear(then="Softmax"), {"x": X, "y": np.eye(4)[labels(40, 4)]}, replace_head=True).model
     np.testing.assert_allclose(predict(model, x=X).sum(axis=1), 1, rtol=1e-5)

@@ -183,7 +183,7 @@ def _term(
     classes.check_count(term, has_text=labels.source in dataset.categories)
     check_targets(term, target)
     is_guessed = settings.name == "auto" and not (hints.are_labels or config.replace_head)
-    return with_losses(term, losses, target), doubts(term, scale, is_guessed)
+    return with_losses(term, losses, target), doubts(term, form, target, scale, is_guessed)
 
 
 def _hints(losses: list[LossConfig], form: OutputForm, target: Array, feeds: dict[str, Feed]) -> Hints:

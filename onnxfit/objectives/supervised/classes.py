@@ -100,11 +100,11 @@ def choose_classes(request: Request, dataset: Dataset, settings: dict[str, LossC
     return Classes(names, len(settings) == 1, numbers_are_names, notices, tables)
 
 
-def count_classes(output: str, settings: LossConfig, target: Array) -> int:
+def count_classes(output: str, settings: LossConfig, target: Array, may_have_gaps: bool) -> int:
     """Return how many classes the labels index."""
     present = labels.distinct(target, settings.ignore_index)
     classes = int(present.max(initial=0)) + 1
-    if classes > MAX_CLASSES or (settings.name == "auto" and classes > 2 * len(present) + _SPARE_CLASSES):
+    if classes > MAX_CLASSES or (not may_have_gaps and classes > 2 * len(present) + _SPARE_CLASSES):
         raise _not_classes(output, settings, present, "classes numbered from 0")
     return classes
 

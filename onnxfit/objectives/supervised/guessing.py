@@ -72,14 +72,17 @@ def choose_term(
     _check_loss(term, target)
     if settings.name == "auto" and term.name == "mse":
         _check_reachable(term, form, target, scale)
-    if settings.name == "auto" and term.is_binary:
-        _check_independent(term, form, target)
+    if settings.name == "auto" and (cause := _beyond_a_softmax(term, form, target)):
+        remedies = [NEW_HEAD, loss_remedy("Keep the Softmax", output, "binary_cross_entropy")]
+        raise Refusal("invalid_loss", cause, remedies=remedies, setting="loss")
     return _with_scale(term, form, probe.results[site.value], scale) if term.has_classes else term
 
 
-def doubts(term: Term, scale: FindScale, is_guessed: bool) -> list[Notice]:
-    """Warn of a logit that cannot be one, of scores that are resized, and where `auto` may have misread amounts."""
+def doubts(term: Term, form: OutputForm, target: Array, scale: FindScale, is_guessed: bool) -> list[Notice]:
+    """Warn of an output that cannot give its targets or is resized, and where `auto` may have misread amounts."""
     notices = []
+    if cause := _beyond_a_softmax(term, form, target):
+        notices.append(Notice("softmax_kept", f"{cause} `replace_head` gives each label a chance of its own."))
     if term.own_shape:
         detail = (
             f"Output {term.output!r} has the shape {list(term.own_shape)}, so it is resized to its mask's "
@@ -127,7 +130,11 @@ def check_targets(term: Term, target: Array) -> None:
             raise refusal("invalid_value", found, rule)
     elif term.name == "binary_cross_entropy":
         if found := first_offender(target, lambda chunk: ((chunk < 0) | (chunk > 1)) & (chunk != ignored)):
-            raise refusal("invalid_value", found, "binary cross-entropy needs targets from 0 to 1.")
+            rule = "a yes or no needs targets from 0 to 1."
+            # Without both 0 and 1, a 255 or a -1 is one of the two answers.
+            may_be_void = found[1] in (-1, *_USUAL_IGNORED) and {0, 1} <= set(distinct(target, int(found[1])).tolist())
+            remedies = [_as_unlabelled(term, int(found[1]))] if may_be_void else []
+            raise refusal("invalid_value", found, rule, *remedies)
     elif target.dtype == np.uint8 and target.ndim > 2:
         if found := first_offender(target, lambda chunk: chunk > 1):
             rule = (
@@ -144,8 +151,12 @@ def _for_stray_label(term: Term, target: Array, label: int) -> list[Remedy]:
         remedies.append(Remedy.setting("The labels name the outputs, in their order", "data.classes", present))
     remedies.append(NEW_HEAD)
     if label < 0 or label in _USUAL_IGNORED:
-        remedies.append(loss_remedy(f"{label} means unlabelled", term.output, term.name, ignore_index=label))
+        remedies.append(_as_unlabelled(term, label))
     return remedies
+
+
+def _as_unlabelled(term: Term, label: int) -> Remedy:
+    return loss_remedy(f"{label} means unlabelled", term.output, term.name, ignore_index=label)
 
 
 def _with_settings(term: Term, **changes: object) -> Term:
@@ -221,20 +232,19 @@ def _check_loss(term: Term, target: Array) -> None:
         raise Refusal("invalid_loss", detail, remedies=remedies, setting="loss")
 
 
-def _check_independent(term: Term, form: OutputForm, target: Array) -> None:
-    """Chances that add up to 1 cannot say yes twice."""
+def _beyond_a_softmax(term: Term, form: OutputForm, target: Array) -> str | None:
+    """Say so if the targets have several labels where the output's chances add up to 1."""
 
     def has_several(chunk: Array) -> Array:
         is_yes = chunk.reshape(-1, *term.shape) == 1
         return np.asarray(is_yes & (is_yes.sum(term.class_axis, keepdims=True) > 1)).reshape(chunk.shape)
 
-    if "Softmax" in form.ending and (found := first_offender(target, has_several)):
-        detail = (
+    if term.is_binary and "Softmax" in form.ending and (found := first_offender(target, has_several)):
+        return (
             f"Array {term.settings.target!r} has several labels in row {found[0]} (counting from 0), but output "
             f"{term.output!r} ends in a Softmax, which can give only one."
         )
-        remedies = [NEW_HEAD, loss_remedy("Keep the Softmax", term.output, "binary_cross_entropy")]
-        raise Refusal("invalid_loss", detail, remedies=remedies, setting="loss")
+    return None
 
 
 def _check_reachable(term: Term, form: OutputForm, target: Array, scale: FindScale) -> None:

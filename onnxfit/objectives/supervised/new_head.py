@@ -1,13 +1,14 @@
 """Decides a new head and new tables of labels, and checks that the model still works with them."""
 
+import operator
 from contextlib import suppress
 
 import numpy as np
 
 from onnxfit.adapters.class_table import NewClassTable, are_whole_numbers
 from onnxfit.adapters.head import NewHead, head_units
-from onnxfit.config.loss import LossConfig
-from onnxfit.core.arrays import Array, Arrays
+from onnxfit.config.loss import LossConfig, is_plain, terms_of
+from onnxfit.core.arrays import Array, Arrays, Shape
 from onnxfit.core.errors import Refusal
 from onnxfit.data.examples import Examples, chunks, first_offender
 from onnxfit.data.labels import are_whole
@@ -20,6 +21,7 @@ from onnxfit.model.network import Network
 from onnxfit.objectives.probing import OutputForm, Probe
 from onnxfit.objectives.request import Request
 from onnxfit.objectives.supervised.classes import count_classes
+from onnxfit.objectives.supervised.resizing import is_strided
 from onnxfit.objectives.supervised.sites import Site
 from onnxfit.runtime.sessions import CPU
 
@@ -35,7 +37,9 @@ def choose_head(
     units = _units_of_rows(target, old, old_units)
     has_rows = units is not None
     if units is None and settings.name in ("auto", "cross_entropy") and are_whole(target):
-        classes = len(names) if names else count_classes(site.output, settings, target)
+        # Beside `dice`, the name `cross_entropy` does not mean that a mask's 255 is a class.
+        may_have_gaps = settings.name != "auto" and is_plain(terms_of(request.spec.config.loss, site.output))
+        classes = len(names) if names else count_classes(site.output, settings, target, may_have_gaps)
         is_binary = settings.name == "auto" and (old.ending == "Sigmoid" or old_units == 1) and not tells_classes_apart
         units = 1 if classes <= 2 and is_binary else max(2, classes)
     if units is None and tells_classes_apart:
@@ -120,7 +124,20 @@ def _units_of_rows(target: Array, old: OutputForm, old_units: int) -> int | None
         return None
     sizes = zip(target.shape[1:], old.shape[1:], strict=True)
     units = next((new for new, former in sizes if former == old_units and new != old_units), old_units)
+    if target.ndim == 4:
+        units = _channels_of_masks(target.shape[1:], old.shape[1:], old_units) or units
     return units if units > 1 else None
+
+
+def _channels_of_masks(target: Shape, output: Shape, old_units: int) -> int | None:
+    """A mask may have its channels at the other end than the output, and be larger by a stride."""
+    planes = {0: slice(1, 3), 2: slice(0, 2)}  # by the axis of the channels
+    pairs = [(own, axis) for own in planes if output[own] == old_units for axis in (own, 2 - own)]
+    for fits in (operator.eq, is_strided):
+        for own, axis in pairs:
+            if fits(output[planes[own]], target[planes[axis]]):
+                return target[axis]
+    return None
 
 
 def _no_head(detail: str) -> Refusal:

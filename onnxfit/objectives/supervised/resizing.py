@@ -25,7 +25,7 @@ def shape_at_the_mask(output: Shape, target: Shape, channels_last: bool) -> Shap
         size = output[start : start + 2]
         channels = math.prod(output[:start] + output[start + 2 :])
         for mask in (target[:2], target[-2:]):
-            if min(size) > 1 and _is_strided(size, mask) and math.prod(target) // math.prod(mask) in (1, channels):
+            if min(size) > 1 and is_strided(size, mask) and math.prod(target) // math.prod(mask) in (1, channels):
                 return (*output[:start], *mask, *output[start + 2 :])
     return None
 
@@ -34,7 +34,7 @@ def _sizes(shape: Shape) -> list[int]:
     return sorted(size for size in shape if size != 1)
 
 
-def _is_strided(size: Shape, mask: Shape) -> bool:
+def is_strided(size: Shape, mask: Shape) -> bool:
     return any(
         all(small in (large // stride, math.ceil(large / stride)) for small, large in zip(size, mask, strict=True))
         for stride in range(2, _LONGEST_STRIDE + 1)
