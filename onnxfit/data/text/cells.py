@@ -29,7 +29,7 @@ def text_in(record: Record, column: str) -> str:
 def number_in(record: Record, column: str) -> float:
     value = _present(record, column)
     if (number := as_number(value)) is None:
-        raise bad_cell(record, column, f"is not a number: {value!r:.60}")
+        raise bad_cell(record, column, f"is not a plain number: {value!r:.60}")
     return number
 
 
@@ -48,12 +48,12 @@ def list_in(record: Record, column: str, separator: str | None = None) -> list[A
 
 
 def as_number(value: object) -> float | None:
-    """A spreadsheet may have written a decimal comma."""
+    """A spreadsheet may have written a decimal comma, and a report a true minus sign."""
     if isinstance(value, str) and value.lower() in _TRUTHS:
         return _TRUTHS[value.lower()]
     if isinstance(value, str | int | float):
         with suppress(ValueError, OverflowError):
-            number = float(value.replace(",", ".") if isinstance(value, str) else value)
+            number = float(value.replace(",", ".").replace("\u2212", "-") if isinstance(value, str) else value)
             return number if math.isfinite(number) else None
     return None
 

@@ -17,12 +17,14 @@ from onnxfit.core.decided import Decided
 from onnxfit.core.errors import Refusal, one_line
 from onnxfit.core.unicode import with_valid_text
 from onnxfit.data.records.reader import Record
+from onnxfit.data.tables.names import folded
 from onnxfit.data.text.cells import bad_cell
 
 Message = dict[str, Any]
 
 ASSISTANT = "assistant"
 _SHAREGPT_ROLES = {"human": "user", "gpt": ASSISTANT}
+_USUAL_ROLES = ("system", "user", ASSISTANT, "tool")
 
 
 class ChatTemplate(Decided):
@@ -59,7 +61,12 @@ def messages_in(record: Record, column: str) -> list[Message]:
     messages = list(map(_in_usual_form, value))
     if not all(isinstance(message.get(key), str) for message in messages for key in ("role", "content")):
         raise bad_cell(record, column, "has a message without a `role` or a `content` that is a text")
-    return messages
+    return [message | {"role": _usual_spelling(message["role"])} for message in messages]
+
+
+def _usual_spelling(role: str) -> str:
+    """An answer by `Assistant` would otherwise be no target."""
+    return folded(role) if folded(role) in _USUAL_ROLES else role
 
 
 def _parsed(cell: str) -> Any:
@@ -73,7 +80,7 @@ def _parsed(cell: str) -> Any:
 def _in_usual_form(message: Message) -> Message:
     """ShareGPT has other names. Parquet gives every message each key that any has."""
     if isinstance(speaker := message.get("from"), str):
-        return {"role": _SHAREGPT_ROLES.get(speaker, speaker), "content": message.get("value")}
+        return {"role": _SHAREGPT_ROLES.get(folded(speaker), speaker), "content": message.get("value")}
     return {key: value for key, value in message.items() if value is not None}
 
 

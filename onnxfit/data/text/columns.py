@@ -122,6 +122,11 @@ class Columns:
         unused = self.others(taken)
         return [Notice("data_unused", f"The columns {listing(unused)} are not used.")] if unused else []
 
+    def empty(self, texts: Sequence[str]) -> list[Notice]:
+        empty = [column for column in texts if not self.values[column]]
+        detail = f"The texts in {listing(empty)} are empty in all rows, or at least in the first {_SAMPLE_ROWS:,}."
+        return [Notice("texts_empty", f"{detail} For other columns, set `data.text`.")] if empty else []
+
     def _spells_out(self, column: str, target: str) -> bool:
         """A column with each label's name would give the answer away."""
         names, labels = (list(map(str, self.values[name])) for name in (column, target))

@@ -15,7 +15,7 @@ from onnxfit.data.examples import Examples, chunks
 from onnxfit.data.records.reader import decide_records, open_records
 from onnxfit.data.sequences import Buckets, choose_lengths
 from onnxfit.data.text.encoded import Encoded, encode_dataset
-from onnxfit.data.text.encoders import Encoder
+from onnxfit.data.text.encoders import Encoder, Texts
 from onnxfit.model.hub import TEXT_KEY
 from onnxfit.objectives.lookups import table_sizes
 from onnxfit.objectives.objective import Decision, Split
@@ -75,6 +75,8 @@ class Tokenised:
 
         notices = [*job.notices, *job.columns.notices]
         notices += job.columns.unused([*encoder.text_columns, *encoder.target_columns])
+        if isinstance(encoder, Texts):  # a prompt's context or completion may well be empty
+            notices += job.columns.empty(encoder.text_columns)
         notices += [notice for part in parts for notice in _remarks(job, part, limit)]
         only_length = model.only_length or (_longest(parts) if model.has_constant_positions else None)
         metadata = {}

@@ -36,6 +36,7 @@ from onnxfit.objectives.text.remedies import text_loss_remedy
 from onnxfit.objectives.text.targets import choose_texts_and_targets
 
 _REACH_OF_A_NEW_HEAD = 20
+_FEWEST_SUMMED_ROWS = 4
 
 
 class TextClassification(TextObjective):
@@ -162,8 +163,9 @@ def _of_amounts(tokenised: Tokenised, encoder: Texts) -> _Found:
         raise Refusal("shape_mismatch", detail, upload="dataset")
     count, units = counts[0], tokenised.job.model.units
     names = columns if len(columns) > 1 else None
+    notices = _row_of_totals(tokenised, count)
     if tokenised.request.spec.config.replace_head:
-        return _Found(count, names, order=list(range(count)), notices=_out_of_reach(tokenised))
+        return _Found(count, names, order=list(range(count)), notices=[*notices, *_out_of_reach(tokenised)])
     if count != units:
         detail = f"Each row has {count} numbers in {listing(columns)}, and the model has {units} outputs."
         remedies: list[Remedy] = [NEW_HEAD] if tokenised.request.trains else []
@@ -172,12 +174,23 @@ def _of_amounts(tokenised: Tokenised, encoder: Texts) -> _Found:
     known = known_classes(tokenised, units)
     positions = {folded(column): index for index, column in enumerate(columns)}
     if known and set(map(folded, known)) == set(positions):
-        return _Found(count, known, order=[positions[folded(name)] for name in known])
-    notices = []
+        return _Found(count, known, order=[positions[folded(name)] for name in known], notices=notices)
     if known and names:
         detail = f"The columns {listing(names)} are taken for the model's classes {listing(known)}, in that order."
         notices.append(Notice("class_order", f"{detail} For another, list them in `data.target`."))
     return _Found(count, names or known, order=list(range(count)), notices=notices)
+
+
+def _row_of_totals(tokenised: Tokenised, count: int) -> list[Notice]:
+    """A spreadsheet may end with its sums. One such row outweighs all others in a squared error."""
+    amounts = np.asarray(tokenised.parts[0].encoded.amounts.values).reshape(-1, count)
+    above, last = amounts[:-1], amounts[-1]
+    if len(above) < _FEWEST_SUMMED_ROWS or np.abs(last).max() <= np.abs(above).max():
+        return []
+    if not np.allclose(last, above.sum(axis=0, dtype=float), rtol=1e-3):
+        return []
+    detail = f"In the last row, {listing(tokenised.encoder.target_columns)} is the sum of the rows above."
+    return [Notice("row_of_totals", f"{detail} If that row is a total, remove it.")]
 
 
 def _out_of_reach(tokenised: Tokenised) -> list[Notice]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from onnxfit.config.loss import LossName
 from onnxfit.core.errors import Refusal, Remedy, listing
 from onnxfit.data.remedies import NEW_HEAD
+from onnxfit.data.tables.cells import TEXT_SHARE, are_numbers
 from onnxfit.data.tables.names import folded
 from onnxfit.data.text.cells import as_list, as_number
 from onnxfit.data.text.columns import PAIRS, SINGLES, Columns
@@ -62,8 +63,14 @@ def _class_columns(job: TextJob) -> list[str]:
 
 
 def _flag_columns(columns: Columns, texts: list[str]) -> list[str]:
+    """A slip among the flags, such as `n/a`, is refused later, with its line."""
+
+    def has_flags(values: list[object]) -> bool:
+        numbers = [value for value in values if as_number(value) is not None]
+        return _are_flags(numbers) and len(numbers) >= (1 - TEXT_SHARE) * len(values)
+
     others = columns.others(texts)
-    return others if len(others) > 1 and all(_are_flags(columns.values[column]) for column in others) else []
+    return others if len(others) > 1 and all(has_flags(columns.values[column]) for column in others) else []
 
 
 def _one_column(job: TextJob, column: str, loss: LossName) -> tuple[Targets, LossName]:
@@ -91,6 +98,8 @@ def _one_column(job: TextJob, column: str, loss: LossName) -> tuple[Targets, Los
         look_like_amounts = not _are_whole(values) or (has_one_output and not _are_flags(counted))
         if loss in _AMOUNT_LOSSES or (look_like_amounts and not model.config.data.classes):
             return Targets(columns=[column], form="amounts"), "mse" if loss == "auto" else loss
+    elif _are_amounts_with_slips(job, values, loss):
+        return Targets(columns=[column], form="amounts"), "mse" if loss == "auto" else loss
     elif loss in _AMOUNT_LOSSES:
         detail = f"The loss is `{loss}`, and {column!r} holds no numbers, but {listing(dict.fromkeys(values), 4)}."
         remedies = _as_classes(job, len({folded(str(value)) for value in values}))
@@ -101,6 +110,17 @@ def _one_column(job: TextJob, column: str, loss: LossName) -> tuple[Targets, Los
     if separator or (loss == "binary_cross_entropy" and not is_binary):
         return Targets(columns=[column], form="labels", separator=separator or ";"), "binary_cross_entropy"
     return Targets(columns=[column], form="label"), loss
+
+
+def _are_amounts_with_slips(job: TextJob, values: list[object], loss: LossName) -> bool:
+    """Those are refused later, with their line. As labels, each amount would become a class."""
+    cells = list(map(str, values))
+    if job.asks_for_classes or not cells or are_numbers(cells).mean() < 1 - TEXT_SHARE:
+        return False
+    if loss != "auto":
+        return loss in _AMOUNT_LOSSES
+    is_regressor = job.model.units == 1 and not job.model.config.replace_head and len(set(cells)) > 2
+    return is_regressor or not _are_whole(values)
 
 
 def _as_classes(job: TextJob, count: int) -> list[Remedy]:

@@ -85,6 +85,39 @@ def test_amounts_that_become_classes_are_named(labels, warned):
     assert ("loss_guessed" in fit(small_model(), labelled(labels), replace_head=True).warnings) == warned
 
 
+@pytest.mark.parametrize("slip", ["n/a", "#DIV/0!", "1,250.75", "(1.25)"])
+@pytest.mark.parametrize("config", [{}, {"loss": "mse"}, {"replace_head": True}], ids=str)
+def test_a_slip_among_amounts_is_refused_with_its_line(slip, config):
+    detail = refusal_of(small_model(units=1), labelled([0.5, slip, 3, 4, 5, 6]), **config).detail
+    assert detail == f"In line 3, 'label' is not a plain number: {slip!r}."
+
+
+def test_a_slip_among_flags_is_refused_with_its_line():
+    rows = rows_of(text=TEXTS, a=[1, 0], b=[1, 1, "n/a", 0, 0, 1], c=[0, 1])
+    assert "line 4, 'b'" in refusal_of(small_model(), as_csv(rows)).detail
+
+
+def test_a_true_minus_sign_is_read():
+    true, plain = (fit(small_model(units=1), labelled([f"{sign}1.5", 2])).metrics for sign in "\N{MINUS SIGN}-")
+    assert true == plain
+
+
+@pytest.mark.parametrize(("last", "warned"), [(15.5, True), (17, False)])
+def test_a_row_of_totals_is_named(last, warned):
+    assert ("row_of_totals" in fit(small_model(units=1), labelled([1.5, 2, 3, 4, 5, last])).warnings) == warned
+
+
+def test_an_empty_column_of_texts_is_named():
+    rows = rows_of(sentence1=TEXTS, sentence2=[""], label=[0, 1, 2])
+    assert "'sentence2' are empty" in fit(small_model(), as_csv(rows)).warnings["texts_empty"]
+
+
+def test_the_usual_roles_may_have_capitals():
+    messages = [{"role": role, "content": "Rain."} for role in ("USER ", "Assistant", "Narrator")]
+    found = messages_in(Record("line 1", {"messages": messages}), "messages")
+    assert [message["role"] for message in found] == ["user", "assistant", "Narrator"]
+
+
 def test_classes_that_are_numbers_are_never_positions():
     trained = fit(small_model(), labelled([1, 2, 3]), replace_head=True).model
     assert "label '0'" in refusal_of(trained, labelled([1, 2, 0]), task="evaluate").detail
