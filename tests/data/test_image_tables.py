@@ -4,13 +4,15 @@ import json
 from functools import cache
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from onnxfit.config.data import DataConfig
 from onnxfit.core.ports import InputSpec, Port
 from onnxfit.data.dataset import Needs
 from onnxfit.data.formats import describe_dataset, read_dataset, reread_dataset
-from tests.data.files import parquet, png, tarred, zipped
+from tests.data.files import parquet, png, tarred, written, zipped
 from tests.data.test_images import CLASSES, CONFIG, PIXELS, Y, floats, folders
 from tests.support import dataset_file, fit, make_model, refused
 
@@ -87,6 +89,7 @@ ONE_CLASS = {
 }
 SEVERAL = {
     "columns": with_table(cells(TAG_NAMES), lambda i: cells(TAGS[i])),
+    "signs": with_table(cells(TAG_NAMES), lambda i: cells(2 * TAGS[i].astype(int) - 1)),
     "spaces": with_table("tags", lambda i: cells(tags(i), " ")),
     "bars": with_table("genres", lambda i: cells(tags(i), "|")),
     "commas": with_table("tags", lambda i: f'"{cells(tags(i), ", ")}"'),
@@ -275,6 +278,16 @@ def test_images_without_a_row_and_repeated_rows_are_named(read):
 def test_names_of_several_words_are_one_class(read):
     breeds = ["golden retriever", "labrador retriever", "pug"]
     assert set(classes_of(read(with_table("breed", lambda i: breeds[Y[i]]), outputs=9))) == set(breeds)
+
+
+def test_parquet_may_name_its_numbers(read):
+    features = {"info": {"features": {"label": {"_type": "ClassLabel", "names": ["z", "y", "x"]}}}}
+    columns = pa.table({"id": MIXED, "label": Y[MIXED]}, metadata={"huggingface": json.dumps(features)})
+    dataset = read(images() | {"train.parquet": written(lambda buffer: pq.write_table(columns, buffer))})
+    assert dataset.class_names == ["z", "y", "x"]
+    assert dict(zip(dataset.row_names, classes_of(dataset), strict=True)) == {
+        name: "zyx"[y] for name, y in zip(images(), Y, strict=True)
+    }
 
 
 def without(files, name):

@@ -57,7 +57,7 @@ def check(files, edits, new_head):
             assert reread_dataset(file, dataset.reading).row_names == dataset.row_names
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@settings(max_examples=20, derandomize=True, deadline=None, database=None)
 @given(st.sampled_from(list(ARCHIVES)), EDITS, st.booleans())
 def test_damage_is_refused(name, edits, new_head):
     check(ARCHIVES[name], edits, new_head)

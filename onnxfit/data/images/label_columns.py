@@ -90,7 +90,7 @@ def _without_ids(table: Table) -> list[str]:
 
 def _flag_columns(table: Table, columns: list[str]) -> list[str]:
     """A slip in such a column is refused later, with its line."""
-    counts = {name: sum(cell.lower() in FLAGS for cell in _cells(table, name)) for name in columns}
+    counts = {name: sum(cell.lower() in (*FLAGS, "-1") for cell in _cells(table, name)) for name in columns}
     return [name for name in columns if counts[name] >= 0.9 * len(table.sample)]
 
 

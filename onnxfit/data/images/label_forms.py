@@ -90,18 +90,22 @@ class LabelGuess:
         return {str(loss.reads_targets_like) for loss in self.needs.losses} - {"auto"}
 
     def _of_several_values(self, names: list[str]) -> LabelRule:
+        flags = LabelRule(columns=self.columns, kind="labels", form="flags", numbered=names)
+        if self._texts.keys() == {"-1", "1"} and self._wanted != "amounts":
+            return self._with_classes(flags.model_copy(update={"are_signs": True}))
         strays = [text for text in self._texts if text.lower() not in FLAGS]
         if self._wanted == "amounts" or are_numbers(strays).any():
             self._check_slips(strays)
             return self._amounts()
-        return self._with_classes(LabelRule(columns=self.columns, kind="labels", form="flags", numbered=names))
+        return self._with_classes(flags)
 
     def _check_slips(self, strays: list[str]) -> None:
         """Columns of 0 and 1 with a few other numbers must not turn into amounts unnoticed."""
         ignored = {str(loss.ignore_index) for loss in self.needs.losses}
         is_open = self._wanted != "amounts" and not self._losses
         slips = [text for text in strays if text not in ignored]
-        if is_open and len(slips) <= 2 and sum(self._texts[text] for text in slips) <= self._texts.total() / 10:
+        are_rare = len(slips) <= 2 and sum(self._texts[text] for text in slips) <= self._texts.total() / 10
+        if is_open and (are_rare or slips == ["-1"]):
             for row in self.rows:
                 if found := [text for text in spread(row) if text in slips]:
                     fault = f"there is a {found[0]!r:.60} among labels of 0 and 1."
@@ -159,6 +163,7 @@ class LabelGuess:
         if self._numbered:
             return rule.model_copy(update={"classes": self._in_order(self._numbered)})
         if not (texts and are_indices(texts)):
+            self._doubt_classes(texts)
             return rule
         known = self.needs.class_names
         if not (has_numerals(known) if known else self.needs.new_head):
@@ -200,18 +205,18 @@ class LabelGuess:
 
     def _separator(self) -> str | None:
         """Tell `clear primary`, which is two labels, from `golden retriever`: labels come in many combinations."""
-        cells = [text for text in self._texts if text]
-        separator = next((mark for mark in _SEPARATORS if any(mark in cell for cell in cells)), None)
+        cells = list({folded(text): text for text in self._texts if text}.values())
+        separator = self._commonest_mark()
         known = set(map(folded, self.needs.class_names or ()))
         if separator is None or known >= set(map(folded, cells)):
             return None
-        uses = Counter(item for cell in cells for item in set(items_in(cell, separator)))
-        if known >= set(map(folded, uses)) or self._wanted == "labels":
+        uses = Counter(item for cell in cells for item in set(map(folded, items_in(cell, separator))))
+        if known >= set(uses) or self._wanted == "labels":
             return separator
         if self._wanted == "class":
             return None
         shared = sum(count > 1 for count in uses.values())
-        example = next(cell for cell in cells if separator in cell)
+        example = next(text for text in self._texts if separator in text)
         fits = {len(cells), len(uses)} & output_sizes(self.needs)
         is_sure = len(cells) > len(uses) or separator in "|;" or are_indices(uses) or fits == {len(uses)}
         if separator == "," and are_numbers(cells).all():
@@ -221,13 +226,18 @@ class LabelGuess:
         if not is_sure or len(cells) == len(uses) in fits:
             whole = Remedy.setting("It is one class", "data.label_separator", "")
             raise self._two_readings(example, separator, whole, 'to ""')
-        detail = f"In {self._subject}, {example!r:.60} is taken for several labels."
+        detail = f"The cell {example!r:.60} of {self._subject} is taken for several labels."
         self.notices.append(Notice("labels_guessed", f'{detail} If not, set `data.label_separator` to "".'))
         return separator
 
+    def _commonest_mark(self) -> str | None:
+        """A space may lie within the labels that another mark separates. A mark in a rare cell is just text."""
+        rows = {mark: sum(count for text, count in self._texts.items() if mark in text) for mark in _SEPARATORS}
+        return next((mark for mark in _SEPARATORS if 20 * rows[mark] > max(rows.values())), None)
+
     def _two_readings(self, example: str, separator: str, other: Remedy, other_setting: str) -> Refusal:
         detail = (
-            f"In {self._subject}, {example!r:.60} may or may not be several labels. "
+            f"The cell {example!r:.60} of {self._subject} may or may not be several labels. "
             f'Set `data.label_separator` to "{separator}", or else {other_setting}.'
         )
         offers = [Remedy.setting("They are several labels", "data.label_separator", separator), other]
@@ -268,6 +278,13 @@ class LabelGuess:
         classes, notices = in_models_order(own, self._subject, self.needs)
         self.notices += [] if are_indices(classes) else notices
         return classes
+
+    def _doubt_classes(self, texts: list[str]) -> None:
+        """Captions, or rare combinations of labels, would give nearly every image a class of its own."""
+        if not self.needs.class_names and len(texts) > len(self.rows) / 2 + _SPARE_CLASSES:
+            detail = f"{self._subject} gives {len(self.rows):,} images {len(texts):,} different classes."
+            cure = "If a cell holds several labels, set `data.label_separator`."
+            self.notices.append(Notice("labels_guessed", f"{detail} {cure}"))
 
     def _doubt_several(self, labels: list[list[str]]) -> None:
         """One slip in one-hot columns would change the loss of the whole job."""

@@ -33,6 +33,8 @@ class LabelRule(RecordedLabels):
     form: Literal["name", "names", "flags", "numbers"]
     """What the cells hold. Flags and numbers are in several columns, or in a list."""
     decimal: str = "."
+    are_signs: bool = False
+    """The flags are -1 and 1."""
     numbered: list[str] = []
     """The class of each flag, or of each number that stands for one."""
     classes: list[str] | None = None
@@ -50,7 +52,8 @@ class LabelRule(RecordedLabels):
         items = items_in(cell, self.separator) if self.form == "names" else [text_in(cell)]
         names = [self._named(item) for item in items if item]
         if self.form == "name" and not names:
-            raise row.refusal(f"{self.columns[0]!r} is empty. Fill in the label, or remove the row.")
+            cure = "Fill it in, or remove the row. If an image may have no label, set `data.label_separator`."
+            raise row.refusal(f"{self.columns[0]!r} is empty. {cure}")
         return list(dict.fromkeys(names))
 
     def values_of(self, rows: Sequence[Row]) -> list[object]:
@@ -77,7 +80,7 @@ class LabelRule(RecordedLabels):
         return self.numbered[int(label)] if is_numbered else label
 
     def _flagged(self, row: Row) -> list[str]:
-        texts = spread(row)
+        texts = ["0" if self.are_signs and text == "-1" else text for text in spread(row)]
         if len(texts) != len(self.numbered):
             raise row.refusal(f"{listing(self.columns)} has {len(texts)} values, and not {len(self.numbered)}.")
         for name, text in zip(self.numbered, texts, strict=True):
