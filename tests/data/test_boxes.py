@@ -94,15 +94,6 @@ def test_the_letterbox(original, size, frame, tmp_path):
     assert scenes.sizes.tolist() == [list(original)]
 
 
-@pytest.mark.parametrize("size", [(768, 384), (770, 385)])
-def test_a_large_jpeg_is_as_if_decoded_whole(size, tmp_path):
-    noise = np.random.default_rng(0).integers(256, size=(24, 48), dtype=np.uint8)
-    data = encoded(Image.fromarray(noise).resize(size, Image.BICUBIC).convert("RGB"), "JPEG")
-    scenes = read(tmp_path, one("yolo", (0, 1, 1, 9, 9)) | {"images/train/a.png": data}).dataset.training
-    whole = np.asarray(Image.open(io.BytesIO(data)).resize((48, 24), Image.BILINEAR), int)
-    assert np.abs(scenes.pixels[0, 12:36] - whole).mean() < 1
-
-
 def test_sixteen_bits_and_grey(tmp_path):
     files = one("yolo", (0, 1, 1, 9, 9)) | {"images/train/a.png": png(np.full((100, 200), 200 * 257, np.uint16))}
     for channels in (1, 3):

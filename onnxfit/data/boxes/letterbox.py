@@ -23,21 +23,12 @@ def letterboxed_pixels(album: Album, names: list[str], size: tuple[int, int], ch
 
     def decode(name: str, data: bytes) -> Array:
         left, top, right, bottom = frame_of(outlines[name].size, size)
-        shape = bottom - top, right - left, channels
-        picture = decode_picture(name, data, shape, deep=False, shrink=_shrink(outlines[name].size, shape[:2]))
+        picture = decode_picture(name, data, (bottom - top, right - left, channels), deep=False)
         pixels = np.full((*size, channels), FILL, np.uint8)
         pixels[top:bottom, left:right] = np.rint(picture / DEEP_STEP) if outlines[name].deep else picture
         return pixels
 
     return album.stack(names, (*size, channels), np.dtype(np.uint8), decode, "letterboxed")
-
-
-def _shrink(original: tuple[int, int], size: tuple[int, int]) -> int:
-    """Keep twice the final size, which changes pixels by under one level on average. A remainder would shift them."""
-    for factor in (8, 4, 2):
-        if all(old % factor == 0 and old >= 2 * factor * new for old, new in zip(original, size, strict=True)):
-            return factor
-    return 1
 
 
 def letterboxed_boxes(boxes: Boxes, sizes: Array, frames: Array) -> Boxes:

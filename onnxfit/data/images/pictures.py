@@ -85,16 +85,11 @@ def outline(image: Image.Image) -> Outline:
 
 
 def decode_picture(
-    name: str, data: bytes, shape: tuple[int, int, int], deep: bool, resizing: Resizing = STRETCH, shrink: int = 1
+    name: str, data: bytes, shape: tuple[int, int, int], deep: bool, resizing: Resizing = STRETCH
 ) -> Array:
-    """Return a picture in this height, width and number of channels. With `deep`, its values have 16 bits.
-
-    A JPEG is decoded with its sides divided by `shrink`, which is much quicker.
-    """
+    """Return a picture in this height, width and number of channels. With `deep`, its values have 16 bits."""
     height, width, channels = shape
     with opened(name, io.BytesIO(data), UNLIMITED) as image:
-        if shrink > 1:
-            image.draft(None, (image.width // shrink, image.height // shrink))
         image = upright(image)
         if image.mode in _DEEP_MODES:
             return _from_deep_grey(resize_plane(_sixteen_bits(name, image), (height, width), resizing), channels)

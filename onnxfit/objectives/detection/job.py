@@ -32,11 +32,10 @@ def detector_of(spec: JobSpec, network: Network, needs_labels: bool) -> Detectio
     other = other_kind(model, head)
     if not (head or other or is_asked_for):
         return None
-    if not (is_asked_for or isinstance(open_reader(spec.dataset), ImageReader)):
-        return None
+    has_images = isinstance(open_reader(spec.dataset), ImageReader)
     if head and not other:
-        return head
-    if is_asked_for or (needs_labels and _has_boxes(spec.dataset)):
+        return head if has_images or is_asked_for else None
+    if (other and is_asked_for) or (needs_labels and has_images and _has_boxes(spec.dataset)):
         raise unsupported(other or "no head with bins for the sides of boxes and a score for each class")
     return None
 
