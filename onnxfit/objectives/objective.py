@@ -5,7 +5,7 @@ import json
 from abc import abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -72,6 +72,8 @@ class Objective(Decided):
     """Its fields are all that was decided. They are stored with the job, and only `decide` may guess."""
 
     kind: str
+    rate_factor: ClassVar[float] = 1
+    """How much higher than a classifier's the default rate of pretrained convolutions is."""
 
     @classmethod
     @abstractmethod

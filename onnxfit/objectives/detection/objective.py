@@ -1,7 +1,7 @@
 """The objective of a detector of the YOLOv8 kind."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -27,6 +27,8 @@ from onnxfit.objectives.request import Request
 
 class Detection(Objective):
     kind: Literal["detection"] = "detection"
+    # Every anchor is an example, so the gradient has little noise. Boxes also reshape the features more than labels do.
+    rate_factor: ClassVar[float] = 8
     input: str
     binding: InputBinding
     output: str

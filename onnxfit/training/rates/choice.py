@@ -95,7 +95,7 @@ def _by_rule(setup: Setup, head: Head, is_alone: bool) -> _Guess:
     if lora := lora_of(setup.adapted):
         return _by_lora_rule(setup, lora, head)
     body = body_of(setup, head)
-    rate = rule.body_rate(config, body, setup.steps)
+    rate = rule.body_rate(config, body, setup.steps, setup.objective.rate_factor)
     reasons = [f"It suits {config.optimizer.name} for {setup.steps:,} steps on {_described(body)}."]
     is_new = config.replace_head or is_untrained(setup, head)
     needs_own_rate = is_alone or (is_new and body.is_pretrained and head.parameters)
