@@ -73,7 +73,7 @@ class Objective(Decided):
 
     kind: str
     rate_factor: ClassVar[float] = 1
-    """How much higher than a classifier's the default rate of pretrained convolutions is."""
+    """How much higher than a classifier's the default rate of pretrained convolutions is, under a new head."""
 
     @classmethod
     @abstractmethod

@@ -27,8 +27,8 @@ from onnxfit.objectives.request import Request
 
 class Detection(Objective):
     kind: Literal["detection"] = "detection"
-    # Every anchor is an example, so the gradient has little noise. Boxes also reshape the features more than labels do.
-    rate_factor: ClassVar[float] = 8
+    # Every anchor is an example, so the gradient has little noise.
+    rate_factor: ClassVar[float] = 12
     input: str
     binding: InputBinding
     output: str

@@ -95,9 +95,9 @@ def _by_rule(setup: Setup, head: Head, is_alone: bool) -> _Guess:
     if lora := lora_of(setup.adapted):
         return _by_lora_rule(setup, lora, head)
     body = body_of(setup, head)
-    rate = rule.body_rate(config, body, setup.steps, setup.objective.rate_factor)
-    reasons = [f"It suits {config.optimizer.name} for {setup.steps:,} steps on {_described(body)}."]
     is_new = config.replace_head or is_untrained(setup, head)
+    rate = rule.body_rate(config, body, setup.steps, setup.objective.rate_factor if is_new else 1)
+    reasons = [f"It suits {config.optimizer.name} for {setup.steps:,} steps on {_described(body)}."]
     needs_own_rate = is_alone or (is_new and body.is_pretrained and head.parameters)
     features = features_of(setup, head) if needs_own_rate else None
     if features is None:
