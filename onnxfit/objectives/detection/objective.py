@@ -28,7 +28,7 @@ from onnxfit.objectives.request import Request
 class Detection(Objective):
     kind: Literal["detection"] = "detection"
     # Every anchor is an example, so the gradient has little noise.
-    rate_factor: ClassVar[float] = 12
+    rate_factor: ClassVar[float] = 8
     input: str
     binding: InputBinding
     output: str

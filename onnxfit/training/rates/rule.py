@@ -32,9 +32,12 @@ _SHARE_OF_A_WEIGHT = {(True, True): 0.007, (True, False): 0.0015, (False, True):
 def body_rate(config: Config, body: Body, steps: int, factor: float = 1) -> float:
     """`factor` is the objective's, for pretrained convolutions under an adaptive optimizer."""
     is_adaptive = optimizer_for(config.optimizer).is_adaptive
-    rate = _adaptive_rate(body, factor) if is_adaptive else _gradient_rate(body) * _for_momentum(config)
+    rate = _adaptive_rate(body) if is_adaptive else _gradient_rate(body) * _for_momentum(config)
     usual_steps = _FINE_TUNING_STEPS if body.is_pretrained else _TRAINING_STEPS
-    return rate * _for_batch(config) * _within((usual_steps / steps) ** 0.25, 0.4, 1)
+    rate *= _for_batch(config) * _within((usual_steps / steps) ** 0.25, 0.4, 1)
+    if is_adaptive and body.is_pretrained and body.is_convolutional:
+        return _within(rate * factor, rate, max(rate, 3e-3))
+    return rate
 
 
 def lora_rate(config: Config, lora: Lora, body: Body, steps: int) -> float:
@@ -59,11 +62,11 @@ def head_rate(config: Config, features: Features, steps: int, is_alone: bool) ->
     return rate * alone * _for_batch(config) * _within((_FINE_TUNING_STEPS / steps) ** 0.5, 0.1, 1)
 
 
-def _adaptive_rate(body: Body, factor: float) -> float:
+def _adaptive_rate(body: Body) -> float:
     if not body.weights:  # only biases, scales or tables
         return 3e-3
     if body.is_convolutional:
-        share = _SHARE_OF_A_WEIGHT[body.is_pretrained, body.is_normalised] * (factor if body.is_pretrained else 1)
+        share = _SHARE_OF_A_WEIGHT[body.is_pretrained, body.is_normalised]
         return _within(share * body.typical_weight, 1e-5, 3e-3)
     rate = 2e-4 * (_USUAL_WEIGHTS / body.weights) ** 0.75
     return _within(rate, 1e-5, 1e-3) if body.is_pretrained else _within(3 * rate, 1e-4, 3e-3)
