@@ -7,9 +7,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from onnxfit.config.data import DataConfig
+from onnxfit.core.ports import InputSpec, Port
+from onnxfit.data.dataset import Needs
+from onnxfit.data.formats import read_dataset
 from tests.data.files import encoded, png, zipped
 from tests.data.test_images import CONFIG, PIXELS
-from tests.support import fit, make_model, refused
+from tests.support import dataset_file, fit, make_model, refused
 
 NAMES = ["background", "road", "sky"]
 COLOURS = np.array([[0, 0, 0], [128, 64, 128], [70, 130, 180], [224, 224, 192]], np.uint8)
@@ -54,6 +58,7 @@ SAME = {
     "CVAT": (CVAT, {}),
     "CamVid": (pairs(image="train/{:02}.png", mask="train_labels/{:02}_L.png") | {"class_dict.csv": CLASS_DICT}, {}),
     "label_colors.txt": (pairs() | {"label_colors.txt": "\ufeff" + LABEL_COLORS}, {}),
+    "CVAT's CamVid": (pairs(image="a/{:02}.png", mask="aannot/{:02}.png") | {"label_colors.txt": LABEL_COLORS}, {}),
     "Roboflow": (roboflow("train"), {}),
     "a palette": (pairs(with_palette) | {"labelmap.txt": LABELMAP}, {}),
     "another palette": (pairs(lambda x: with_palette(x, (2, 0, 1))) | {"a.txt": LABELMAP}, {"table": "a.txt"}),
@@ -157,3 +162,49 @@ def test_stray_colours_may_be_ignored():
     masks = np.where(MASKS == 2, -100, MASKS.astype(int))
     outcome = trained(zipped(STRAY), data={"other_colours": "ignore"})
     np.testing.assert_array_equal(outcome.tensors["w"], trained({"x": PIXELS, "y": masks}).tensors["w"])
+
+
+def read(folder, files, size=(6, 8)):
+    shape = ("n", 3, *size)
+    needs = Needs([InputSpec(Port("x", None, shape), shape, 1)], [Port("y", None, None)], DataConfig(), new_head=True)
+    return read_dataset(dataset_file(folder, zipped(files)), needs)
+
+
+def test_each_split_may_have_its_masks_in_a_folder_that_ends_in_annot(tmp_path):
+    files = pairs(png, image="train/{:02}.png", mask="trainannot/{:02}.png", rows=range(8))
+    dataset = read(tmp_path, files | pairs(png, image="val/{:02}.png", mask="valannot/{:02}.png", rows=range(8, 12)))
+    np.testing.assert_array_equal(np.concatenate([x.arrays["masks"] for x in (dataset, dataset.held_out)]), MASKS)
+
+
+def test_a_table_of_greys_is_not_taken_for_class_numbers(tmp_path):
+    table = "background:0,0,0::\nroad:192,192,192::\nsky:128,128,128::\n"
+    files = pairs(lambda x: png(np.array([0, 192, 128], np.uint8)[x])) | {"labelmap.txt": table}
+    np.testing.assert_array_equal(read(tmp_path, files).arrays["masks"], MASKS)
+
+
+DISC = np.hypot(*np.ogrid[-48:48, -64:64])
+"""Each pixel's distance from the centre."""
+
+
+def jpeg(pixels, quality=75):
+    file = io.BytesIO()
+    Image.fromarray(pixels.astype(np.uint8)).save(file, "JPEG", quality=quality)
+    return "jpg", file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("mask", "is_binary"),
+    [
+        (jpeg(255 * (DISC < 30)), True),
+        (jpeg(255 * (DISC < 30), quality=98), True),
+        (("png", png((127.5 + 64 * (30 - DISC)).clip(0, 255).round().astype(np.uint8))), True),
+        (jpeg(np.select([DISC < 15, DISC < 30], [128, 255])), False),
+        (("png", png(np.select([DISC < 9, DISC < 15, DISC < 30], [3, 254, 255]).astype(np.uint8))), False),
+    ],
+    ids=["JPEG", "fine JPEG", "smoothed", "a third class", "class numbers"],
+)
+def test_black_and_white_masks_may_have_grey_edges(tmp_path, mask, is_binary):
+    suffix, content = mask
+    image = png(np.zeros((*DISC.shape, 3), np.uint8))
+    masks = read(tmp_path, {"images/a.png": image, f"masks/a.{suffix}": content}, DISC.shape).arrays["masks"]
+    assert np.array_equal(masks[0, DISC != 30], DISC[DISC != 30] < 30) == is_binary

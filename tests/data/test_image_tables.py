@@ -266,6 +266,32 @@ def test_folders_win_unless_the_config_asks_for_the_table(read):
     assert classes_of(read(files, target="colour")) == ["blue"] * 6 + ["red"] * 6
 
 
+STORES = {
+    "parts": lambda i: f"HAM10000_images_part_{i % 2 + 1}",
+    "numbered": lambda i: f"images_00{i % 3}/images",
+    "shards": lambda i: f"data/{i % 2:03}",
+    "a split and a format": lambda i: "train-jpg",
+}
+
+
+@pytest.mark.parametrize("folder", STORES.values(), ids=STORES)
+def test_folders_that_only_store_the_images_are_no_classes(read, folder):
+    files = {f"{folder(i)}/{i:02}.png": PNGS[i] for i in range(12)}
+    if folder(0) == folder(1):
+        files["test-jpg/a.png"] = PNGS[0]
+    dataset = read(files | {"labels.csv": named()})
+    assert classes_of(dataset) == NAMES
+    assert "are not taken for classes" in notices(dataset)["labels_guessed"]
+    assert not set(classes_of(read(files))) & set(NAMES)
+
+
+@pytest.mark.parametrize(("header", "cell"), [("label", lambda i: NAMES[i]), ("writer", lambda i: i % 2)])
+def test_numbered_folders_stay_classes_beside_a_table_that_does_not_contradict_them(read, header, cell):
+    files = {f"{Y[i]}/{i:02}.png": PNGS[i] for i in range(12)}
+    dataset = read(files | {"labels.csv": table(f"id,{header}", lambda i: f"{i},{cell(i)}")})
+    assert classes_of(dataset) == list(map(str, Y))
+
+
 def test_images_without_a_row_and_repeated_rows_are_named(read):
     dataset = read(images() | {"train.csv": named(rows=[0, 4, 8, 4, *range(9, 12)])})
     assert len(dataset.row_names) == 6

@@ -61,11 +61,9 @@ class Album:
         return self.stack(names, shape, dtype, decode, resizing.describe())
 
     def masks(self, names: list[str], size: tuple[int, int], binary: bool) -> Array:
-        dtype: type = np.uint8
         if binary:
-            dtype = bool
-        elif any(self.outlines[name].deep for name in names):
-            dtype = np.int32
+            return self.stack(names, size, np.dtype(bool), lambda name, data: decode_mask(name, data, size) > 127)
+        dtype = np.int32 if any(self.outlines[name].deep for name in names) else np.uint8
         return self.stack(names, size, np.dtype(dtype), lambda name, data: decode_mask(name, data, size))
 
     def classes(self, names: list[str], size: tuple[int, int], legend: Legend) -> Array:

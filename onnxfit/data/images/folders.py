@@ -27,6 +27,12 @@ _MAIN_SHARE = 0.98
 _MASK_ENDING = re.compile(r"[_. -](mask|seg|segmentation|labels?|gt)$", re.IGNORECASE)
 _SHORT_ENDING = re.compile(r"_[LP]$")
 """CamVid's. It counts only in a folder of masks."""
+_STORE = re.compile(r"(.*[_ -])?(images?|imgs?|part|batch|shard|chunk|fold)[_ -]?\d+", re.IGNORECASE)
+_SPLIT_OF_FILES = re.compile(
+    rf"({'|'.join(SPLIT_WORDS.values())})[_ -]?(jpe?g|png|tiff?|imgs?|photos|pictures|files)([_ -].*)?", re.IGNORECASE
+)
+_ANNOTATED = "annot"
+"""CVAT and SegNet put the masks of `train` into `trainannot`."""
 Paths = dict[str, list[str]]
 """For each file, the folders above it that are still unexplained."""
 
@@ -61,6 +67,11 @@ def every_image(names: Sequence[str]) -> Folders:
     folders = [folder for rule in rules if not rule.masks_beside for folder in rule.masks]
     endings = sorted({ending for rule in rules if rule.masks_beside for ending in rule.mask_endings})
     return Folders(PartRule(images={"": None}, skipped=folders, mask_endings=endings, masks_beside=bool(endings)))
+
+
+def only_store(folders: Collection[str]) -> bool:
+    """Tell whether folders are named like `images_part_1` or `train-jpg`, which seldom are classes."""
+    return bool(folders) and all(_STORE.fullmatch(name) or _SPLIT_OF_FILES.fullmatch(name) for name in folders)
 
 
 def _guess_validation(splits: dict[str | None, Paths], classes: set[str]) -> PartRule | None:
@@ -103,6 +114,7 @@ def _tops(paths: Paths) -> list[str]:
 def _with_splits_apart(paths: Paths) -> Paths:
     """Read `train_cats` beside `train_dogs` and `test_cats` as `train/cats`, and `train_masks` as `train/masks`."""
     parts = {top: split_of(top) for top in _tops(paths)}
+    parts |= {masks: (split_named(images), "masks") for images, masks in _annotated(parts).items()}
     has_masks = any(split and rest.lower() in _MASK_FOLDERS for split, rest in parts.values())
     if has_masks:  # CamVid has `train` beside `train_labels`.
         parts |= {top: (split_named(top), "images") for top, (split, _) in parts.items() if not split}
@@ -110,6 +122,10 @@ def _with_splits_apart(paths: Paths) -> Paths:
     if None in splits or splits.count("train") < 2 or not (has_masks or len(set(splits)) > 1):
         return paths
     return {name: [*map(str, parts[folders[0]]), *folders[1:]] for name, folders in paths.items() if folders}
+
+
+def _annotated(folders: Collection[str]) -> dict[str, str]:
+    return {name: name + _ANNOTATED for name in folders if name + _ANNOTATED in folders}
 
 
 def split_named(folder: str) -> str | None:
@@ -139,6 +155,8 @@ def _guess_part(paths: Paths, classes: set[str]) -> tuple[PartRule, str | None]:
     tops = _tops(paths)
     images = [top for top in tops if top.lower() in _IMAGE_FOLDERS]
     masks = [top for top in tops if top.lower() in _MASK_FOLDERS]
+    if annotated := _annotated(tops):
+        images, masks = list(annotated), list(annotated.values())
     if len(images) == len(masks) == 1:
         return _mask_rule(_below(paths, images[0]), _below(paths, masks[0])), None
     if classes.isdisjoint(_lowered(tops)) and (reason := _why_no_classes(paths)):

@@ -15,7 +15,7 @@ from onnxfit.data.tables.cells import are_numbers
 from onnxfit.data.tables.names import COLUMN_TARGETS, may_name_an_index, names_an_index
 
 ROBOFLOW_TABLE = "_classes.csv"
-_USUAL_NAMES = (*COLUMN_TARGETS, "tags", "classes", "class_name", "label_name")
+USUAL_NAMES = (*COLUMN_TARGETS, "tags", "classes", "class_name", "label_name")
 _MOST_OFFERS = 8
 
 
@@ -73,7 +73,7 @@ def _likeliest(table: Table, others: list[str], needs: Needs) -> list[str] | Non
     if len(others) == 1:
         return others
     flags = _flag_columns(table, others)
-    for name in (*(port.name for port in needs.outputs), *_USUAL_NAMES):
+    for name in (*(port.name for port in needs.outputs), *USUAL_NAMES):
         column = column_called(name, others)
         is_a_coordinate = name == "y" and column_called("x", others)
         if column and not is_a_coordinate and flags != others:

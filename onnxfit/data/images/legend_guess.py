@@ -10,7 +10,7 @@ from onnxfit.config.loss import LossConfig
 from onnxfit.core.arrays import Array
 from onnxfit.core.errors import Notice, Refusal, Remedy, listing
 from onnxfit.data.dataset import Needs
-from onnxfit.data.examples import chunks
+from onnxfit.data.examples import chunks, first_offender
 from onnxfit.data.images.album import Album
 from onnxfit.data.images.colour_tables import ColourTable, is_colour_table, read_colour_table
 from onnxfit.data.images.known_classes import in_models_order, output_sizes
@@ -24,6 +24,7 @@ _VOID = re.compile(r"_*(void|unlabell?ed|ignored?)_*")
 _BACKGROUND = re.compile(r"_*background_*")
 _VOC_BORDER = (224, 224, 192)
 _BORDER_VALUE = 255
+_HIGHEST_LIKELY_CLASS = 63
 
 
 @dataclass
@@ -171,6 +172,9 @@ def _difference(legend: Legend, indices: Array, numbers: Array, needs: Needs) ->
     sizes = output_sizes(needs)
     if sizes and len(legend.classes) not in sizes and not (len(legend.classes) == 2 and 1 in sizes):
         return f"The table has {len(legend.classes)} classes, and the model has not."
+    room = max(len(legend.classes), _HIGHEST_LIKELY_CLASS)
+    if needs.new_head and first_offender(numbers, lambda chunk: (chunk > room) & (chunk != _BORDER_VALUE)):
+        return None  # Such greys are the table's colours, and no class numbers.
     for (_, new), (_, old) in zip(chunks(indices), chunks(numbers), strict=True):
         is_border = (old == _BORDER_VALUE) & (new == np.int64(legend.ignored))
         if ((new != old) & ~is_border).any():

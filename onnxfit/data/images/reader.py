@@ -14,7 +14,7 @@ from onnxfit.data.boxes.report import with_boxes
 from onnxfit.data.dataset import Dataset, Needs, Reading
 from onnxfit.data.foreign import foreign_format
 from onnxfit.data.images.album import Album
-from onnxfit.data.images.folders import every_image, guess_folders
+from onnxfit.data.images.folders import every_image, guess_folders, only_store
 from onnxfit.data.images.labelling import Rule, choose_labelling, select
 from onnxfit.data.images.legend import Legend
 from onnxfit.data.images.masks import MaskForm, choose_mask_forms
@@ -115,7 +115,8 @@ class ImageReader(Reader):
             return every_image(names).select(names)
         except Refusal:
             folders = guess_folders(names)
-            return (every_image(names) if folders.training.masks else folders).select(names)
+            are_unsure = folders.training.masks or only_store(folders.training.classes)
+            return (every_image(names) if are_unsure else folders).select(names)
 
     def _read_part(self, reading: Reading, decision: ImageDecision, chosen: ImagePart) -> Dataset:
         album = self._album
