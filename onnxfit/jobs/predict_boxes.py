@@ -4,6 +4,7 @@ import csv
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -12,6 +13,7 @@ from onnxfit.data.boxes.reading import read_boxes
 from onnxfit.data.boxes.scenes import Scenes
 from onnxfit.jobs.deployed import open_rows_first, progress_over, reported_batches
 from onnxfit.jobs.loss_graph import DeployedLoss
+from onnxfit.jobs.pictures import Gallery
 from onnxfit.jobs.plan import Plan
 from onnxfit.jobs.planning import plan_of
 from onnxfit.jobs.predictions import as_text
@@ -21,6 +23,7 @@ from onnxfit.objectives.detection import columns
 from onnxfit.objectives.detection.examples import SceneExamples
 from onnxfit.objectives.detection.nms import Detections, Suppression
 from onnxfit.objectives.detection.objective import Detection
+from onnxfit.objectives.detection.pictures import prediction
 from onnxfit.objectives.request import Request
 from onnxfit.training.setup import Setup
 
@@ -54,6 +57,7 @@ def run(run: Run, setup: Setup, objective: Detection) -> None:
     encoding = "utf-8" if all(name.isascii() for name in (*names, *scenes.names)) else "utf-8-sig"
 
     run.listener.log(f"Predicting {len(scenes):,} images in batches of {setup.config.batch_size}.")
+    gallery = Gallery(run, setup.training, "images")
     with ExitStack() as stack:
         table = csv.writer(stack.enter_context(files["predictions.csv"].open("w", encoding=encoding, newline="")))
         results = stack.enter_context(files["predictions.json"].open("w"))
@@ -62,11 +66,12 @@ def run(run: Run, setup: Setup, objective: Detection) -> None:
         separator = "\n"
         for row, found in enumerate(_detections(run, setup, objective)):
             table.writerow([as_text(scenes.names[row]), *_summary(found.confident(), names)])
+            gallery.add_unlabelled(partial(prediction, [found], names), rows=1)
             for entry in _coco_results(scenes, row, found, names, details):
                 results.write(separator + json.dumps(entry))
                 separator = ",\n"
         results.write("\n]\n")
-    run.listener.save(files | write_report(run, {}), 0)
+    run.listener.save(files | write_report(run, {}) | gallery.write(), 0)
 
 
 def _category_ids(names: list[str], ids: dict[str, int]) -> list[int | str]:

@@ -13,7 +13,8 @@ UNLABELLED = -1
 MOST_PARTS = 12
 """Of a caption. The others are only counted."""
 
-BoxKind = Literal["true", "found", "missed", "false"]
+BoxKind = Literal["true", "found", "missed", "false", "predicted"]
+"""The first and the last are compared with nothing, and have the colour of their class."""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ _SMALLEST_SIDE = 160
 _LARGEST_SIDE = 320
 _MASK_OPACITY = 0.55
 _GOLDEN_TURN = 0.381966
-_OUTCOME_COLOURS: dict[str, Colour] = {"found": (40, 220, 120), "missed": (255, 190, 0), "false": (255, 70, 130)}
+OUTCOME_COLOURS: dict[str, Colour] = {"found": (40, 220, 120), "missed": (255, 190, 0), "false": (255, 70, 130)}
 
 
 def panel_size(pixels: Array) -> Size:
@@ -35,7 +35,7 @@ def paint(panel: Panel, pixels: Array) -> Image.Image:
         grey = image.convert("L").convert("RGB")  # the image's own colours could be taken for classes
         image = Image.blend(grey, _coloured(panel.mask, size), _MASK_OPACITY)
     pen = ImageDraw.Draw(image)
-    for box in panel.boxes[:MOST_BOXES]:
+    for box in reversed(panel.boxes[:MOST_BOXES]):  # the first ones matter most, so they lie on top
         left, top, right, bottom = np.round(box_shares(box, pixels) * np.tile(np.subtract(size, 1), 2))
         pen.rectangle((left, top, max(left, right), max(top, bottom)), outline=box_colour(box), width=2)
     return image
@@ -48,7 +48,7 @@ def box_shares(box: Box, pixels: Array) -> Array:
 
 
 def box_colour(box: Box) -> Colour:
-    return _OUTCOME_COLOURS.get(box.kind) or _bright_colour(box.label.index)
+    return OUTCOME_COLOURS.get(box.kind) or _bright_colour(box.label.index)
 
 
 def mask_colour(index: int) -> Colour:

@@ -2,10 +2,10 @@
 
 import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnxfit.pictures.annotation import MOST_PARTS, UNLABELLED, Caption, Label, Picture
-from onnxfit.pictures.panels import Colour, box_colour, mask_colour
+from onnxfit.pictures.panels import OUTCOME_COLOURS, Colour, box_colour, mask_colour
 
 _MOST_IN_LEGEND = 60
 
@@ -38,7 +38,8 @@ class Wording:
                 if (panel.mask.indices == UNLABELLED).any():
                     entries.add((UNLABELLED, "unlabelled", mask_colour(UNLABELLED)))
             for box in panel.boxes:
-                meaning = (box.label.index, self.label(box.label)) if box.kind == "true" else (0, box.kind)
+                name = self.label(replace(box.label, confidence=None))
+                meaning = (0, box.kind) if box.kind in OUTCOME_COLOURS else (box.label.index, name)
                 entries.add((*meaning, box_colour(box)))
         return [(text, colour) for _, text, colour in sorted(entries)[:_MOST_IN_LEGEND]]
 

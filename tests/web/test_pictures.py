@@ -9,9 +9,10 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from scripts.local_service import artifact
+from tests.objectives.detection.models import FOLDER, scenes, yolo_zip
 from tests.sheets import classifier, folders_zip, noise, segmenter
 from tests.support import save
-from tests.web.steps import assert_usable, card, expect_status, open_new_job, press, shown_job
+from tests.web.steps import assert_usable, card, choose, expect_status, field, named, open_new_job, press, shown_job
 
 COLOURS = {"red": (220, 30, 30), "猫 <img src=x>": (30, 220, 30), "שלום": (30, 30, 220)}
 
@@ -74,12 +75,26 @@ def test_the_gallery_follows_the_model_when_it_trains_longer(page, client, tmp_p
 
 def test_a_segmenter_shows_its_masks_and_counts_pixels(page, client, tmp_path):
     files = save(tmp_path, segmenter(), {"x": noise(20, 8, 10, 3), "y": noise(20, 8, 10) % 3})
-    open_new_job(page, client, {"task": "evaluate"}, files)
+    open_new_job(page, client, {"task": "evaluate", "loss": ["cross_entropy", "dice"]}, files)
     gallery = card(page, "Gallery")
     expect(gallery.get_by_role("img", name="Predicted mask of Row")).to_have_count(6)
     expect(gallery.get_by_role("listitem")).to_have_text(["0", "1", "2"])
+    expect(card(page, "Settings")).to_contain_text("cross_entropy + dice")
     expect(card(page, "Confusion matrix")).to_contain_text("on the pixels of 20 rows")
     expect(card(page, "By class")).to_contain_text("number of pixels")
     expect(card(page, "By class").get_by_role("row").nth(1)).to_have_text(re.compile(r"0(\d+\.\d%){4}\d+"))
     expect(card(page, "By class").get_by_role("row").first).to_contain_text("IoU")
     assert_usable(page)
+
+
+def test_a_detector_shows_its_classes_and_its_boxes(page):
+    page.goto("/")
+    choose(page, "model", FOLDER / "fixed.onnx")
+    choose(page, "dataset", named("scenes.zip", yolo_zip(scenes())))
+    expect(page.get_by_text("Finds boxes, with a head of the YOLOv8 kind")).to_be_visible()
+    expect(page.get_by_text("red, green, blue")).to_have_count(2)
+    field(page, "Task").select_option("Evaluate")
+    press(page, "Start the job")
+    expect(card(page, "By class").get_by_role("row").first).to_contain_text("AP50-95")
+    expect(card(page, "Gallery").get_by_role("img", name="True boxes of")).to_have_count(6)
+    expect(card(page, "What the model sees").get_by_role("img", name="true box")).to_have_count(6)

@@ -56,7 +56,7 @@ class SceneExamples(Examples):
             columns.CROWDS: _box_column("crowds", scenes.crowds, 1),
             columns.FRAME: Column("frames", scenes.frames, _FLOAT, (4,)),
         }
-        return cls(found, np.arange(len(scenes)), scenes, input_name, binding)
+        return cls(found, np.arange(len(scenes)), scenes, input_name, binding, names=scenes.names)
 
     def inputs_only(self) -> Examples:
         return Examples({self.input: self.columns[self.input]}, self.rows)

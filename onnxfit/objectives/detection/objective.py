@@ -20,6 +20,8 @@ from onnxfit.objectives.detection.examples import SceneExamples, ScenePart
 from onnxfit.objectives.detection.loss import LEAST_WEIGHT, row_losses
 from onnxfit.objectives.detection.meter import METRICS, DetectionMeter
 from onnxfit.objectives.detection.notices import box_notices
+from onnxfit.objectives.detection.pictures import BoxIllustrator
+from onnxfit.objectives.illustrator import Illustrator, ImageInput, ImagesOnly
 from onnxfit.objectives.metrics import LOSS, Metric
 from onnxfit.objectives.objective import ROW_MASK, Decision, Loss, Meter, Objective, Split
 from onnxfit.objectives.request import Request
@@ -118,6 +120,12 @@ class Detection(Objective):
 
     def meter(self) -> Meter:
         return DetectionMeter(self.output, self.class_names, self.nms)
+
+    def illustrator(self) -> Illustrator | None:
+        image = ImageInput.among({self.input: self.binding})
+        if image is None:
+            return None
+        return BoxIllustrator(image, self.class_names, self.nms) if self.is_labelled else ImagesOnly(image)
 
     def checked_behind_loss(self) -> list[str]:
         return [columns.CORNERS, columns.SCORES]

@@ -11,8 +11,9 @@ const STATISTICS = {
 };
 const NAMES = Object.keys(STATISTICS);
 
+const ENDING = /(?<=.)(\/BatchNormalization|(\/conv)?(\/Conv)?\/restored)$/;
 /** Exporters name a node by its path. The last part says nothing, and the one before it most. */
-const shortName = ({ name }) => name.replace(/(?<=.)\/BatchNormalization$/, "").replace(/^\//, "");
+const shortName = ({ name }) => name.replace(ENDING, "").replace(/^\//, "");
 
 function channelPlots() {
   const plots = NAMES.map(

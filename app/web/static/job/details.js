@@ -10,9 +10,11 @@ const OPTIMIZERS = { adamw: "AdamW", sgd: "SGD" };
 
 const json = (label, value) => folded(label, scroller(label, html("pre", JSON.stringify(value, null, 2))));
 
+/** A loss is a name, a term with a name, a list that is summed, or one of those for each output. */
 function lossNames(loss) {
-  const terms = typeof (loss.name ?? loss) === "string" ? [loss] : Object.values(loss);
-  return [...new Set(terms.map((term) => term.name ?? term))].join(", ");
+  if (Array.isArray(loss)) return loss.map(lossNames).join(" + ");
+  if (typeof (loss.name ?? loss) === "string") return loss.name ?? loss;
+  return [...new Set(Object.values(loss).map(lossNames))].join(", ");
 }
 
 const rates = ({ lr, head_lr: headLr }) => ((headLr ?? lr) === lr ? lr : `${lr} and the head at ${headLr}`);

@@ -37,7 +37,7 @@ function panel({ url, size: [width, height] }, picture, { title, place, boxes })
   return html(
     "div",
     picture.panels.length > 1 && html("p.hint", { "aria-hidden": "true" }, title),
-    html("div.panel", cut, boxes.slice(0, MOST_TAGS).map(tag)),
+    html("div.panel", cut, boxes.slice(0, MOST_TAGS).reverse().map(tag)),
   );
 }
 

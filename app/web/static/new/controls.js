@@ -26,7 +26,7 @@ function choiceControl({ choices }) {
   );
   const read = () => (input.selectedIndex > 0 ? choices[input.selectedIndex][0] : undefined);
   function write(value) {
-    const index = choices.findIndex(([offered]) => offered === value);
+    const index = choices.findIndex(([offered]) => same(offered, value));
     input.selectedIndex = Math.max(index, 0);
     return index >= 0;
   }

@@ -24,6 +24,15 @@ function tokenizerSummary({ max_length: limit, has_chat_template: hasTemplate })
   return limit ? `${takes} of up to ${plural(limit, "token")}` : takes;
 }
 
+function detectorSummary({ head, classes }) {
+  return classes ? `Finds boxes, with ${head}` : `Has ${head}, which cannot learn from boxes here`;
+}
+
+const classList = (classes) => [
+  classes && plural(classes.length, "class", "classes"),
+  classes?.length > 0 && listing(classes, 12),
+];
+
 function layerTable(layers) {
   const row = ({ name, channels, momentum, role }) => [
     name,
@@ -42,7 +51,8 @@ const nodeList = (label, rows) =>
     ),
   );
 
-function verdict({ trainable, unsupported }) {
+function verdict({ trainable, unsupported, detector }) {
+  if (trainable && detector?.trainable === false) return notice("warning", "It can be trained only on arrays.");
   if (trainable) return notice("good", "It can be trained.");
   if (!unsupported.length) return null; // a warning says why
   return [
@@ -65,6 +75,8 @@ export function describeModel(report) {
         "Weights",
         `${count(report.parameter_count)} in ${plural(report.parameters.length, "tensor")}, opset ${report.opset}`,
       ],
+      ["Detector", report.detector && detectorSummary(report.detector)],
+      classList(report.detector?.classes),
       ["Tokenizer", report.tokenizer && tokenizerSummary(report.tokenizer)],
       ["BatchNorm", (report.batchnorm.length > 0 || !report.tokenizer) && batchNormSummary(report.batchnorm)],
     ]),
@@ -106,7 +118,7 @@ export function describeDataset({ format, rows, validation_rows: heldOut, arrays
             12,
           ),
       ],
-      [classes && plural(classes.length, "class", "classes"), classes?.length > 0 && listing(classes, 12)],
+      classList(classes),
     ]),
     boxes?.problem && notice("warning", `The boxes cannot be read, which stops a detector’s job. ${boxes.problem}`),
     flaws && notice("warning", `A cell holds no number in ${flaws}. That stops a job that uses the column.`),
