@@ -6,6 +6,8 @@ from dataclasses import replace
 from onnxfit.compiler.optimizers import optimizer_for
 from onnxfit.core.arrays import Arrays
 from onnxfit.core.errors import Notice, Remedy, listing
+from onnxfit.objectives.detection.objective import Detection
+from onnxfit.objectives.detection.verdict import finds_little
 from onnxfit.objectives.metrics import LOSS, Evaluation, Metric, leading_metric
 from onnxfit.training.evaluation import Evaluator
 from onnxfit.training.recalibration import Recalibration
@@ -45,7 +47,8 @@ def judge_training(
     stale = _stale_statistics(recalibration, evaluator, tensors, training_loss, result)
     if stale:  # the rate is then not to blame
         worse = [replace(notice, remedies=()) for notice in worse]
-    return [*worse, *stale, *_held_back_by_decay(setup, tensors)]
+    blind = finds_little(result, setup.steps) if isinstance(setup.objective, Detection) and not worse else []
+    return [*worse, *stale, *blind, *_held_back_by_decay(setup, tensors)]
 
 
 def worse_than_baseline(setup: Setup, before: Evaluation, after: Evaluation) -> list[Notice]:

@@ -33,6 +33,8 @@ class Sources(Decided):
     """For a folder of images, those of their label files."""
     listed_classes: list[str] = []
     """Empty if no file lists them."""
+    has_names: bool = True
+    """Otherwise the classes only have numbers. A detector of digits has names that look the same."""
     category_ids: list[int] | None = None
     encoding: str | None = None
     """That of the files which are not Unicode."""

@@ -50,7 +50,18 @@ class Yolo(LabelFiles):
                 self._tell_of_missing(split, split in splits, may_lack_training)
         return splits
 
+    def guess(self, may_lack_training: bool) -> Sources:
+        return super().guess(may_lack_training).model_copy(update={"has_names": bool(self._names)})
+
     def guess_classes(self) -> list[str]:
+        if self._names:
+            return self._names
+        self.notices.append(Notice("classes_unnamed", "No file names the classes, so they go by their numbers."))
+        count = max((read.class_count() or 0 for read in self._yamls), default=0)
+        return [str(number) for number in range(count)]
+
+    @cached_property
+    def _names(self) -> list[str]:
         files = self.files
         lists = {read.file: names for read in self._yamls if (names := read.class_names())}
         if not lists:
@@ -58,11 +69,7 @@ class Yolo(LabelFiles):
             lists = {file: names for file in filter(is_class_list, texts) if (names := read_class_list(files, file))}
         if not lists:
             lists = {file: names for file in files.ending_in("notes.json") if (names := read_notes(files, file))}
-        if lists:
-            return agreed_names(lists)
-        self.notices.append(Notice("classes_unnamed", "No file names the classes, so they go by their numbers."))
-        count = max((read.class_count() or 0 for read in self._yamls), default=0)
-        return [str(number) for number in range(count)]
+        return agreed_names(lists)
 
     def read_files(self, label_files: dict[str, str], sources: Sources) -> list[LabelledImage]:
         rows = {image: read_rows(self.files, file) for image, file in label_files.items()}

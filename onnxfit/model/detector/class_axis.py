@@ -76,8 +76,12 @@ class _Resizer:
                 index = stored_input(node, 1)
                 is_one = index is not None and index.ndim == 0
                 return axis.without([attribute(node, "axis", 0)]) if is_one else axis
+            case "Concat":
+                if not axis.is_at(attribute(node, "axis")):
+                    self._padding(node, axis)
+                return axis
             case op:
-                return axis if op in ("Concat", "Split", *_KEEP_THE_AXIS) else None
+                return axis if op in ("Split", *_KEEP_THE_AXIS) else None
 
     def _split(self, node: ir.Node) -> int | None:
         """Return which part has the classes. Only the boxes come in front of them."""
@@ -102,23 +106,37 @@ class _Resizer:
 
     def _reshape(self, node: ir.Node, axis: _Axis) -> _Axis | None:
         """A decoding only merges or parts the other axes, so the classes stay second, or last."""
-        shape = input_of(node, 1)
-        concat = root(shape).producer() if shape else None
-        pieces = list(concat.inputs) if concat and concat.op_type == "Concat" else []
-        rank = len(pieces) or len(_ints(node, 1, "shape"))
+        rank = len(_pieces(node, 1)) or len(_ints(node, 1, "shape"))
         if rank < 2:
             return None
         position = rank - 1 if axis.position == axis.rank - 1 else 1
-        if concat and pieces:
-            self._grow(concat, position, 0)
-        else:
-            self._grow(node, 1, position)
+        self._grow_shape(node, 1, position)
         return _Axis(position, rank)
+
+    def _padding(self, concat: ir.Node, axis: _Axis) -> None:
+        """In front of NMS, a free batch is filled up with rows of zeros, which are as wide as the others."""
+        for source in {root(value).producer() for value in concat.inputs if value}:
+            if source and source.op_type == "ConstantOfShape":
+                self._grow_shape(source, 0, axis.position)
+
+    def _grow_shape(self, node: ir.Node, index: int, place: int) -> None:
+        """Change one size of a shape that is a constant, or is joined from its sizes."""
+        pieces = _pieces(node, index)
+        if not pieces:
+            self._grow(node, index, place, "shape")
+        elif place < len(pieces):
+            former = node.inputs[index]  # a slimmed model has one for all levels, so it gets a copy
+            own = self.editor.before(node, "Concat", pieces, axis=0)
+            node.replace_input_with(index, own)
+            remove_unused(self.editor.model, [former])
+            concat = own.producer()
+            assert concat is not None
+            self._grow(concat, place, 0)
 
     def _grow(self, node: ir.Node, index: int, place: int, attribute_name: str = "") -> None:
         """Change one size in a constant input, or in the attribute that an old opset has for it."""
         sizes = _ints(node, index, attribute_name)
-        if not sizes or sizes[place] <= 0:  # it is computed, or left to the operator
+        if place >= len(sizes) or sizes[place] <= 0:  # it is computed, or left to the operator
             return
         sizes[place] += self.growth
         if attribute_name in node.attributes:
@@ -127,6 +145,13 @@ class _Resizer:
         former = node.inputs[index]  # exporters share equal constants, so it gets a copy
         node.replace_input_with(index, self.editor.tensor(f"{node.name}/sizes", np.array(sizes, np.int64)))
         remove_unused(self.editor.model, [former])
+
+
+def _pieces(node: ir.Node, index: int) -> list[ir.Value]:
+    """Return what a shape is joined from, if it is."""
+    shape = input_of(node, index)
+    source = root(shape).producer() if shape else None
+    return [piece for piece in source.inputs if piece] if source and source.op_type == "Concat" else []
 
 
 def _ints(node: ir.Node, index: int, attribute_name: str) -> list[int]:

@@ -63,7 +63,7 @@ def _without_bins(model: ir.Model) -> str | None:
     if nodes_of(model, "RoiAlign"):
         return "a head with two stages, as Faster R-CNN has"
     if task == "detect" or nodes_of(model, "NonMaxSuppression") or any("boxes" in name for name in outputs):
-        return "a head without bins for the boxes' sides, as SSD, RetinaNet and YOLOX have"
+        return "a head without bins for the boxes' sides, as YOLO26, YOLOX, SSD and RetinaNet have"
     return None
 
 

@@ -143,7 +143,7 @@ class Binder:
             raise Refusal("missing_target", f"None of the {len(parts[0]):,} images of {upload.filename!r} has a box.")
         for scenes in parts:
             _check_crowding(scenes)
-        return _File(reading, dataset, FileClasses.of(dataset))
+        return _File(reading, dataset, FileClasses.of(dataset, reading.sources.has_names))
 
     def _read(self, upload: DatasetFile, **wanted: bool) -> tuple[BoxReading, BoxDataset]:
         channels = self._entry.channels or 3
@@ -161,7 +161,9 @@ class Binder:
             other = self._read_labelled(upload, may_lack_training=True)
         except Refusal as refusal:
             raise refusal.reworded(f"In the validation data: {refusal.detail}", "validation") from refusal
-        if other.classes and are_positions(other.classes.names):  # its numbers mean what they do for training
+        if other.classes and other.classes.are_positions_among(
+            file.classes.names
+        ):  # its numbers mean what they do for training
             places = places_of(file.classes, names, "dataset")
             numbers = places_of(other.classes, file.classes.names, "validation")
             classes = [places[number] for number in numbers]

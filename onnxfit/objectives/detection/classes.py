@@ -19,15 +19,21 @@ class FileClasses:
     names: list[str]
     used: list[str]
     """Those that have a box."""
+    has_names: bool
 
     @classmethod
-    def of(cls, dataset: BoxDataset) -> "FileClasses":
+    def of(cls, dataset: BoxDataset, has_names: bool) -> "FileClasses":
         parts = [scenes.boxes.classes for scenes in (dataset.training, dataset.held_out) if scenes]
-        return cls(dataset.class_names, [dataset.class_names[index] for index in np.unique(np.concatenate(parts))])
+        used = [dataset.class_names[index] for index in np.unique(np.concatenate(parts))]
+        return cls(dataset.class_names, used, has_names)
+
+    def are_positions_among(self, names: list[str]) -> bool:
+        """Numbers that a file gives as names are names only where the model has them too."""
+        return are_positions(self.names) and not (self.has_names and set(self.used) <= set(names))
 
     def places_among(self, names: list[str]) -> list[int] | None:
         """Return where each class is among these, or None if one with boxes is missing. Bare numbers are positions."""
-        known = positions(len(names)) if are_positions(self.names) and not set(self.used) <= set(names) else names
+        known = positions(len(names)) if self.are_positions_among(names) else names
         places = {name: place for place, name in reversed(list(enumerate(known)))}
         if self.names == known:  # also where a name is listed twice
             return list(range(len(known)))
@@ -49,7 +55,7 @@ def choose_names(config: Config, own: list[str], file: FileClasses | None) -> tu
     if config.replace_head:
         return file.names, []
     if file.places_among(own) is not None:
-        return own, []
+        return own, _numbers_notices(config, own, file)
     if len(file.names) == len(own) and (are_positions(own) or len(own) == 1):
         detail = f"The model's classes are taken to be the dataset's, in its order: {listing(file.names)}."
         return file.names, [Notice("classes_assumed", detail)]
@@ -72,6 +78,17 @@ def _given(config: Config, own: list[str]) -> list[str]:
         remedies = [NEW_HEAD] if config.task == "train" else []
         raise Refusal("invalid_config", detail, remedies=remedies, setting="data.classes")
     return names
+
+
+def _numbers_notices(config: Config, own: list[str], file: FileClasses) -> list[Notice]:
+    """New classes that lack names would otherwise be learned, unnoticed, under the names of the old ones."""
+    if are_positions(own) or not file.are_positions_among(own):
+        return []
+    meanings = listing(own[int(number)] for number in file.used)
+    detail = f"The dataset's classes are numbers, which are taken to be the model's {meanings}."
+    if config.task == "train":
+        detail += " If they are new ones, set `replace_head`, and name them in `data.classes`."
+    return [Notice("classes_assumed", detail)]
 
 
 def _unknown_classes(config: Config, own: list[str], file: FileClasses) -> Refusal:

@@ -1,15 +1,22 @@
 """The tiny detectors that `make exports` writes, and data for them."""
 
+import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import onnx
 
+from onnxfit.jobs.preparing import adapted_for_training
 from onnxfit.model.detector.head import find_head
+from onnxfit.model.export import write_model
 from onnxfit.model.network import Network
+from onnxfit.objectives.registry import decide
+from onnxfit.objectives.request import Request
 from onnxfit.runtime.sessions import run_once
 from tests.data.box_files import pictures, yolo_files
 from tests.data.files import zipped
+from tests.support import ONE_STEP, spec_of
 
 FOLDER = Path(__file__).parents[2] / "exports/detectors"
 NAMES = ["red", "green", "blue"]
@@ -43,6 +50,29 @@ def letterboxed(picture):
 def run(model, images):
     dtype = onnx.helper.tensor_dtype_to_np_dtype(model.graph.input[0].type.tensor_type.elem_type)
     return run_once(model, {"images": images.astype(dtype)})
+
+
+@contextmanager
+def decided(model, data, /, **config):
+    """What a training job starts from. That takes a fraction of the job's time, which mostly goes into compiling."""
+    with tempfile.TemporaryDirectory() as folder:
+        spec = spec_of(Path(folder), model, data, ONE_STEP | config)
+        network = Network.load(spec.model, spec.config.batchnorm.layers)
+        yield decide(Request(spec, adapted_for_training(network, spec.config), trains=True))
+
+
+def warnings_of(model, data, /, **config):
+    with decided(model, data, **config) as decision:
+        return {notice.code: notice.detail for notice in decision.notices}
+
+
+def with_new_head(model, data):
+    """Return the model as it is before the first step."""
+    with decided(model, data, replace_head=True) as decision, tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.onnx"
+        write_model(decision.adapted.deployed_model, {}, path)
+        onnx.checker.check_model(path, full_check=True)
+        return onnx.load(path)
 
 
 def head_of(model):

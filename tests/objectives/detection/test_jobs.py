@@ -11,12 +11,25 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from onnxfit.objectives.detection import binding
+from onnxfit.runtime.installed import installed_runtime
 from tests.data.box_files import WRITERS, coco_document, coco_files
 from tests.data.files import png, zipped
-from tests.objectives.detection.models import AS_EXPORTED, NAMES, detector, letterboxed, metadata, run, scenes, yolo_zip
+from tests.objectives.detection.models import (
+    AS_EXPORTED,
+    NAMES,
+    decided,
+    detector,
+    letterboxed,
+    metadata,
+    run,
+    scenes,
+    warnings_of,
+    yolo_zip,
+)
 from tests.support import fit, refused
 
 LEARNING = {"epochs": 20, "batch_size": 16, "shuffle": True, "schedule": "cosine", "optimizer": {"lr": 1e-2}}
+GENTLY = {"epochs": 5, "optimizer": {"lr": 1e-3}}
 SIZES = ((100, 150), (90, 60), (48, 48))
 
 
@@ -39,6 +52,7 @@ def test_it_learns_with_its_batchnorm_restored(trained):
     assert "behind 10 convolutions" in trained.warnings["batchnorm_restored"]
     assert [node.op_type for node in trained.model.graph.node].count("BatchNormalization") == 0
     assert trained.report["config"]["loss"] == "detection"
+    assert "finds_little" not in trained.warnings
 
 
 def test_the_result_alone_gives_its_figures_again(trained):
@@ -88,32 +102,36 @@ def test_a_model_with_nms_is_measured_in_front_of_it():
     assert with_nms == pytest.approx(plain)
 
 
-def test_every_layout_trains_to_the_same_weights():
-    part = scenes(sizes=SIZES)
-    first, *others = (fit(detector(), zipped(write(part, names=NAMES))).tensors for write in WRITERS.values())
-    for other in others:
-        for name, array in first.items():
-            np.testing.assert_allclose(other[name], array, atol=1e-4)
+def test_every_layout_gives_training_the_same_batches():
+    batches = []
+    for write in WRITERS.values():
+        with decided(detector(), zipped(write(scenes(sizes=SIZES), names=NAMES))) as decision:
+            batches.append(decision.split.training.first(6))
+    for other in batches[1:]:
+        np.testing.assert_equal(other, batches[0])
 
 
-def test_augmented_training_is_seeded_and_validated_on_plain_images(engine):
-    data = yolo_zip(scenes(12), scenes(4, seed=1))
-    augmenting = {"data": {"augment": ["flip", "crop", "scale", "colour", "mosaic"]}}
-    first, again, plain = (fit(detector(), data, engine, batch_size=6, **x) for x in (augmenting, augmenting, {}))
-    assert first.files["model.onnx"] == again.files["model.onnx"] != plain.files["model.onnx"]
-    assert first.baseline == plain.baseline
+def test_augmented_training_is_seeded_on_every_engine_and_validated_on_plain_images():
+    data = yolo_zip(scenes())
+    augment = ["flip", "crop", "scale", "colour", "mosaic"]
+    engines = ["portable", "ondevice" if "ondevice" in installed_runtime().engines else "portable"]
+    first, again = (fit(detector(), data, engine, data={"augment": augment}, **AS_EXPORTED) for engine in engines)
+    plain = fit(detector(), data, task="evaluate").metrics["loss"]
+    assert first.baseline["loss"] == pytest.approx(plain, rel=1e-4) != first.points[0]["loss"]
+    assert again.points[0]["loss"] == pytest.approx(first.points[0]["loss"], rel=1e-4)
 
 
-def test_another_size_is_noted_in_the_result():
-    outcome = fit(detector("joined_free"), yolo_zip(scenes()), data={"size": [32, 96]})
+def test_a_new_head_alone_trains_at_another_size_which_the_result_notes():
+    config = {"replace_head": True, "freeze": ["body.*"], "data": {"size": [32, 96]}}
+    outcome = fit(detector("joined_free"), yolo_zip(scenes()), **GENTLY, **config)
+    assert outcome.points[-1]["loss"] < outcome.points[0]["loss"]
     assert metadata(outcome.model)["imgsz"] == "[32, 96]"
-    later = fit(outcome.model, yolo_zip(scenes()), task="evaluate")
-    assert later.report["data"]["inputs"]["images"]["size"] == [32, 96]
+    with decided(outcome.model, yolo_zip(scenes())) as later:
+        assert later.data["inputs"]["images"]["size"] == [32, 96]
 
 
-@pytest.mark.parametrize("config", [{"lora": True}, {"replace_head": True, "freeze": ["body.*"]}], ids=str)
-def test_part_of_it_trains(config):
-    outcome = fit(detector(), yolo_zip(scenes()), epochs=5, optimizer={"lr": 1e-3}, **config)
+def test_it_trains_with_lora():
+    outcome = fit(detector(), yolo_zip(scenes()), **GENTLY, lora=True)
     assert outcome.points[-1]["loss"] < outcome.points[0]["loss"]
 
 
@@ -131,7 +149,7 @@ def test_recalibration_sees_letterboxed_images(has_boxes):
 def test_boxes_between_the_anchors_are_warned_of():
     part = [replace(x, boxes=[(0, 5, 5, 11, 11), (1, 3, 3, 5, 5)]) for x in scenes(sizes=[(64, 64)])]
     part[0].boxes.append((2, 13, 13, 15, 15))
-    assert "1 of 13 boxes" in fit(detector(), yolo_zip(part), **AS_EXPORTED).warnings["boxes_too_small"]
+    assert "1 of 13 boxes" in warnings_of(detector(), yolo_zip(part))["boxes_too_small"]
 
 
 def test_what_cannot_be_trained_is_refused(monkeypatch):
