@@ -2,6 +2,7 @@
 
 import io
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -287,3 +288,18 @@ def test_a_damaged_image_is_named(tmp_path):
     Image.fromarray(TRAIN[0].pixels).save(whole, "JPEG")
     files = WRITERS["yolo"](TRAIN) | {"images/train/0000.png": whole.getvalue()[:-30]}
     assert "0000.png" in refusal(tmp_path, files, "invalid_image")
+
+
+@pytest.mark.parametrize("layout", ["coco", "voc"])
+@pytest.mark.parametrize(("degrees", "box"), [(0, (4, 2, 24, 8)), (90, (11, 0, 17, 15)), (330, (3.84, 0, 24.16, 12.6))])
+def test_a_box_that_cvat_has_rotated(layout, degrees, box, tmp_path):
+    files = WRITERS[layout]([replace(TRAIN[0], boxes=[(0, 4, 2, 24, 8)])])
+    attribute = f"<attributes><attribute><name>rotation</name><value>{degrees}</value></attribute></attributes>"
+    for old, new in {
+        '"area"': f'"attributes": {{"rotation": {degrees}}}, "area"',
+        "<bndbox>": f"{attribute}<bndbox>",
+    }.items():
+        files = {name: data.replace(old.encode(), new.encode()) for name, data in files.items()}
+    found = read(tmp_path, files)
+    assert found.splits == [[((24, 32), [("bolt", *box)])]]
+    assert ("boxes_from_polygons" in found.notices) == (degrees != 0)

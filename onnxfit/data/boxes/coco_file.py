@@ -97,7 +97,8 @@ class CocoFile:
                 raise Refusal("label_out_of_range", f"{at(self.name, spot)}: {detail}")
             is_crowd = entry.get("iscrowd") in (1, "1", "true", "True")
             corners = self._box(entry["bbox"], spot) if entry.get("bbox") else self._around_polygons(entry, spot)
-            labels[image].append(Label(corners, self.categories[category], spot, is_crowd, not entry.get("bbox")))
+            label = Label(corners, self.categories[category], spot, is_crowd, not entry.get("bbox"))
+            labels[image].append(label.rotated(_rotation(entry)))
         return labels
 
     def _box(self, box: object, spot: str) -> Corners:
@@ -135,6 +136,13 @@ class CocoFile:
 
 def _name(category: Entry, key: str) -> str:
     return as_name(key_of(category.get(key)) or "")
+
+
+def _rotation(annotation: Entry) -> float:
+    attributes = annotation.get("attributes")
+    if not (annotation.get("bbox") and isinstance(attributes, dict)):
+        return 0
+    return as_number(attributes.get("rotation")) or 0
 
 
 def _without_bulk(entry: Entry) -> Entry:

@@ -20,6 +20,18 @@ class Label(NamedTuple):
     """Where its file has it, such as `line 3`."""
     is_crowd: bool = False
     is_polygon: bool = False
+    is_rotated: bool = False
+    """Its corners are those of the box around it, which may well leave the image."""
+
+    def rotated(self, degrees: float) -> "Label":
+        """CVAT writes a rotated box as it was before its turn about its centre, and the angle beside it."""
+        left, top, right, bottom = self.corners
+        if degrees % 180 == 0 or right <= left or bottom <= top:
+            return self
+        cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+        x, y, across, down = (left + right) / 2, (top + bottom) / 2, (right - left) / 2, (bottom - top) / 2
+        across, down = across * cos + down * sin, across * sin + down * cos
+        return self._replace(corners=(x - across, y - down, x + across, y + down), is_rotated=True)
 
 
 @dataclass

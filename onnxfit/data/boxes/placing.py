@@ -24,6 +24,7 @@ _MIRRORED = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, Tr
 """The EXIF orientations that swap x and y, and whether each is then mirrored."""
 _CHANGES = {
     "polygon": ("boxes_from_polygons", "Polygons are read as the boxes around them"),
+    "rotated": ("boxes_from_polygons", "Rotated boxes are read as the upright boxes around them"),
     "clipped": ("boxes_clipped", "Boxes that pass their image's edge by a little are cut there"),
     "flat": ("boxes_dropped", "Boxes without an area are left out"),
     "repeated": ("boxes_dropped", "Boxes that repeat another exactly are left out"),
@@ -70,14 +71,16 @@ class Placer:
                 self._note("repeated", image, label)
             else:
                 placed[key] = label._replace(corners=corners)
-                if label.is_polygon:
-                    self._note("polygon", image, label)
+                if label.is_polygon or label.is_rotated:
+                    self._note("polygon" if label.is_polygon else "rotated", image, label)
         return list(placed.values())
 
     def _in_pixels(self, image: LabelledImage, label: Label, shares: Corners, height: int, width: int) -> Corners:
         left, top, right, bottom = shares[0] * width, shares[1] * height, shares[2] * width, shares[3] * height
         beyond_x, beyond_y = max(-left, right - width), max(-top, bottom - height)
-        if not (beyond_x <= _tolerance(width) and beyond_y <= _tolerance(height)):
+        is_centred_inside = 0 <= left + right <= 2 * width and 0 <= top + bottom <= 2 * height
+        is_near = beyond_x <= _tolerance(width) and beyond_y <= _tolerance(height)
+        if not (is_near or (label.is_rotated and is_centred_inside)):
             box = f"the box from ({left:.6g}, {top:.6g}) to ({right:.6g}, {bottom:.6g})"
             detail = f"{box} leaves {image.name!r}, which is {width} wide and {height} high."
             raise flaw(image.file, label.spot, f"{detail} Correct the box, or cut it at the image's edge.")

@@ -10,7 +10,7 @@ from onnxfit.core.errors import Refusal
 from onnxfit.data.boxes.class_lists import is_class_list, read_class_list
 from onnxfit.data.boxes.files import by_folder, parts_of, stem_of
 from onnxfit.data.boxes.label_files import LabelFiles
-from onnxfit.data.boxes.labels import Label, LabelledImage, around, as_name, flaw, numbers, size_from
+from onnxfit.data.boxes.labels import Label, LabelledImage, around, as_name, as_number, flaw, numbers, size_from
 from onnxfit.data.boxes.pairing import Stems
 from onnxfit.data.boxes.sources import BoxPart, Sources
 
@@ -118,7 +118,8 @@ def _label(file: str, element: Element) -> Label:
         if missing := [side for side in _SIDES if boxes[0].find(side) is None]:
             raise flaw(file, spot, f"the object's box has no `<{missing[0]}>`.")
         left, top, right, bottom = numbers([boxes[0].findtext(side, "").strip() for side in _SIDES], file, spot)
-        return Label((left, top, right, bottom), name, spot, is_difficult)
+        rotation = as_number(element.findtext("attributes/attribute[name='rotation']/value")) or 0
+        return Label((left, top, right, bottom), name, spot, is_difficult).rotated(rotation)
     points = [child.text or "" for child in element.iterfind("polygon//*") if re.fullmatch(r"[xy]\d*", child.tag)]
     if not points or len(points) % 2:
         raise flaw(file, spot, "the object has no `<bndbox>`.")
