@@ -306,6 +306,11 @@ def test_names_of_several_words_are_one_class(read):
     assert set(classes_of(read(with_table("breed", lambda i: breeds[Y[i]]), outputs=9))) == set(breeds)
 
 
+def test_a_no_break_space_makes_no_other_class(read):
+    breeds = ["golden retriever", "golden\xa0retriever", "pug", "dingo"]
+    assert set(classes_of(read(with_table("breed", lambda i: breeds[i % 4])))) == {breeds[0], *breeds[2:]}
+
+
 def test_parquet_may_name_its_numbers(read):
     features = {"info": {"features": {"label": {"_type": "ClassLabel", "names": ["z", "y", "x"]}}}}
     columns = pa.table({"id": MIXED, "label": Y[MIXED]}, metadata={"huggingface": json.dumps(features)})

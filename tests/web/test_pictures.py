@@ -87,6 +87,14 @@ def test_a_segmenter_shows_its_masks_and_counts_pixels(page, client, tmp_path):
     assert_usable(page)
 
 
+def test_several_labels_are_counted_as_yes_and_no(page, client, tmp_path):
+    files = save(tmp_path, classifier(outputs=2), {"x": noise(20, 8, 10, 3), "y": noise(20, 2) % 2})
+    open_new_job(page, client, {"task": "evaluate", "data": {"classes": ["haze", "water"]}}, files)
+    expect(card(page, "By class")).to_contain_text("haze")
+    expect(card(page, "Confusion matrix")).to_contain_text("All labels together")
+    expect(card(page, "Confusion matrix")).not_to_contain_text("haze")
+
+
 def test_a_detector_shows_its_classes_and_its_boxes(page):
     page.goto("/")
     choose(page, "model", FOLDER / "fixed.onnx")

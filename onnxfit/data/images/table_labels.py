@@ -119,10 +119,10 @@ class LabelRule(RecordedLabels):
 
 
 def text_in(cell: object) -> str:
-    """A gap is the empty text."""
+    """A gap is the empty text. A no-break space, which nobody sees, must not make a class of its own."""
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return ""
-    return as_label(trimmed(str(cell)))
+    return as_label(trimmed(str(cell)).replace("\xa0", " "))
 
 
 def list_in(cell: object) -> list[str] | None:

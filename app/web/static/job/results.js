@@ -8,6 +8,12 @@ import { card, folded, notice, prose, scroller } from "../widgets.js";
 import { measuredRows } from "./summary.js";
 import { classCards, countsPixels, metricsCard } from "./tables.js";
 
+const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+
+/** With several labels, the matrix counts each yes and each no, and the classes count only each yes. */
+const countsLabels = ({ confusion_matrix: matrix, classes = [] }) =>
+  matrix.length === 2 && sum(classes.map(({ support }) => support)) < sum(matrix.flat());
+
 function confusionCards({ metrics, data }) {
   const outputs = Object.entries(metrics.after?.outputs ?? {}).filter(([, figures]) => figures.confusion_matrix);
   return outputs.map(([output, figures]) => {
@@ -16,6 +22,12 @@ function confusionCards({ metrics, data }) {
     const names = matrix.map((_, index) => String(isNamed ? data.class_names[index] : index));
     const suffix = outputs.length > 1 ? ` of ${output}` : "";
     const rows = (countsPixels(figures) ? "the pixels of " : "") + measuredRows({ metrics });
+    if (countsLabels(figures))
+      return card(
+        `Confusion matrix${suffix}`,
+        `All labels together: the truth down, predictions across, on ${rows}.`,
+        confusionMatrix(matrix, ["No", "Yes"]),
+      );
     if (matrix.length > MOST_CLASSES)
       return card(`Most common mistakes${suffix}`, `On ${rows}.`, largestMistakes(matrix, names));
     return card(
