@@ -25,7 +25,7 @@ _USES = {
     "adapter.safetensors": "only the tensors that LoRA trained",
     "predictions.csv": "a line for each example",
     "predictions.npz": "the outputs that are no table, for numpy.load",
-    "predictions.json": "the outputs whose shape varies",
+    "predictions.json": "boxes, or the outputs whose shape varies",
     "report.json": "the job's settings and findings, for scripts",
     "gallery.png": "predictions to look at",
     "gallery.json": "its captions and boxes",
