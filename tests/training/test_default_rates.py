@@ -7,6 +7,7 @@ import pytest
 
 from onnxfit.config.job import parse_config
 from onnxfit.jobs.plan import Plan
+from onnxfit.objectives.objective import Objective
 from onnxfit.training.rates import choice
 from onnxfit.training.rates.evidence import has_alike_rows, is_untrained_layer
 from onnxfit.training.rates.search import best_factor
@@ -125,6 +126,13 @@ def test_a_heads_rate_makes_up_for_the_scale_of_its_features(optimizer, power, p
     config = {"replace_head": True, "freeze": ["*"], "optimizer": optimizer}
     small, large = (planned(dense(learned), scale, **config).config.optimizer.lr for scale in (100, 1000))
     assert small / large == pytest.approx(10**power)
+
+
+@pytest.mark.parametrize(("replace_head", "ratio"), [(True, 10), (False, 1)])
+def test_an_objective_raises_the_rate_only_under_a_new_head(replace_head, ratio, planned, monkeypatch):
+    usual = planned(convolutional(0.5), replace_head=replace_head).config.optimizer.lr
+    monkeypatch.setattr(Objective, "rate_factor", 10)
+    assert planned(convolutional(0.5), replace_head=replace_head).config.optimizer.lr == pytest.approx(ratio * usual)
 
 
 def test_a_convolutions_rate_follows_its_weights_and_its_normalisation(planned):
