@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxfit.compiler.tape import Call
 from onnxfit.compiler.tensor import Tensor, concat
-from onnxfit.config.optimizer import OptimizerConfig
+from onnxfit.config.optimizer import USUAL_BETAS, OptimizerConfig
 
 ADAMW = "AdamW"
 """The operator that a kernel may take over: parameter, gradient, both moments, rate and step → the next three."""
@@ -75,7 +75,7 @@ class AdamW:
     @classmethod
     def of(cls, config: OptimizerConfig) -> "AdamW":
         # Rounded as the runtime's kernels get them, so that every engine keeps the same moments.
-        beta1, beta2 = np.array(config.betas, np.float32).tolist()
+        beta1, beta2 = np.array(config.betas or USUAL_BETAS, np.float32).tolist()
         return cls(config.weight_decay or 0.0, beta1, beta2, config.eps or 0.0)
 
     @property

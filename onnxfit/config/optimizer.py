@@ -6,8 +6,9 @@ from pydantic import Field, model_validator
 
 from onnxfit.config.settings import Settings, Share, Weight
 
+USUAL_BETAS = 0.9, 0.999
 _DEFAULTS: dict[str, dict[str, object]] = {
-    "adamw": {"weight_decay": 0.01, "betas": (0.9, 0.999), "eps": 1e-8},
+    "adamw": {"weight_decay": 0.01, "betas": USUAL_BETAS, "eps": 1e-8},
     "sgd": {"weight_decay": 0.0, "momentum": 0.0},
 }
 """The keys that each optimizer takes beside the rates."""
@@ -23,7 +24,7 @@ class OptimizerConfig(Settings):
     weight_decay: Weight | None = None
     """0.01 for AdamW and 0 for SGD."""
     betas: tuple[Share, Share] | None = None
-    """AdamW only; 0.9 and 0.999."""
+    """AdamW only; 0.9 and 0.999. Without `lr`, a short job may get a lower first one."""
     eps: float | None = Field(default=None, ge=1e-30, le=1)
     """AdamW only; 1e-8."""
     momentum: Share | None = None
@@ -36,10 +37,15 @@ class OptimizerConfig(Settings):
             if key in ("name", "lr", "head_lr"):
                 continue
             if getattr(self, key) is None:
-                setattr(self, key, defaults.get(key))
+                is_chosen_later = key == "betas" and self.lr is None
+                setattr(self, key, None if is_chosen_later else defaults.get(key))
             elif key not in defaults:
                 raise ValueError(f"{self.name} has no {key!r}. Remove it, or choose another optimizer.")
         return self
+
+    def with_rates(self, rate: float, head_rate: float | None) -> "OptimizerConfig":
+        betas = self.betas or _DEFAULTS[self.name].get("betas")
+        return self.model_copy(update={"lr": rate, "head_lr": head_rate, "betas": betas})
 
     @property
     def rates(self) -> tuple[float, float]:

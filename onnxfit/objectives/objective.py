@@ -5,7 +5,7 @@ import json
 from abc import abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -72,8 +72,6 @@ class Objective(Decided):
     """Its fields are all that was decided. They are stored with the job, and only `decide` may guess."""
 
     kind: str
-    rate_factor: ClassVar[float] = 1
-    """How much higher than a classifier's the default rate of pretrained convolutions is, under a new head."""
 
     @classmethod
     @abstractmethod
@@ -128,6 +126,10 @@ class Objective(Decided):
         The returned model must give the same through `loss`.
         """
         return []
+
+    def rate_factor(self, has_new_head: bool) -> float:
+        """Return the default rate of pretrained layers, as a multiple of a classifier's."""
+        return 1
 
     def illustrator(self) -> Illustrator | None:
         """Return what draws its rows, if they are images."""

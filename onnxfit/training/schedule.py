@@ -30,5 +30,4 @@ def slower_rate(config: Config) -> Remedy:
 
 
 def with_rates(config: Config, rate: float, head_rate: float | None) -> Config:
-    optimizer = config.optimizer.model_copy(update={"lr": rate, "head_lr": head_rate})
-    return config.model_copy(update={"optimizer": optimizer})
+    return config.model_copy(update={"optimizer": config.optimizer.with_rates(rate, head_rate)})

@@ -129,10 +129,27 @@ def test_a_heads_rate_makes_up_for_the_scale_of_its_features(optimizer, power, p
 
 
 @pytest.mark.parametrize(("replace_head", "ratio"), [(True, 10), (False, 1)])
-def test_an_objective_raises_the_rate_only_under_a_new_head(replace_head, ratio, planned, monkeypatch):
+def test_an_objective_may_change_the_rate(replace_head, ratio, planned, monkeypatch):
     usual = planned(convolutional(0.5), replace_head=replace_head).config.optimizer.lr
-    monkeypatch.setattr(Objective, "rate_factor", 10)
+    monkeypatch.setattr(Objective, "rate_factor", lambda self, has_new_head: 10 if has_new_head else 1)
     assert planned(convolutional(0.5), replace_head=replace_head).config.optimizer.lr == pytest.approx(ratio * usual)
+
+
+@pytest.mark.parametrize(
+    ("config", "first"),
+    [
+        ({}, 0.5),
+        ({"epochs": 100}, 0.75),
+        ({"epochs": 1000}, 0.9),
+        ({"replace_head": False}, 0.9),
+        ({"optimizer": {"lr": 1e-4}}, 0.9),
+        ({"optimizer": {"betas": [0.9, 0.999]}}, 0.9),
+    ],
+)
+def test_a_short_job_with_a_new_head_gets_less_momentum_unless_it_is_told(config, first, planned):
+    plan = planned(dense(learned), **{"replace_head": True} | config)
+    assert plan.config.optimizer.betas == (first, 0.999)
+    assert ("first beta" in plan.data.get("rate_chosen", "")) == (first != 0.9)
 
 
 def test_a_convolutions_rate_follows_its_weights_and_its_normalisation(planned):

@@ -1,7 +1,7 @@
 """The objective of a detector of the YOLOv8 kind."""
 
 from collections.abc import Callable
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -29,8 +29,6 @@ from onnxfit.objectives.request import Request
 
 class Detection(Objective):
     kind: Literal["detection"] = "detection"
-    # Every anchor is an example, so the gradient has little noise.
-    rate_factor: ClassVar[float] = 8
     input: str
     binding: InputBinding
     output: str
@@ -126,6 +124,10 @@ class Detection(Objective):
         if image is None:
             return None
         return BoxIllustrator(image, self.class_names, self.nms) if self.is_labelled else ImagesOnly(image)
+
+    def rate_factor(self, has_new_head: bool) -> float:
+        """Every anchor is an example, so the gradient has little noise. Known classes would still be unlearned."""
+        return 8 if has_new_head else 1
 
     def checked_behind_loss(self) -> list[str]:
         return [columns.CORNERS, columns.SCORES]

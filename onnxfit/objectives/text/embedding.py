@@ -54,6 +54,10 @@ class _Embeddings(TextObjective):
         column = replace(tokens.column(_SHARES, width, 0, np.float32), prepare=shares)
         return super().columns_of_a_text(tokens, types, width) | {_SHARES: column}
 
+    def rate_factor(self, has_new_head: bool) -> float:
+        """No layer has to be learned anew, and a classifier's rate would wreck the distances that are there."""
+        return 0.15
+
     def embed(self, forward: Callable[[Tensors], Tensors], batch: Tensors, text: int) -> Tensor:
         """Return each row's embedding of this text, with a length of 1."""
         x = self.model_output(forward, batch, text)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from onnxfit.adapters.lora.adapter import Lora, lora_of
 from onnxfit.config.job import Config
+from onnxfit.config.optimizer import USUAL_BETAS
 from onnxfit.core.errors import Notice
 from onnxfit.engines.program import Program
 from onnxfit.runtime.errors import RUNTIME_ERRORS
@@ -39,6 +40,7 @@ class _Guess:
     head_rate: float | None
     """None if the head follows the rest."""
     reasons: list[str]
+    betas: tuple[float, float] = USUAL_BETAS
 
 
 def choose_rates(setup: Setup, program: Program) -> ChosenRates:
@@ -67,6 +69,9 @@ def choose_rates(setup: Setup, program: Program) -> ChosenRates:
     for_head = f", and {head_rate:g} for the head" if has_own_rate and given.head_lr is None else ""
     detail = " ".join([f"Chose a learning rate of {rate:g}{for_head}.", *guess.reasons])
     config = with_rates(setup.config, rate, head_rate)
+    if given.betas is None and config.optimizer.betas not in (None, guess.betas):
+        config = config.model_copy(update={"optimizer": config.optimizer.model_copy(update={"betas": guess.betas})})
+        detail += f" So short a job gets a first beta of {guess.betas[0]:g}."
     return ChosenRates(config, head.parameters if has_own_rate else [], {RATE_CHOSEN: detail}, notices)
 
 
@@ -96,7 +101,7 @@ def _by_rule(setup: Setup, head: Head, is_alone: bool) -> _Guess:
         return _by_lora_rule(setup, lora, head)
     body = body_of(setup, head)
     is_new = config.replace_head or is_untrained(setup, head)
-    rate = rule.body_rate(config, body, setup.steps, setup.objective.rate_factor if is_new else 1)
+    rate = rule.body_rate(config, body, setup.steps, setup.objective.rate_factor(is_new))
     reasons = [f"It suits {config.optimizer.name} for {setup.steps:,} steps on {_described(body)}."]
     needs_own_rate = is_alone or (is_new and body.is_pretrained and head.parameters)
     features = features_of(setup, head) if needs_own_rate else None
@@ -108,7 +113,8 @@ def _by_rule(setup: Setup, head: Head, is_alone: bool) -> _Guess:
     if is_alone:
         rate = head_rate if is_new else head_rate * _LEARNED_HEAD_SHARE
         return _Guess(rate, None, [f"Only the last layer is trained, for {setup.steps:,} steps, and it {reads}."])
-    return _Guess(rate, max(head_rate, rate), [*reasons, f"The head is untrained, and {reads}."])
+    reasons.append(f"The head is untrained, and {reads}.")
+    return _Guess(rate, max(head_rate, rate), reasons, rule.betas_under_a_new_head(body, setup.steps))
 
 
 def _by_lora_rule(setup: Setup, lora: Lora, head: Head) -> _Guess:

@@ -14,6 +14,7 @@ import math
 from onnxfit.adapters.lora.adapter import Lora
 from onnxfit.compiler.optimizers import optimizer_for
 from onnxfit.config.job import Config
+from onnxfit.config.optimizer import USUAL_BETAS
 from onnxfit.training.rates.traits import Body, Features
 
 _USUAL_BATCH = 32
@@ -21,6 +22,7 @@ _USUAL_MOMENTUM = 0.9
 _USUAL_WEIGHTS = 1e7
 _FINE_TUNING_STEPS = 50
 _TRAINING_STEPS = 300
+_MEMORIES_IN_A_JOB = 25
 _USUAL_ALPHA = 16
 _USUAL_RANK = 8
 _LORA_SGD_FACTOR = 3
@@ -30,13 +32,13 @@ _SHARE_OF_A_WEIGHT = {(True, True): 0.007, (True, False): 0.0015, (False, True):
 
 
 def body_rate(config: Config, body: Body, steps: int, factor: float = 1) -> float:
-    """`factor` is the objective's, for pretrained convolutions under an adaptive optimizer."""
+    """`factor` is the objective's, for pretrained layers under an adaptive optimizer."""
     is_adaptive = optimizer_for(config.optimizer).is_adaptive
     rate = _adaptive_rate(body) if is_adaptive else _gradient_rate(body) * _for_momentum(config)
     usual_steps = _FINE_TUNING_STEPS if body.is_pretrained else _TRAINING_STEPS
     rate *= _for_batch(config) * _within((usual_steps / steps) ** 0.25, 0.4, 1)
-    if is_adaptive and body.is_pretrained and body.is_convolutional:
-        return _within(rate * factor, rate, max(rate, 3e-3))
+    if is_adaptive and body.is_pretrained:
+        return min(rate * factor, max(rate, 3e-3))
     return rate
 
 
@@ -60,6 +62,14 @@ def head_rate(config: Config, features: Features, steps: int, is_alone: bool) ->
         rate = _within(10 / features.norm**2, 1e-15, 10) * _for_momentum(config)
     alone = 3 if is_alone else 1
     return rate * alone * _for_batch(config) * _within((_FINE_TUNING_STEPS / steps) ** 0.5, 0.1, 1)
+
+
+def betas_under_a_new_head(body: Body, steps: int) -> tuple[float, float]:
+    """A new head changes quickly, and so do the gradients below it. In a short job, ten steps' mean lags too far."""
+    first, second = USUAL_BETAS
+    if body.is_pretrained and not body.is_convolutional:
+        first = round(_within(1 - _MEMORIES_IN_A_JOB / steps, 0.5, first), 2)
+    return first, second
 
 
 def _adaptive_rate(body: Body) -> float:
