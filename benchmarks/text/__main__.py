@@ -13,7 +13,7 @@ from scripts.local_service import local_service
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
 parser.add_argument("--threads", type=positive, default=2, help="of the service and of PyTorch")
-parser.add_argument("--rounds", type=positive, default=3, help="of the job and the PyTorch loops in turn")
+parser.add_argument("--rounds", type=positive, default=3, help="seeds, and turns of the job and the PyTorch loops")
 parser.add_argument("--rows", type=positive, help="only so many training and test rows, to try the benchmark out")
 parser.add_argument("--pytorch-python", default=str(ROOT / ".venv-text/bin/python"))
 args = parser.parse_args()

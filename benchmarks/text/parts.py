@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 import httpx
 
@@ -37,9 +37,12 @@ class Bench:
     def accuracy(self) -> Iterator[Goal]:
         task = tasks.topics().first(self.rows)
         for title, config, bound in (("all weights", NEW_HEAD, 0.82), ("LoRA", NEW_HEAD | LORA, 0.78)):
-            job = train(self.client, config, **self._files("minilm", task.training))
-            result = Deployed(artifact(self.client, job, "model.onnx"), FOLDER / "minilm")
-            yield Goal(f"MiniLM on topics, {title} at {_rates(job)}: accuracy", result.accuracy(task.test), bound)
+            found = []
+            for seed in range(self.rounds):  # one seed is off by about 0.01
+                job = train(self.client, config | {"seed": seed}, **self._files("minilm", task.training))
+                found.append(Deployed(artifact(self.client, job, "model.onnx"), FOLDER / "minilm").accuracy(task.test))
+            each = ", ".join(f"{accuracy:.3f}" for accuracy in found)
+            yield Goal(f"MiniLM on topics, {title} at {_rates(job)}: mean accuracy ({each})", mean(found), bound)
 
     def speed(self) -> Iterator[Goal]:
         rows = tasks.topics().first(self.rows).training
