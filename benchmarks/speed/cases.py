@@ -11,7 +11,7 @@ from benchmarks import MODELS
 
 Batch = tuple[NDArray[Any], NDArray[np.int64]]
 
-CLASSES, VOCABULARY = 10, 1000
+CLASSES = 10
 LEARNING_RATE, WEIGHT_DECAY = 1e-3, 0.01
 BATCHES = 8
 """Contenders cycle through this many, which are in memory before the clock starts."""
@@ -23,7 +23,8 @@ class Case:
     batch_size: int
     row_shape: tuple[int, ...]
     label_shape: tuple[int, ...] = ()
-    takes_tokens: bool = False
+    vocabulary: int = 0
+    """The number of tokens, if the rows are token ids."""
 
     @property
     def path(self) -> Path:
@@ -35,21 +36,30 @@ class Case:
 
     def _batch(self, rng: np.random.Generator) -> Batch:
         shape = (self.batch_size, *self.row_shape)
-        x = rng.integers(VOCABULARY, size=shape) if self.takes_tokens else rng.standard_normal(shape, np.float32)
+        x = rng.integers(self.vocabulary, size=shape) if self.vocabulary else rng.standard_normal(shape, np.float32)
         return x, rng.integers(CLASSES, size=(self.batch_size, *self.label_shape))
 
 
-CASES = {
-    case.name: case
-    for case in (
-        Case("mlp", 64, (784,)),
-        Case("cnn", 64, (1, 28, 28)),
-        Case("resnet18", 16, (3, 128, 128)),
-        Case("mobilenetv2", 16, (3, 128, 128)),
-        Case("unet", 8, (3, 64, 64), label_shape=(64, 64)),
-        Case("transformer", 32, (64,), takes_tokens=True),
-    )
-}
+_PHOTO = (3, 224, 224)
+SMALL = [
+    Case("mlp", 64, (784,)),
+    Case("cnn", 64, (1, 28, 28)),
+    Case("resnet18", 16, (3, 128, 128)),
+    Case("mobilenetv2", 16, (3, 128, 128)),
+    Case("unet", 8, (3, 64, 64), label_shape=(64, 64)),
+    Case("transformer", 32, (64,), vocabulary=1000),
+]
+FULL_SIZE = [
+    Case("minilm", 32, (48,), vocabulary=30_522),
+    Case("yolov8n", 8, (3, 320, 320), label_shape=(2100,)),
+    Case("resnet18_224", 16, _PHOTO),
+    Case("resnet50", 8, _PHOTO),
+    Case("efficientnet_b0", 8, _PHOTO),
+    Case("vit_tiny", 8, _PHOTO),
+    Case("regnety_004", 8, _PHOTO),
+    Case("convnext_atto", 8, _PHOTO),
+]
+CASES = {case.name: case for case in (*FULL_SIZE, *SMALL)}
 
 
 def write_dataset(path: Path, batches: list[Batch]) -> None:

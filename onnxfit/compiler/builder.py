@@ -225,8 +225,8 @@ class Builder:
                 tensors.update((tensor.name, tensor) for tensor in inputs)
         return nodes[::-1], tensors
 
-    def model(self, inputs: Sequence[Tensor], outputs: Mapping[str, Tensor]) -> onnx.ModelProto:
-        """Write out the nodes that the outputs need."""
+    def model(self, inputs: Sequence[Tensor], outputs: Mapping[str, Tensor], shapes: bool = False) -> onnx.ModelProto:
+        """Write out the nodes that the outputs need. With `shapes`, the graph states the type of every value."""
         nodes, tensors = self.needed_for(outputs.values())
         opsets = [helper.make_opsetid(domain, version) for domain, version in self.domains.items()]
         model = onnx.ModelProto(ir_version=IR_VERSION, opset_import=opsets, producer_name="onnxfit")
@@ -239,6 +239,11 @@ class Builder:
             numpy_helper.from_array(tensor.value, name) for name, tensor in tensors.items() if tensor.value is not None
         )
         _name_outputs(graph, outputs)
+        if shapes:
+            inner = {name for node in graph.node for name in node.input} - {x.name for x in inputs} - outputs.keys()
+            graph.value_info.extend(
+                helper.make_value_info(name, x.type) for name, x in tensors.items() if name in inner
+            )
         return model
 
     def _as_tensor(self, item: Input) -> Tensor | None:

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 import onnx
+from onnx import helper
 from onnxruntime import OrtValue, RunOptions
 from onnxruntime.capi import _pybind_state as native
 
 from onnxfit.compiler.builder import Builder
 from onnxfit.compiler.tensor import Tensor
 from onnxfit.core.arrays import Array
-from onnxfit.runtime.sessions import Device, open_session, session_options
+from onnxfit.kernels.fused.fusion import fused_options
+from onnxfit.runtime.sessions import Device, open_session
 
 _NEXT = "next/"
 """An output with this before the name of an input overwrites that input."""
@@ -59,7 +61,9 @@ class BoundGraph:
     def __init__(
         self, graph: onnx.ModelProto, buffers: Mapping[str, Buffer], device: Device, shares_memory: bool = False
     ) -> None:
-        self._session = open_session(graph, device, options=session_options(device.threads, shares_memory))
+        options = fused_options(graph, device, shares_memory)
+        _protect_old_values(graph.graph)
+        self._session = open_session(graph, device, options=options)
         inputs = {item.name: buffers[item.name] for item in graph.graph.input}
         outputs = {item.name: buffers[item.name.removeprefix(_NEXT)] for item in graph.graph.output}
         self._buffers = [*inputs.values(), *outputs.values()]
@@ -82,23 +86,27 @@ class BoundGraph:
 def in_place_graph(
     g: Builder, inputs: Sequence[Tensor], outputs: Mapping[str, Tensor], updates: Mapping[Tensor, Tensor]
 ) -> onnx.ModelProto:
-    """Return a graph for `BoundGraph`, in which each of `updates` overwrites its tensor.
+    """Return a graph for `BoundGraph`, in which each of `updates` overwrites its tensor."""
+    results = {**outputs, **{_NEXT + tensor.name: value for tensor, value in updates.items()}}
+    return g.model([*inputs, *updates], results, shapes=True)
 
-    Nodes run in the graph's order. Where a later node still reads the old value, the new one is copied in at the end.
-    """
-    nodes, _ = g.needed_for([*outputs.values(), *updates.values()])
-    written_at = {name: position for position, node in enumerate(nodes) for name in node.output}
+
+def _protect_old_values(graph: onnx.GraphProto) -> None:
+    """Nodes run in order. Where a later node still reads an old value, the new one is copied in at the end."""
+    written_at = {name: position for position, node in enumerate(graph.node) for name in node.output}
     last_read_at: dict[str, int] = {}
     memory_of: dict[str, str] = {}
-    for position, node in enumerate(nodes):
+    for position, node in enumerate(graph.node):
         memories = [memory_of.get(name, name) for name in node.input]
         last_read_at |= dict.fromkeys(memories, position)
         if node.op_type == "Reshape":  # the runtime makes it a view
             memory_of[node.output[0]] = memories[0]
 
-    results = dict(outputs)
-    for tensor, value in updates.items():
-        if last_read_at.get(tensor.name, 0) > written_at.get(value.name, len(nodes)):
-            value = value.apply("Identity")
-        results[_NEXT + tensor.name] = value
-    return g.model([*inputs, *updates], results)
+    updates = [output for output in graph.output if output.name.startswith(_NEXT)]
+    early = [x for x in updates if last_read_at.get(x.name.removeprefix(_NEXT), 0) > written_at[x.name]]
+    renamed = {x.name: f"onnxfit/{x.name}" for x in early}
+    for node in graph.node if early else ():
+        node.input[:] = [renamed.get(name, name) for name in node.input]
+        node.output[:] = [renamed.get(name, name) for name in node.output]
+    graph.value_info.extend(helper.make_value_info(renamed[x.name], x.type) for x in early)
+    graph.node.extend(helper.make_node("Identity", [renamed[x.name]], [x.name]) for x in early)

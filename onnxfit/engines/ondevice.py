@@ -4,6 +4,7 @@ They come from the native binding, because `onnxruntime.training` imports PyTorc
 can neither divide nor clip, and it gives up its moments only in a checkpoint that it builds whole in memory.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,11 +22,12 @@ from onnxfit.engines.checkpoint import write_checkpoint
 from onnxfit.engines.engine import Engine
 from onnxfit.engines.program import LOSS, WEIGHT, Program, gradient_name
 from onnxfit.engines.state import State
+from onnxfit.kernels.fused.fusion import fused_options
 from onnxfit.runtime import cuda
-from onnxfit.runtime.sessions import session_options
 
 DOMAIN = "com.microsoft"
 _ACCUMULATOR = "InPlaceAccumulatorV2"
+_RESET = "lazy_reset_grad"
 
 
 class OnDeviceEngine(Engine):
@@ -35,12 +37,13 @@ class OnDeviceEngine(Engine):
     def pass_graph(program: Program) -> onnx.ModelProto:
         """The frozen tensors are fed with the batch, so that the Module makes no copy of them."""
         outputs = {LOSS: program.loss, WEIGHT: program.weight}
-        return module_graph([*program.batch, *program.frozen], outputs, program.gradients, program.updates)
+        inputs = [*program.batch, *program.frozen]
+        return module_graph(inputs, outputs, program.gradients, program.updates, shapes=True)
 
     def _open(self, state: State, folder: Path) -> None:
         program = self._program
         graph, checkpoint = folder / "training_model.onnx", folder / "engine.checkpoint"
-        onnx.save(self.pass_graph(program), graph)
+        self._options = self._write_graph(graph)
         write_checkpoint(State(state.trained, {x.name: state.untrained[x.name] for x in program.updates}), checkpoint)
         state.trained.clear()  # the Module makes its own copy
         self._load(graph, checkpoint)
@@ -58,14 +61,21 @@ class OnDeviceEngine(Engine):
             self.buffers[gradient_name(x.name)] = Buffer(OrtValue(self._state.get_parameter(x.name).grad))
         self._feeds = value_vector(self.buffers[x.name] for x in (*program.batch, *program.frozen))
 
+    def _write_graph(self, path: Path) -> Any:
+        """Return the options of its session."""
+        model = self.pass_graph(self._program)
+        options = fused_options(model, self._device)
+        _place_accumulators(model.graph)
+        onnx.save(model, path)
+        return options
+
     def _load(self, graph: Path, checkpoint: Path) -> None:
         """One CheckpointState serves one Module, and must outlive it."""
         if self._device.kind == "cuda":
             cuda.prepare(self._device.index, self._device.tf32)
         self._module: Any = None
         self._state = native.load_checkpoint(str(checkpoint))
-        options = session_options(self._device.threads)
-        self._module = native.Module(str(graph), self._state, None, self._device.native, options)
+        self._module = native.Module(str(graph), self._state, None, self._device.native, self._options)
 
     def _left_on_host(self) -> set[str]:
         """Module puts a tensor on the host if a node on the CPU reads it. The GPU would then update only a copy."""
@@ -87,6 +97,7 @@ def module_graph(
     outputs: Mapping[str, Tensor],
     gradients: Mapping[Tensor, Tensor],
     updates: Mapping[Tensor, Tensor],
+    shapes: bool = False,
 ) -> onnx.ModelProto:
     """Return a training graph for `Module`, which knows its inputs and outputs by their names.
 
@@ -95,7 +106,7 @@ def module_graph(
     """
     g = inputs[0].g
     g.domains.setdefault(DOMAIN, 1)
-    reset = g.input("lazy_reset_grad", BOOL, [1])
+    reset = g.input(_RESET, BOOL, [1])
     overwrite = g.constant(np.array([True]))
     totals = {x: g.input(gradient_name(x.name), FLOAT, x.shape) for x in gradients}
     writes = {x: (totals[x], gradient, reset) for x, gradient in gradients.items()}
@@ -105,19 +116,22 @@ def module_graph(
     for x, operands in writes.items():
         node = helper.make_node(_ACCUMULATOR, [], [], domain=DOMAIN)
         (results[f"{x.name}_grad.accumulation.out"],) = g.append(node, operands, [reset.type])
-    model = g.model([*inputs, *gradients, *updates, *totals.values(), reset], results)
-    _accumulate_early(model.graph, {total.name for total in totals.values()})
+    model = g.model([*inputs, *gradients, *updates, *totals.values(), reset], results, shapes)
+    _place_accumulators(model.graph)
     return model
 
 
-def _accumulate_early(graph: onnx.GraphProto, totals: set[str]) -> None:
-    """Move each gradient's accumulator right behind the gradient, whose memory the next one can then use."""
+def _place_accumulators(graph: onnx.GraphProto) -> None:
+    """Move a gradient's right behind the gradient, whose memory the next one can then use.
+
+    One that overwrites a tensor comes last, when nothing reads the old value any more.
+    """
     made_at = {name: position for position, node in enumerate(graph.node) for name in node.output}
 
     def place(node: onnx.NodeProto) -> float:
-        if node.op_type == _ACCUMULATOR and node.input[0] in totals:
-            return made_at.get(node.input[1], 0) + 0.5
-        return max(made_at[name] for name in node.output if name)
+        if node.op_type != _ACCUMULATOR:
+            return max(made_at[name] for name in node.output if name)
+        return made_at.get(node.input[1], 0) + 0.5 if node.input[2] == _RESET else math.inf
 
     graph.node.sort(key=place)
 

@@ -14,10 +14,12 @@ from onnxfit.compiler.tensor import FLOAT, Tensor
 from onnxfit.core.arrays import Arrays, Shape, as_training_array
 from onnxfit.engines.buffers import in_place_graph
 from onnxfit.engines.state import State, slot_name
+from onnxfit.kernels.fused.fusion import is_worth_fusing
 
 LOSS = "onnxfit/loss"
 WEIGHT = "onnxfit/weight"
 FACTORS = "onnxfit/factors"
+_NODES_IN_ADAMW = 12
 LEAST_WEIGHT = 1e-30
 """A batch in which every label is ignored has no weight, and then no gradient either."""
 
@@ -77,7 +79,9 @@ def gradient_name(parameter: str) -> str:
 
 def update_graph(program: Program) -> onnx.ModelProto:
     """Return the graph that divides, clips and updates. It takes the program's factors, and then the weight."""
-    g = Builder(program.loss.g.backend)
+    backend = program.loss.g.backend
+    is_fused = not backend.cuda and is_worth_fusing(_NODES_IN_ADAMW * sum(x.size for x in program.gradients))
+    g = Builder() if is_fused else Builder(backend)  # a loop uses all threads, and the runtime's AdamW only one
     optimizer = program.optimizer
     numbers = g.input(FACTORS, FLOAT, [len(program.factors(1, 1, 1)) + 1])
     *all_factors, weight = numbers.unstack(0)

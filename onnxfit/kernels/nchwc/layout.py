@@ -20,7 +20,7 @@ from onnxfit.compiler.tensor import FLOAT, Tensor, add_all, concat
 from onnxfit.core.arrays import Array, Shape
 from onnxfit.runtime.sessions import run_once
 
-_DOMAIN = "com.microsoft.nchwc"
+DOMAIN = "com.microsoft.nchwc"
 
 
 @cache
@@ -66,7 +66,7 @@ def reads_twin(s: TapeEntry) -> bool:
 def nchwc_op(op: str, inputs: Sequence[Tensor | None], shape: Iterable[int], **attrs: Any) -> Tensor:
     """Add one of the runtime's NCHWc operators, whose output has this shape."""
     given = {position: x for position, x in enumerate(inputs) if x is not None}
-    return given[0].g.special(op, _DOMAIN, inputs[: max(given) + 1], [shape], **attrs)[0]
+    return given[0].g.special(op, DOMAIN, inputs[: max(given) + 1], [shape], **attrs)[0]
 
 
 def round_up(channels: int, block: int) -> int:

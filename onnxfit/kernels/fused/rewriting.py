@@ -1,0 +1,97 @@
+"""Writes the nodes of a graph whose chains are loops."""
+
+import math
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from onnxfit.compiler.tensor import BOOL, FLOAT
+from onnxfit.core.arrays import Shape
+from onnxfit.kernels.fused.access import Access
+from onnxfit.kernels.fused.chains import Chain, Scheduler
+from onnxfit.kernels.fused.dataflow import Dataflow, Plain
+from onnxfit.kernels.fused.formulas import Formula
+from onnxfit.kernels.fused.nest import Stream
+from onnxfit.kernels.fused.source import loop_body
+
+DOMAIN = "onnxfit.fused"
+OPERATOR = "Chain"
+
+
+class Rewriting:
+    def __init__(self, graph: onnx.GraphProto, flow: Dataflow) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.bodies: dict[str, int] = {}
+        """The source of each loop, with its number."""
+        self.written: dict[str, Shape] = {}
+        """The outputs of the loops, whose shapes the runtime cannot infer."""
+        self._flow = flow
+        self._tensors = flow.tensors
+        self._holders: dict[str, str] = {}
+        """The name under which a loop has written a memory."""
+        self._views: set[str] = set()
+
+        returned: dict[str, list[str]] = {}
+        for output in graph.output:
+            returned.setdefault(self._tensors.memory(output.name), []).append(output.name)
+        for step in Scheduler(flow):
+            for memory in self._add_plain(step) if isinstance(step, Plain) else self._add_chain(step):
+                self._provide(*returned.pop(memory, ()))  # at once, which frees the memory
+        for names in returned.values():
+            self._provide(*names)
+
+    def _holder(self, memory: str) -> str:
+        return self._holders.get(memory, memory)
+
+    def _provide(self, *names: str) -> None:
+        """Add the Reshape that gives a memory this name."""
+        for name in names:
+            holder = self._holder(self._tensors.memory(name))
+            if name != holder and name not in self._views:
+                self._views.add(name)
+                self._add("Reshape", holder, self._tensors.shapes[name], name)
+
+    def _add(self, op: str, source: str, numbers: Shape | list[int], output: str) -> None:
+        constant = self._tensors.constant(np.array(numbers, np.int64))
+        self.nodes.append(helper.make_node(op, [source, constant], [output]))
+
+    def _add_plain(self, step: Plain) -> list[str]:
+        self._provide(*step.node.input)
+        self.nodes.append(step.node)
+        return list(step.node.output)
+
+    def _add_chain(self, chain: Chain) -> list[str]:
+        nest = chain.nest
+        inputs = list(dict.fromkeys(access.tensor for access in chain.reads))
+        bools = {x for x in inputs if self._tensors.types[x] == BOOL and not self._flow.is_computed_here(x)}
+        node = helper.make_node(OPERATOR, [self._holder(name) for name in inputs], [], domain=DOMAIN)
+        self.nodes.append(node)
+        streams = [*map(nest.stream, chain.reads), *(self._add_output(node, chain, x) for x in chain.outputs)]
+
+        number = self.bodies.setdefault(loop_body(chain, bools), len(self.bodies))
+        tensors = [*inputs, *(formula.output for formula in chain.outputs)]
+        call = [number, len(inputs), len(chain.outputs), len(streams), len(nest.grid)]
+        call += [math.prod(nest.grid), nest.tiles_in_task, nest.shape[-2], nest.tile[0], nest.shape[-1], nest.tile[1]]
+        call += [*nest.grid, *(stream.row_stride for stream in streams)]
+        for stream in streams:
+            width = 1 if stream.tensor in bools else 4
+            call += [tensors.index(stream.tensor), *(width * x for x in (stream.offset, *stream.grid_strides))]
+        for name in node.output:
+            call += [len(self.written[name]), *self.written[name]]
+        node.attribute.append(helper.make_attribute("call", call))
+        return tensors[len(inputs) :]
+
+    def _add_output(self, node: onnx.NodeProto, chain: Chain, formula: Formula) -> Stream:
+        memory = formula.output
+        partial = formula.total and chain.nest.partial_sums(formula.total)
+        if partial and partial.open_axes:
+            name = self._tensors.new(partial.shape)
+            summed = tuple(1 if axis in partial.open_axes else size for axis, size in enumerate(partial.shape))
+            self._holders[memory] = self._tensors.new(summed, FLOAT)
+            self._add("ReduceSum", name, partial.open_axes, self._holders[memory])
+        else:
+            name = self._holders[memory] = self._flow.views.get(memory, memory)
+        node.output.append(name)
+        self.written[name] = self._tensors.shapes[name]
+        return partial.stream if partial else chain.nest.stream(Access.strided(memory, [formula.size], [1]))
