@@ -59,6 +59,8 @@ class Backend:
     """The runtime has onnxruntime-training's gradient kernels."""
     block: int = 0
     """The channels in a block of the CPU's NCHWc layout, or 0 if the runtime has no such kernels."""
+    native: bool = False
+    """Whether its graphs may call loops that this process compiles."""
     kernels: tuple[AnyKernel, ...] = field(default=(), repr=False)
 
     def find(self, kind: type[_K], call: Call) -> _K | None:

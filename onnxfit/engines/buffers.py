@@ -13,8 +13,8 @@ from onnxruntime.capi import _pybind_state as native
 from onnxfit.compiler.builder import Builder
 from onnxfit.compiler.tensor import Tensor
 from onnxfit.core.arrays import Array
-from onnxfit.kernels.fused.fusion import fused_options
-from onnxfit.runtime.sessions import Device, open_session
+from onnxfit.kernels.fused.fusion import fuse
+from onnxfit.runtime.sessions import Device, open_session, session_options
 
 _NEXT = "next/"
 """An output with this before the name of an input overwrites that input."""
@@ -61,9 +61,9 @@ class BoundGraph:
     def __init__(
         self, graph: onnx.ModelProto, buffers: Mapping[str, Buffer], device: Device, shares_memory: bool = False
     ) -> None:
-        options = fused_options(graph, device, shares_memory)
+        fuse(graph, device)
         _protect_old_values(graph.graph)
-        self._session = open_session(graph, device, options=options)
+        self._session = open_session(graph, device, options=session_options(device.threads, shares_memory))
         inputs = {item.name: buffers[item.name] for item in graph.graph.input}
         outputs = {item.name: buffers[item.name.removeprefix(_NEXT)] for item in graph.graph.output}
         self._buffers = [*inputs.values(), *outputs.values()]

@@ -22,8 +22,10 @@ from onnxfit.engines.checkpoint import write_checkpoint
 from onnxfit.engines.engine import Engine
 from onnxfit.engines.program import LOSS, WEIGHT, Program, gradient_name
 from onnxfit.engines.state import State
-from onnxfit.kernels.fused.fusion import fused_options
+from onnxfit.kernels.fused.fusion import fuse
 from onnxfit.runtime import cuda
+from onnxfit.runtime.native import register_operators
+from onnxfit.runtime.sessions import session_options
 
 DOMAIN = "com.microsoft"
 _ACCUMULATOR = "InPlaceAccumulatorV2"
@@ -64,9 +66,11 @@ class OnDeviceEngine(Engine):
     def _write_graph(self, path: Path) -> Any:
         """Return the options of its session."""
         model = self.pass_graph(self._program)
-        options = fused_options(model, self._device)
+        fuse(model, self._device)
         _place_accumulators(model.graph)
         onnx.save(model, path)
+        options = session_options(self._device.threads)
+        register_operators(options, model)
         return options
 
     def _load(self, graph: Path, checkpoint: Path) -> None:

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from onnxfit.compiler.backend import AnyKernel, Backend
-from onnxfit.kernels import adamw, cuda, cudnn
-from onnxfit.kernels.nchwc import conv, elementwise, groups, pool, reduce, shapes
+from onnxfit.kernels import adamw, cuda, cudnn, products
+from onnxfit.kernels.nchwc import conv, elementwise, groups, pool, reduce, shapes, winograd
 from onnxfit.kernels.nchwc.layout import channel_block
 from onnxfit.runtime.sessions import Device
 
@@ -13,7 +13,9 @@ KERNELS: list[AnyKernel] = [
     *adamw.KERNELS,
     *cuda.KERNELS,
     *cudnn.KERNELS,
+    *products.KERNELS,
     *groups.KERNELS,
+    *winograd.KERNELS,
     *conv.KERNELS,
     *pool.KERNELS,
     *reduce.KERNELS,
@@ -25,7 +27,8 @@ KERNELS: list[AnyKernel] = [
 def backend_for(device: Device, training_ops: bool) -> Backend:
     """Return the backend of a device. `training_ops` allows the operators that only onnxruntime-training has."""
     is_cuda = device.kind == "cuda"
-    return with_kernels(Backend(is_cuda, training_ops, block=0 if is_cuda else channel_block()))
+    block = 0 if is_cuda else channel_block()
+    return with_kernels(Backend(is_cuda, training_ops, block, native=not is_cuda))
 
 
 def with_kernels(backend: Backend) -> Backend:

@@ -18,6 +18,7 @@ from onnxfit.core.errors import Problem, one_line
 from onnxfit.runtime import cuda
 from onnxfit.runtime.errors import RUNTIME_ERRORS
 from onnxfit.runtime.memory import is_out_of_memory
+from onnxfit.runtime.native import register_operators
 
 IR_VERSION = 10
 """The newest IR version that all four runtime packages load."""
@@ -100,6 +101,8 @@ def open_session(
         cuda.prepare(device.index, device.tf32)
         providers.insert(0, (cuda.PROVIDER, {"device_id": device.index, "use_tf32": int(device.tf32)}))
     options = options or session_options(device.threads)
+    if not isinstance(model, Path):
+        register_operators(options, model)
     if fold_constants:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     source = model if isinstance(model, Path) else model.SerializeToString()

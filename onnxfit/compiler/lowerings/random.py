@@ -21,6 +21,8 @@ def dropout(n: ModelNode) -> list[Tensor]:
     if ratio.value is not None and ratio.value == 0 and n.outputs == 1:
         return [n.x]
     kept = _noise(n).uniform(_shape(n)) > ratio
+    if ratio.value is not None and ratio.value == 0:
+        return [n.x, kept]
     return [n.x * (kept.cast() / n.g.op("Max", 1 - ratio, ratio.like(1e-12))), kept]
 
 

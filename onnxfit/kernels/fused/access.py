@@ -18,6 +18,8 @@ class Access:
     runs: tuple[tuple[int, int], ...]
     """The size and the stride of each axis, from the innermost on. Axes that continue each other are one."""
     offset: int = 0
+    lookup: "Access | None" = None
+    """Of a constant whose numbers are added to the positions."""
 
     @classmethod
     def strided(cls, tensor: str, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> "Access":
@@ -37,17 +39,18 @@ class Access:
 
     @property
     def is_contiguous(self) -> bool:
-        return self.offset == 0 and all(stride == 1 for _, stride in self.runs) and len(self.runs) <= 1
+        return not (self.offset or self.lookup) and [stride for _, stride in self.runs] in ([], [1])
 
     @cached_property
     def repeats(self) -> bool:
         """Whether it reads each element several times, so that most reads hit the cache."""
-        return any(stride == 0 for _, stride in self.runs)
+        return not self.lookup and any(stride == 0 for _, stride in self.runs)
 
     @cached_property
     def cuts(self) -> frozenset[int]:
         """The numbers of elements after which its stride changes."""
-        return frozenset(math.prod(size for size, _ in self.runs[:count]) for count in range(1, len(self.runs)))
+        own = frozenset(math.prod(size for size, _ in self.runs[:count]) for count in range(1, len(self.runs)))
+        return own | self.lookup.cuts if self.lookup else own
 
     def stride_after(self, elements: int) -> int:
         """Return the stride of an axis that has this many elements inside it."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -157,6 +157,21 @@ def _split(n: _Node) -> list[Formula]:
     return [formula for (formula,) in copies] if all(copies) else []
 
 
+def _gather(n: _Node) -> list[Formula]:
+    indices = n.tensors.value(n.input(1))
+    axis = n.attrs["axis"] % len(n.x)
+    length, run = n.x[axis], math.prod(n.x[axis + 1 :])
+    if indices is None or indices.size < 2 or run < _SHORTEST_COPY or length * run >= 2**31:
+        return []
+    if indices.min() < -length or indices.max() >= length:
+        return []
+    shape = math.prod(n.x[:axis]), indices.size, run
+    starts = n.tensors.constant((indices.ravel() % length * run).astype(np.int32))
+    source = Access.strided(n.tensors.memory(n.input(0)), shape, [length * run, 0, 1])
+    lookup = Access.strided(starts, shape, [0, 1, 0])
+    return [Formula(n.proto.output[0], math.prod(shape), "{0}", (replace(source, lookup=lookup),))]
+
+
 def _summed(n: _Node, output: str, expression: str, names: list[str], shape: Shape, axes: set[int]) -> Formula:
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
     operands = tuple(n.tensors.broadcast(name, shape, own=shape) for name in names)
@@ -205,6 +220,7 @@ _OPERATORS: dict[tuple[str, str], Callable[[_Node], list[Formula]]] = {
     ("", "Cast"): _cast,
     ("", "Clip"): _clip,
     ("", "Expand"): lambda n: n.each("{0}", n.input(0)),
+    ("", "Gather"): _gather,
     ("", "Max"): _extreme,
     ("", "Min"): _extreme,
     ("", "Pow"): _power,

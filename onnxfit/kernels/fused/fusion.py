@@ -1,19 +1,18 @@
 """Replaces the element-wise nodes of a finished graph for the CPU by generated loops."""
 
+import math
 from importlib.resources import files
-from pathlib import Path
-from typing import Any
 
 import onnx
 from onnx import helper
 
 from onnxfit.compiler.tensor import FLOAT
 from onnxfit.kernels.fused.dataflow import Dataflow
-from onnxfit.kernels.fused.rewriting import DOMAIN, Rewriting
-from onnxfit.kernels.fused.source import loops_source
+from onnxfit.kernels.fused.rewriting import Rewriting
+from onnxfit.kernels.native.calls import load_loops
 from onnxfit.kernels.nchwc.layout import channel_block
-from onnxfit.runtime.native import compiler_fault, load_library
-from onnxfit.runtime.sessions import Device, session_options
+from onnxfit.runtime.native import compiler_fault
+from onnxfit.runtime.sessions import Device
 
 LEAST_ELEMENTS = 2**23
 """A graph whose element-wise nodes compute fewer would need a thousand steps to make up for the compiler's second."""
@@ -23,30 +22,21 @@ def is_worth_fusing(elements: int) -> bool:
     return elements >= LEAST_ELEMENTS and not compiler_fault()
 
 
-def fused_options(model: onnx.ModelProto, device: Device, shares_memory: bool = False) -> Any:
-    """Fuse the model where that pays, and return the options of its session."""
-    options = session_options(device.threads, shares_memory)
-    if library := device.kind == "cpu" and fuse(model):
-        options.register_custom_ops_library(str(library))
-    else:
-        model.graph.ClearField("value_info")
-    return options
+def fuse(model: onnx.ModelProto, device: Device) -> None:
+    """Rewrite the model where that pays. Nodes may change places, as far as their data allows.
 
-
-def fuse(model: onnx.ModelProto) -> Path | None:
-    """Rewrite the model, and return the library that its session needs. With None, the model is as it was.
-
-    The graph must state the shapes of its values. Nodes may change places, as far as their data allows.
+    The graph must state the shapes of its values.
     """
     graph = model.graph
-    if any(node.domain == DOMAIN or _has_subgraph(node) for node in graph.node):  # an upload must never call a loop
-        return None
+    if device.kind != "cpu" or any(map(_has_subgraph, graph.node)) or not _may_be_worth_it(graph):
+        return
     flow = Dataflow(graph, channel_block())
     if not flow.elements or not is_worth_fusing(flow.elements):
-        return None
+        return
     rewriting = Rewriting(graph, flow)
-    fixed = [files(__package__).joinpath(name).read_text("utf-8") for name in ("operator.c", "functions.c")]
-    library = load_library("\n".join([*fixed, loops_source(rewriting.bodies)]))
+    domain = load_loops(files(__package__).joinpath("functions.c").read_text("utf-8"), rewriting.bodies)
+    for node in rewriting.calls:
+        node.domain = domain
 
     returned = {output.name for output in graph.output}
     nodes = onnx.GraphProto(node=rewriting.nodes)
@@ -57,8 +47,14 @@ def fuse(model: onnx.ModelProto) -> Path | None:
     _drop_unread_constants(graph)
     shapes = {name: shape for name, shape in rewriting.written.items() if name not in returned}
     graph.value_info.extend(helper.make_tensor_value_info(name, FLOAT, shape) for name, shape in shapes.items())
-    model.opset_import.append(helper.make_opsetid(DOMAIN, 1))
-    return library
+    model.opset_import.append(helper.make_opsetid(domain, 1))
+
+
+def _may_be_worth_it(graph: onnx.GraphProto) -> bool:
+    """A quick bound, which spares small jobs the analysis."""
+    values = (*graph.value_info, *graph.output)
+    sizes = (math.prod(dim.dim_value for dim in value.type.tensor_type.shape.dim) for value in values)
+    return 2 * sum(sizes) >= LEAST_ELEMENTS
 
 
 def _has_subgraph(node: onnx.NodeProto) -> bool:

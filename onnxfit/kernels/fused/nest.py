@@ -17,8 +17,8 @@ _SUMMED_ROWS = 32, 512
 
 
 @dataclass(frozen=True)
-class Stream:
-    """One way through one tensor, in elements."""
+class Walk:
+    """An access, as the tiles see it."""
 
     tensor: str
     offset: int
@@ -31,7 +31,7 @@ class PartialSums:
     shape: Shape
     open_axes: list[int]
     """Those that have yet to be summed."""
-    stream: Stream
+    walk: Walk
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,10 @@ class Nest:
         pairs = zip(self.shape, strides_of(self.shape), strict=True)
         return [access.stride_after(inside) if size > 1 else 0 for size, inside in pairs]
 
-    def stream(self, access: Access) -> Stream:
+    def walk(self, access: Access) -> Walk:
         *outer, down, across = self.strides(access)
         rows, columns = self.tile
-        return Stream(access.tensor, access.offset, [*outer, down * rows, across * columns], down)
+        return Walk(access.tensor, access.offset, [*outer, down * rows, across * columns], down)
 
     def partial_sums(self, total: Access) -> PartialSums:
         """Each tile sums its columns if they are summed at all, and else its rows."""
@@ -91,4 +91,4 @@ class Nest:
         rows, columns = self.tile
         grid_strides = [*outer, down * rows, across] if sums_columns else [*outer, down, across * columns]
         open_axes = [axis for axis, size in enumerate(shape) if size > 1 and not strides[axis]]
-        return PartialSums(tuple(shape), open_axes, Stream(total.tensor, 0, grid_strides, down))
+        return PartialSums(tuple(shape), open_axes, Walk(total.tensor, 0, grid_strides, down))

@@ -1,7 +1,5 @@
 """Writes the nodes of a graph whose chains are loops."""
 
-import math
-
 import numpy as np
 import onnx
 from onnx import helper
@@ -12,16 +10,16 @@ from onnxfit.kernels.fused.access import Access
 from onnxfit.kernels.fused.chains import Chain, Scheduler
 from onnxfit.kernels.fused.dataflow import Dataflow, Plain
 from onnxfit.kernels.fused.formulas import Formula
-from onnxfit.kernels.fused.nest import Stream
+from onnxfit.kernels.fused.nest import Walk
 from onnxfit.kernels.fused.source import loop_body
-
-DOMAIN = "onnxfit.fused"
-OPERATOR = "Chain"
+from onnxfit.kernels.native.calls import OPERATOR, Stream, TiledCall
 
 
 class Rewriting:
     def __init__(self, graph: onnx.GraphProto, flow: Dataflow) -> None:
         self.nodes: list[onnx.NodeProto] = []
+        self.calls: list[onnx.NodeProto] = []
+        """Those of the nodes that call a loop. They have no domain yet."""
         self.bodies: dict[str, int] = {}
         """The source of each loop, with its number."""
         self.written: dict[str, Shape] = {}
@@ -63,26 +61,29 @@ class Rewriting:
 
     def _add_chain(self, chain: Chain) -> list[str]:
         nest = chain.nest
-        inputs = list(dict.fromkeys(access.tensor for access in chain.reads))
+        reads = [access for read in chain.reads for access in (read, read.lookup) if access]
+        inputs = list(dict.fromkeys(access.tensor for access in reads))
+        outputs = [formula.output for formula in chain.outputs]
         bools = {x for x in inputs if self._tensors.types[x] == BOOL and not self._flow.is_computed_here(x)}
-        node = helper.make_node(OPERATOR, [self._holder(name) for name in inputs], [], domain=DOMAIN)
+        node = helper.make_node(OPERATOR, [self._holder(name) for name in inputs], [])
         self.nodes.append(node)
-        streams = [*map(nest.stream, chain.reads), *(self._add_output(node, chain, x) for x in chain.outputs)]
+        self.calls.append(node)
+        walks = [*map(nest.walk, reads), *(self._add_output(node, chain, formula) for formula in chain.outputs)]
 
-        number = self.bodies.setdefault(loop_body(chain, bools), len(self.bodies))
-        tensors = [*inputs, *(formula.output for formula in chain.outputs)]
-        call = [number, len(inputs), len(chain.outputs), len(streams), len(nest.grid)]
-        call += [math.prod(nest.grid), nest.tiles_in_task, nest.shape[-2], nest.tile[0], nest.shape[-1], nest.tile[1]]
-        call += [*nest.grid, *(stream.row_stride for stream in streams)]
-        for stream in streams:
-            width = 1 if stream.tensor in bools else 4
-            call += [tensors.index(stream.tensor), *(width * x for x in (stream.offset, *stream.grid_strides))]
-        for name in node.output:
-            call += [len(self.written[name]), *self.written[name]]
-        node.attribute.append(helper.make_attribute("call", call))
-        return tensors[len(inputs) :]
+        positions = {name: position for position, name in enumerate([*inputs, *outputs])}
+        call = TiledCall(
+            loop=self.bodies.setdefault(loop_body(chain, bools), len(self.bodies)),
+            grid=nest.grid,
+            streams=[
+                Stream(positions[x.tensor], x.grid_strides, x.offset, 1 if x.tensor in bools else 4) for x in walks
+            ],
+            numbers=[nest.shape[-2], nest.tile[0], nest.shape[-1], nest.tile[1], *(x.row_stride for x in walks)],
+            tiles_in_task=nest.tiles_in_task,
+        )
+        node.attribute.append(call.attribute(len(inputs), [self.written[name] for name in node.output]))
+        return outputs
 
-    def _add_output(self, node: onnx.NodeProto, chain: Chain, formula: Formula) -> Stream:
+    def _add_output(self, node: onnx.NodeProto, chain: Chain, formula: Formula) -> Walk:
         memory = formula.output
         partial = formula.total and chain.nest.partial_sums(formula.total)
         if partial and partial.open_axes:
@@ -94,4 +95,4 @@ class Rewriting:
             name = self._holders[memory] = self._flow.views.get(memory, memory)
         node.output.append(name)
         self.written[name] = self._tensors.shapes[name]
-        return partial.stream if partial else chain.nest.stream(Access.strided(memory, [formula.size], [1]))
+        return partial.walk if partial else chain.nest.walk(Access.strided(memory, [formula.size], [1]))

@@ -1,4 +1,4 @@
-"""Writes the C function that computes one tile of a chain. Sizes are its arguments, so like layers share one."""
+"""Writes the C that computes one tile of a chain. Sizes are its arguments, so like layers share it."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -7,6 +7,8 @@ from onnxfit.kernels.fused.access import Access
 from onnxfit.kernels.fused.chains import Chain
 from onnxfit.kernels.fused.formulas import Formula
 
+_ROW_STRIDES = 4
+"""The numbers are the rows, those in a tile, the columns, those in a tile, and each stream's stride between rows."""
 _BLOCKS = (8, 16)
 """So few columns are one vector, which is quick only if the compiler knows their number."""
 
@@ -28,7 +30,11 @@ class _Function:
     def load(self, access: Access, is_bool: bool) -> None:
         *_, down, across = self.chain.nest.strides(access)
         stream = self._stream("const unsigned char" if is_bool else "const float", moves=bool(down))
-        lines = self.for_element if across else self.before_row if down else self.before
+        if access.lookup:
+            starts = self._stream("const int32_t", moves=True)
+            self.before_row.append(f"const __auto_type {stream}_found = {stream} + *{starts};")
+            stream += "_found"
+        lines = self.for_element if across else self.before_row if down or access.lookup else self.before
         self._define(access, f"{stream}[column * {across}]" if across else f"*{stream}", lines)
 
     def compute(self, formula: Formula) -> None:
@@ -56,7 +62,7 @@ class _Function:
         self.streams += 1
         self.before.append(f"{kind} *s{number} = streams[{number}];")
         if moves:
-            self.before.append(f"const int64_t stride{number} = row_strides[{number}];")
+            self.before.append(f"const int64_t stride{number} = numbers[{_ROW_STRIDES + number}];")
             self.after_row.append(f"s{number} += stride{number};")
         return f"s{number}"
 
@@ -66,12 +72,12 @@ class _Function:
 
 
 def loop_body(chain: Chain, bools: Collection[str]) -> str:
-    """Its streams are the reads and then the outputs. It stores last, so an output may overwrite what it reads."""
-    function = _Function(chain)
+    """The streams are the reads, each with any lookup, and then the outputs, which may overwrite what was read."""
+    function = _Function(chain, before=["const int64_t rows = least(numbers[1], numbers[0] - place[0] * numbers[1]);"])
     if (columns := chain.nest.shape[-1]) in _BLOCKS:
         function.before.append(f"enum {{ columns = {columns} }};")
     else:
-        function.before.append("const int64_t columns = width;")
+        function.before.append("const int64_t columns = least(numbers[3], numbers[2] - place[1] * numbers[3]);")
     for access in chain.reads:
         function.load(access, access.tensor in bools)
     for formula in chain.formulas:
@@ -93,10 +99,3 @@ def loop_body(chain: Chain, bools: Collection[str]) -> str:
             *function.after,
         ]
     )
-
-
-def loops_source(bodies: Collection[str]) -> str:
-    arguments = "void *const *streams, const int64_t *row_strides, int64_t rows, int64_t width"
-    functions = [f"static void loop{number}({arguments}) {{\n{body}\n}}" for number, body in enumerate(bodies)]
-    table = ", ".join(f"loop{number}" for number in range(len(bodies)))
-    return "\n".join([*functions, f"Loop *const LOOPS[] = {{{table}}};"])

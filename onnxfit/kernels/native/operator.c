@@ -1,4 +1,4 @@
-/* The custom operator that runs the generated loops on ONNX Runtime's threads.
+/* The custom operator that runs our loops on ONNX Runtime's threads.
  *
  * It needs no header of the runtime: OrtApi is a table of functions that only grows, so the few in use are called by
  * their positions. One build so serves every release from 1.17 on.
@@ -18,39 +18,32 @@
 #define PARALLEL_FOR API(274, void *, void (*)(void *, size_t), size_t, size_t, void *)
 #define TRY(call) do { void *status = (call); if (status) return status; } while (0)
 
-/* Computes one tile. A stream is one way through one tensor, and has a stride from row to row. */
-typedef void Loop(void *const *streams, const int64_t *row_strides, int64_t rows, int64_t columns);
+/* Computes one tile. It gets the start of each stream, and the tile's place along the grid's last two axes. */
+typedef void Loop(void *const *streams, const int64_t *numbers, const int64_t *place);
 extern Loop *const LOOPS[];
 
-/* A node's attribute `call`, as `nest.py` and `rewriting.py` write it. The tiles form a grid, whose last two axes are
- * those of the rows and the columns. `rest` holds, in this order:
+/* A node's attribute `call`, as `calls.py` writes it. `rest` holds, in this order:
  *   the size of each axis of the grid,
- *   each stream's stride from row to row, in elements,
+ *   the loop's numbers,
  *   for each stream its tensor, its first byte, and its stride in bytes along each axis of the grid,
  *   for each output its rank and its sizes. */
-typedef struct {
-  int64_t loop, inputs, outputs;
-  int64_t streams, axes, tiles, tiles_in_task, rows, rows_in_tile, columns, columns_in_tile;
-  int64_t rest[];
-} Call;
+typedef struct { int64_t loop, inputs, outputs, axes, streams, numbers, tiles, tiles_in_task, rest[]; } Call;
 typedef struct { const Call *call; void *const *tensors; } Run;
 
 static void *const *api;
 
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 static void run_tile(const Call *call, void *const *tensors, const int64_t *place) {
-  const int64_t *row_strides = call->rest + call->axes;
-  const int64_t *stream = row_strides + call->streams;
+  const int64_t *numbers = call->rest + call->axes;
+  const int64_t *stream = numbers + call->numbers;
   void *starts[call->streams];
   for (int64_t i = 0; i < call->streams; i++, stream += 2 + call->axes) {
     int64_t offset = stream[1];
     for (int64_t axis = 0; axis < call->axes; axis++) offset += place[axis] * stream[2 + axis];
     starts[i] = (char *)tensors[stream[0]] + offset;
   }
-  int64_t rows = least(call->rows_in_tile, call->rows - place[call->axes - 2] * call->rows_in_tile);
-  int64_t columns = least(call->columns_in_tile, call->columns - place[call->axes - 1] * call->columns_in_tile);
-  LOOPS[call->loop](starts, row_strides, rows, columns);
+  LOOPS[call->loop](starts, numbers, place + call->axes - 2);
 }
 
 static void run_task(void *argument, size_t task) {
@@ -69,7 +62,7 @@ static void run_task(void *argument, size_t task) {
 
 static void *compute(void *kernel, void *context) {
   const Call *call = kernel;
-  const int64_t *shape = call->rest + call->axes + call->streams * (3 + call->axes);
+  const int64_t *shape = call->rest + call->axes + call->numbers + call->streams * (2 + call->axes);
   void *tensors[call->inputs + call->outputs], *value;
   for (int64_t i = 0; i < call->inputs; i++) {
     TRY(GET_INPUT(context, i, &value));
@@ -93,7 +86,7 @@ static void *create(const void *operator, const void *same_api, void *info, void
   return GET_INTS(info, "call", *kernel, &count);
 }
 
-static const char *name(const void *operator) { return "Chain"; }
+static const char *name(const void *operator) { return "Tiles"; }
 static const char *on_the_cpu(const void *operator) { return NULL; }
 static int any_type(const void *operator, size_t index) { return 0; }
 static int float_type(const void *operator, size_t index) { return 1; }
@@ -121,7 +114,7 @@ void *RegisterCustomOps(void *options, const ApiBase *base) {
   static void *domain;
   api = base->get_api(API_VERSION);
   if (!domain) {
-    TRY(CREATE_DOMAIN("onnxfit.fused", &domain));
+    TRY(CREATE_DOMAIN(DOMAIN, &domain));
     TRY(ADD_TO_DOMAIN(domain, &OPERATOR));
   }
   return ADD_DOMAIN(options, domain);

@@ -1,0 +1,54 @@
+"""Builds a library of loops, and the nodes that call them. `operator.c` is the other end."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+
+import onnx
+
+from onnxfit.core.arrays import Shape
+from onnxfit.runtime.native import load_operators
+
+OPERATOR = "Tiles"
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One way through one tensor, in elements."""
+
+    tensor: int
+    """Its position among the node's inputs and then its outputs."""
+    grid_strides: Sequence[int]
+    offset: int = 0
+    element_bytes: int = 4
+
+
+@dataclass(frozen=True)
+class TiledCall:
+    """The loop runs once for each tile of a grid, which has at least two axes."""
+
+    loop: int
+    grid: Shape
+    streams: Sequence[Stream]
+    numbers: Sequence[int]
+    """For the loop."""
+    tiles_in_task: int = 1
+
+    def attribute(self, inputs: int, outputs: Sequence[Shape]) -> onnx.AttributeProto:
+        call = [self.loop, inputs, len(outputs), len(self.grid), len(self.streams), len(self.numbers)]
+        call += [math.prod(self.grid), self.tiles_in_task, *self.grid, *self.numbers]
+        for stream in self.streams:
+            call += [stream.tensor, *(stream.element_bytes * x for x in (stream.offset, *stream.grid_strides))]
+        for shape in outputs:
+            call += [len(shape), *shape]
+        return onnx.helper.make_attribute("call", call)
+
+
+def load_loops(definitions: str, bodies: Collection[str]) -> str:
+    """Return the domain of the operator that has these loops. A body has the arguments of `Loop` in `operator.c`."""
+    arguments = "void *const *streams, const int64_t *numbers, const int64_t *place"
+    functions = [f"static void loop{number}({arguments}) {{\n{body}\n}}" for number, body in enumerate(bodies)]
+    table = ", ".join(f"loop{number}" for number in range(len(bodies)))
+    operator = files(__package__).joinpath("operator.c").read_text("utf-8")
+    return load_operators("\n".join([operator, definitions, *functions, f"Loop *const LOOPS[] = {{{table}}};"]))

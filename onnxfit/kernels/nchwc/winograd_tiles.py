@@ -1,0 +1,166 @@
+"""The loops that take an NCHWc image to Winograd's points, [points, N·tiles, C], and back."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from typing import Literal
+
+import numpy as np
+from onnx import helper
+
+from onnxfit.compiler.tensor import FLOAT, Tensor
+from onnxfit.core.arrays import Array, Shape
+from onnxfit.kernels.native.calls import OPERATOR, Stream, TiledCall, load_loops
+
+Side = Literal["image", "response"]
+
+# By the side of a response's tile. The points of interpolation are 0, ±1 and ∞, and for 4 also ±2.
+FILTER_MATRICES = {
+    2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
+    4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
+}
+_MATRICES: dict[tuple[int, Side], Array] = {
+    (2, "image"): np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]]),
+    (2, "response"): np.array([[1, 0], [1, 1], [1, -1], [0, -1]]),
+    (4, "image"): np.array(
+        [
+            [4, 0, -5, 0, 1, 0],
+            [0, -4, -4, 1, 1, 0],
+            [0, 4, -4, -1, 1, 0],
+            [0, -2, -1, 2, 1, 0],
+            [0, 2, -1, -2, 1, 0],
+            [0, 4, 0, -5, 0, 1],
+        ]
+    ),
+    (4, "response"): np.array([[1, 0, 0, 0], [1, 1, 1, 1], [1, -1, 1, -1], [1, 2, 4, 8], [1, -2, 4, -8], [0, 0, 0, 1]]),
+}
+"""Bᵀ and A, as [points, pixels]."""
+_LOOPS = list(product(_MATRICES, (True, False)))
+_CHANNELS_IN_TASK = 64
+
+# A task has some blocks of channels of one image. Its first stream is the image, and its second the points.
+_FRAME = """
+Block *const image = streams[0], *const points = streams[1];
+const int64_t height = numbers[0], width = numbers[1], top = numbers[2], left = numbers[3];
+const int64_t tiles_down = numbers[4], tiles_across = numbers[5], all_blocks = numbers[6], point_stride = numbers[7];
+const int64_t blocks = least(numbers[8], all_blocks - place[1] * numbers[8]);
+{prepare}
+for (int64_t down = 0; down < tiles_down; down++)
+for (int64_t across = 0; across < tiles_across; across++)
+for (int64_t block = 0; block < blocks; block++) {{
+  const int64_t first_y = down * {step} - top, first_x = across * {step} - left;
+  Block *const plane = image + block * height * width;
+  Block *const tile = points + (down * tiles_across + across) * all_blocks + block;
+  Block half[{points}][{pixels}], line[{points}];
+  {transform}
+}}
+"""
+_TO_POINTS = """
+for (int64_t j = 0, x = first_x; j < {pixels}; j++, x++) {{
+  UNROLLED for (int64_t i = 0, y = first_y; i < {pixels}; i++, y++)
+    line[i] = INSIDE ? plane[y * width + x] : (Block){{}};
+  {down}
+}}
+for (int64_t i = 0; i < {points}; i++) {{
+  UNROLLED for (int64_t j = 0; j < {pixels}; j++) line[j] = half[i][j];
+  {across}
+}}
+"""
+_FROM_POINTS = """
+for (int64_t i = 0; i < {points}; i++) {{
+  UNROLLED for (int64_t j = 0; j < {points}; j++) line[j] = tile[(i * {points} + j) * point_stride];
+  {across}
+}}
+for (int64_t j = 0, x = first_x; j < {pixels}; j++, x++) {{
+  Block sums[{pixels}];
+  UNROLLED for (int64_t i = 0; i < {points}; i++) line[i] = half[i][j];
+  {down}
+  UNROLLED for (int64_t i = 0, y = first_y; i < {pixels}; i++, y++) if (INSIDE) plane[y * width + x] {assign} sums[i];
+}}
+"""
+_DEFINITIONS = """
+typedef float Block __attribute__((vector_size({bytes}), aligned(4)));
+#define UNROLLED _Pragma("GCC unroll 6")
+#define INSIDE ((uint64_t)y < (uint64_t)height && (uint64_t)x < (uint64_t)width)
+"""
+
+
+@dataclass(frozen=True)
+class Tiling:
+    step: int
+    rows: int
+    columns: int
+    top: int
+    left: int
+    """With `top`, the convolution's padding."""
+
+    @property
+    def count(self) -> int:
+        return self.rows * self.columns
+
+    @property
+    def points(self) -> int:
+        return (self.step + 2) ** 2
+
+    def to_points(self, twin: Tensor, plane: Shape, side: Side) -> Tensor:
+        shape = self.points, twin.shape[0] * self.count, twin.shape[1]
+        return self._call(twin, shape, (*twin.shape[:2], *plane), side, to_points=True)
+
+    def from_points(self, points: Tensor, plane: Shape, side: Side) -> Tensor:
+        """The transpose of `to_points`. Where an image's tiles overlap, they are added."""
+        image = points.shape[1] // self.count, points.shape[2], *plane
+        return self._call(points, image, image, side, to_points=False)
+
+    def _call(self, x: Tensor, result: Shape, image: Shape, side: Side, to_points: bool) -> Tensor:
+        rows, channels, height, width = image
+        block = x.g.backend.block
+        padding = (self.top, self.left) if side == "image" else (0, 0)
+        blocks = channels // block
+        call = TiledCall(
+            loop=_LOOPS.index(((self.step, side), to_points)),
+            grid=(rows, math.ceil(channels / _CHANNELS_IN_TASK)),
+            streams=[
+                Stream(int(not to_points), [channels * height * width, _CHANNELS_IN_TASK * height * width]),
+                Stream(int(to_points), [self.count * channels, _CHANNELS_IN_TASK]),
+            ],
+            numbers=[
+                *(height, width, *padding, self.rows, self.columns),
+                *(blocks, rows * self.count * blocks, _CHANNELS_IN_TASK // block),
+            ],
+        )
+        node = helper.make_node(OPERATOR, [], [], domain=_domain(block))
+        node.attribute.append(call.attribute(1, [result]))
+        x.g.domains.setdefault(node.domain, 1)
+        return x.g.append(node, [x], [helper.make_tensor_type_proto(FLOAT, result)])[0]
+
+
+@cache
+def _domain(block: int) -> str:
+    bodies = [_body(step, _MATRICES[step, side], to_points) for (step, side), to_points in _LOOPS]
+    return load_loops(_DEFINITIONS.format(bytes=4 * block), bodies)
+
+
+def _body(step: int, matrix: Array, to_points: bool) -> str:
+    points, pixels = matrix.shape
+    sizes = {"points": points, "pixels": pixels}
+    prepare = ""
+    if to_points:
+        down = _times_line(matrix, lambda i: f"half[{i}][j]")
+        across = _times_line(matrix, lambda j: f"tile[(i * {points} + {j}) * point_stride]")
+        transform = _TO_POINTS.format(down=down, across=across, **sizes)
+    else:
+        across = _times_line(matrix.T, lambda j: f"half[i][{j}]")
+        down = _times_line(matrix.T, lambda i: f"sums[{i}]")
+        overlaps = pixels > step
+        transform = _FROM_POINTS.format(down=down, across=across, assign="+=" if overlaps else "=", **sizes)
+        if overlaps:
+            prepare = "__builtin_memset(image, 0, blocks * height * width * sizeof(Block));"
+    return _FRAME.format(step=step, prepare=prepare, transform=transform, **sizes)
+
+
+def _times_line(matrix: Array, result: Callable[[int], str]) -> str:
+    """The compiler must not drop a product with 0 by itself, as that could be NaN."""
+    sums = (" + ".join(f"{factor}.f * line[{k}]" for k, factor in enumerate(row) if factor) for row in matrix)
+    return " ".join(f"{result(position)} = {total};" for position, total in enumerate(sums))
