@@ -10,6 +10,7 @@ import onnxfit  # noqa: F401  (turns the runtime's telemetry off before anything
 from onnxfit.core.errors import Problem
 from onnxfit.runtime.cuda import list_gpus
 from onnxfit.runtime.installed import installed_runtime
+from onnxfit.runtime.native import compiler_fault
 from scripts import servers
 from scripts.servers import find_program
 from tests.support import mlp, mlp_data, save
@@ -133,6 +134,12 @@ def engine(request):
 def require_program(name):
     install = INSTALL.get(name, f"apt-get install {name}")
     return find_program(name) or pytest.skip(f"needs {name}: {install}")
+
+
+@pytest.fixture(scope="session")
+def compiler():
+    if fault := compiler_fault():
+        pytest.skip(f"needs gcc or clang, and {fault}")
 
 
 @pytest.fixture(scope="session")

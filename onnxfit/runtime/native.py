@@ -22,7 +22,6 @@ _FLAGS = [
     "-fopenmp-simd",
     "-fno-math-errno",
     "-fno-trapping-math",
-    "-ffp-contract=off",  # a value that two loops compute must be the same in both
 ]
 _X86_FLAGS = ["-march=native", "-mprefer-vector-width=512"]
 
@@ -32,13 +31,13 @@ _libraries: dict[str, Path] = {}
 
 
 @cache
-def load_operators(source: str) -> str:
+def load_operators(source: str, *flags: str) -> str:
     """Return the domain of the source's custom operators, which it gets as `DOMAIN`.
 
     A node's attributes steer its reads and writes. So the domain is a secret of this process, which no upload can name.
     """
     domain = f"onnxfit.{secrets.token_hex(16)}"
-    _libraries[domain] = _load(f'#define DOMAIN "{domain}"\n{source}')
+    _libraries[domain] = _load(f'#define DOMAIN "{domain}"\n{source}', *flags)
     return domain
 
 
@@ -49,8 +48,8 @@ def register_operators(options: Any, model: onnx.ModelProto) -> None:
             options.register_custom_ops_library(str(_libraries[opset.domain]))
 
 
-def _load(source: str) -> Path:
-    flags = _FLAGS + (_X86_FLAGS if platform.machine() == "x86_64" else [])
+def _load(source: str, *more_flags: str) -> Path:
+    flags = [*_FLAGS, *(_X86_FLAGS if platform.machine() == "x86_64" else ()), *more_flags]
     with tempfile.TemporaryDirectory(prefix="onnxfit-") as folder:
         path = Path(folder) / "loops.so"
         command = [*shlex.split(os.environ.get("CC") or "cc"), *flags, "-x", "c", "-", "-o", str(path)]

@@ -34,7 +34,8 @@ def fuse(model: onnx.ModelProto, device: Device) -> None:
     if not flow.elements or not is_worth_fusing(flow.elements):
         return
     rewriting = Rewriting(graph, flow)
-    domain = load_loops(files(__package__).joinpath("functions.c").read_text("utf-8"), rewriting.bodies)
+    functions = files(__package__).joinpath("functions.c").read_text("utf-8")
+    domain = load_loops(functions, rewriting.bodies, contract=False)  # a value that two loops compute must be one
     for node in rewriting.calls:
         node.domain = domain
 

@@ -7,6 +7,7 @@ from importlib.resources import files
 
 import onnx
 
+from onnxfit.compiler.tensor import FLOAT, Tensor
 from onnxfit.core.arrays import Shape
 from onnxfit.runtime.native import load_operators
 
@@ -44,11 +45,23 @@ class TiledCall:
             call += [len(shape), *shape]
         return onnx.helper.make_attribute("call", call)
 
+    def add(self, domain: str, inputs: Sequence[Tensor], shape: Shape) -> Tensor:
+        """Add the call to the inputs' graph, with one output."""
+        g = inputs[0].g
+        node = onnx.helper.make_node(OPERATOR, [], [], domain=domain)
+        node.attribute.append(self.attribute(len(inputs), [shape]))
+        g.domains.setdefault(domain, 1)
+        return g.append(node, inputs, [onnx.helper.make_tensor_type_proto(FLOAT, shape)])[0]
 
-def load_loops(definitions: str, bodies: Collection[str]) -> str:
-    """Return the domain of the operator that has these loops. A body has the arguments of `Loop` in `operator.c`."""
+
+def load_loops(definitions: str, bodies: Collection[str], contract: bool) -> str:
+    """Return the domain of the operator that has these loops. A body has the arguments of `Loop` in `operator.c`.
+
+    With `contract`, the compiler may round a product and a sum only once.
+    """
     arguments = "void *const *streams, const int64_t *numbers, const int64_t *place"
     functions = [f"static void loop{number}({arguments}) {{\n{body}\n}}" for number, body in enumerate(bodies)]
     table = ", ".join(f"loop{number}" for number in range(len(bodies)))
     operator = files(__package__).joinpath("operator.c").read_text("utf-8")
-    return load_operators("\n".join([operator, definitions, *functions, f"Loop *const LOOPS[] = {{{table}}};"]))
+    source = "\n".join([operator, definitions, *functions, f"Loop *const LOOPS[] = {{{table}}};"])
+    return load_operators(source, f"-ffp-contract={'fast' if contract else 'off'}")

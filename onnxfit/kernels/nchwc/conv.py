@@ -11,6 +11,7 @@ Throughout, response = Conv(image, weight), so a ConvTranspose takes a response 
 """
 
 import math
+import os
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -22,6 +23,8 @@ from onnxfit.compiler.lowerings.windows import Window, explicit, windows
 from onnxfit.compiler.tape import Gradients, TapeEntry
 from onnxfit.compiler.tensor import Tensor
 from onnxfit.core.arrays import Array, Shape
+from onnxfit.kernels.nchwc.conv_groups import Groups
+from onnxfit.kernels.nchwc.correlation import correlate
 from onnxfit.kernels.nchwc.elementwise import Affine
 from onnxfit.kernels.nchwc.layout import (
     forward_kernel,
@@ -42,13 +45,24 @@ _FEW_CHANNELS = 4
 
 
 def _suits(s: TapeEntry) -> bool:
-    """Dense or depthwise, in one or two dimensions, and wide enough to fill half a block."""
+    """In one or two dimensions, and wide enough to fill half a block."""
     if "group" not in s.attrs or s[1].rank not in (3, 4):
         return False
     outputs, inputs = s[1].shape[:2]
-    is_dense = s.attrs["group"] == 1
-    is_depthwise = s.attrs["group"] == outputs and inputs == 1
-    return (is_dense or is_depthwise) and 2 * max(outputs, inputs) >= s.g.backend.block
+    is_known = s.attrs["group"] == 1 or _is_depthwise(s) or Groups.suit(s)
+    return is_known and 2 * max(outputs, inputs) >= s.g.backend.block
+
+
+def _is_depthwise(s: TapeEntry) -> bool:
+    return s.attrs["group"] > 1 and s[1].shape[:2] == (s.attrs["group"], 1)
+
+
+def _in_whole_groups(s: TapeEntry) -> tuple[Tensor, int]:
+    """Return the weight and the number of groups as the dense form takes them."""
+    if s.attrs["group"] == 1:
+        return s[1], 1
+    groups = Groups(s)
+    return groups.merged_weight(), groups.count
 
 
 def _windows(s: TapeEntry, image: Shape) -> list[Window]:
@@ -91,15 +105,16 @@ def _conv(s: TapeEntry) -> Tensor:
     axes = _windows(s, x.shape)
     block = s.g.backend.block
     taps = weight.count(range(2, weight.rank))
-    if s.attrs["group"] > 1:
+    if _is_depthwise(s):
         twin = twin_of(x)
         y = _run(twin, to_blocks(weight.reshape([1, -1, taps])), axes, twin.shape[1], bias)
-    elif x.shape[1] <= _FEW_CHANNELS:
+    elif x.shape[1] <= _FEW_CHANNELS and s.attrs["group"] == 1:
         y = _run(x, to_blocks(weight.reshape([1, weight.shape[0], -1])), axes, 1, bias)
     else:
+        weight, groups = _in_whole_groups(s)
         by_output = to_blocks(pad_to_blocks(weight, 1).reshape([1, weight.shape[0], -1]))  # [O/B, I, taps, o]
         filters = pick(by_output.reshape([-1, block * taps, block]), _numbered(block, taps).T, 1)
-        y = _run(twin_of(x), filters, axes, 1, bias)
+        y = _run(twin_of(x), filters, axes, groups, bias)
     return with_twin(y, s.y.shape)
 
 
@@ -144,16 +159,16 @@ def _spread(s: TapeEntry) -> Tensor:
     block = s.g.backend.block
     twin = twin_of(response)
     taps = _numbered(down.kernel, across.kernel)
-    is_depthwise = s.attrs["group"] > 1
-    group = twin.shape[1] if is_depthwise else 1
+    is_depthwise = _is_depthwise(s)
+    weight, group = (weight, twin.shape[1]) if is_depthwise else _in_whole_groups(s)
     # As [O, I/B, taps, i], where a depthwise weight has O = 1.
     by_input = to_blocks(weight.reshape([1, -1, taps.size]) if is_depthwise else pad_to_blocks(weight, 0))
 
     def filters(chosen: Array) -> Tensor:
         if is_depthwise:
             return pick(pixels(by_input), chosen, 1)
-        order = _numbered(twin.shape[1] // block, block, by_input.shape[1] // block, taps.size)[..., chosen]
-        return _reorder_runs(by_input, order.transpose(2, 0, 3, 1))
+        order = _numbered(group, twin.shape[1] // block // group, block, by_input.shape[1] // block, taps.size)
+        return _reorder_runs(by_input, order[..., chosen].transpose(0, 3, 1, 4, 2))
 
     parts: list[Tensor] = []
     sources = np.full((down.length, across.length), -1)
@@ -180,14 +195,24 @@ def _note_sources(sources: Array, rows: _Phase, columns: _Phase, first: int) -> 
 def _weight_gradient(s: TapeEntry, image: Tensor, response: Tensor) -> Tensor:
     """Convolve the image with the response, and sum over the batch."""
     axes = _windows(s, image.shape)
+    if s.attrs["group"] > 1 and not _is_depthwise(s):
+        groups = Groups(s)
+        with s.g.without_kernels():
+            sums = correlate(twin_of(image), twin_of(response), axes, _plane(response), groups.count)
+            return groups.own_gradient(from_blocks(sums, (1, sums.shape[1], sums.shape[3])))
+    if os.environ.get("ND") and s.attrs["group"] == 1 and image.shape[1] > _FEW_CHANNELS:
+        with s.g.without_kernels():
+            sums = correlate(twin_of(image), twin_of(response), axes, _plane(response), 1)
+            outputs, inputs, *kernel = s[1].shape
+            return from_blocks(sums, (1, outputs, sums.shape[3])).reshape([outputs, -1, *kernel]).narrow(1, 0, inputs)
     # The response is the kernel, so stride and dilation change places.
     swapped = [
         replace(axis, kernel=size, stride=axis.dilation, dilation=axis.stride)
         for axis, size in zip(axes, _plane(response), strict=True)
     ]
-    correlate = _correlate_dense if s.attrs["group"] == 1 else _correlate_depthwise
+    form = _correlate_dense if s.attrs["group"] == 1 else _correlate_depthwise
     with s.g.without_kernels():
-        return correlate(image, response, s[1], axes, swapped)
+        return form(image, response, s[1], axes, swapped)
 
 
 def _correlate_depthwise(

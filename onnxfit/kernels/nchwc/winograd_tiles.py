@@ -8,11 +8,10 @@ from itertools import product
 from typing import Literal
 
 import numpy as np
-from onnx import helper
 
-from onnxfit.compiler.tensor import FLOAT, Tensor
+from onnxfit.compiler.tensor import Tensor
 from onnxfit.core.arrays import Array, Shape
-from onnxfit.kernels.native.calls import OPERATOR, Stream, TiledCall, load_loops
+from onnxfit.kernels.native.calls import Stream, TiledCall, load_loops
 
 Side = Literal["image", "response"]
 
@@ -130,16 +129,13 @@ class Tiling:
                 *(blocks, rows * self.count * blocks, _CHANNELS_IN_TASK // block),
             ],
         )
-        node = helper.make_node(OPERATOR, [], [], domain=_domain(block))
-        node.attribute.append(call.attribute(1, [result]))
-        x.g.domains.setdefault(node.domain, 1)
-        return x.g.append(node, [x], [helper.make_tensor_type_proto(FLOAT, result)])[0]
+        return call.add(_domain(block), [x], result)
 
 
 @cache
 def _domain(block: int) -> str:
     bodies = [_body(step, _MATRICES[step, side], to_points) for (step, side), to_points in _LOOPS]
-    return load_loops(_DEFINITIONS.format(bytes=4 * block), bodies)
+    return load_loops(_DEFINITIONS.format(bytes=4 * block), bodies, contract=True)
 
 
 def _body(step: int, matrix: Array, to_points: bool) -> str:

@@ -1,0 +1,59 @@
+"""The convolutions that call loops of our own, against the plain form."""
+
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from onnxfit.core.errors import Refusal
+from onnxfit.kernels.nchwc import conv_groups, winograd
+from tests.kernels.test_nchwc import NCHWC, assert_same, geometries, spelled
+from tests.support import normal
+
+pytestmark = [pytest.mark.skipif(not NCHWC.block, reason="needs an x86-64 CPU"), pytest.mark.usefixtures("compiler")]
+SIDES = st.integers(1, 11)
+
+
+@pytest.mark.parametrize("step", [2, 4])
+@settings(max_examples=25)
+@given(SIDES, SIDES, st.lists(st.integers(0, 3), min_size=4, max_size=4), st.sampled_from([(3, 5), (16, 72), (70, 8)]))
+def test_winograd(step, height, width, pads, channels):
+    assume(height + pads[0] + pads[2] > 2 and width + pads[1] + pads[3] > 2)
+    inputs, outputs = channels
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(winograd, "LEAST_GAIN", -float("inf"))
+        patch.setattr(winograd, "_best", lambda s: winograd._Layer(s, step))
+        weights = {"w": (outputs, inputs, 3, 3), "b": (outputs,)}
+        ops = assert_same(f"y = Conv<pads = {pads}>(x, w, b)", normal(2, inputs, height, width), weights)
+    assert ops["nchwc.Tiles"] == 5
+
+
+@pytest.mark.parametrize(("channels", "side", "is_taken"), [(128, 14, True), (8, 14, False), (256, 2, False)])
+def test_winograd_is_taken_where_it_gains(channels, side, is_taken):
+    x = normal(8, channels, side, side)
+    ops = assert_same("y = Conv<pads = [1, 1, 1, 1]>(x, w)", x, {"w": (channels, channels, 3, 3)})
+    assert bool(ops["nchwc.FusedMatMul"]) == is_taken
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+@settings(max_examples=25)
+@given(
+    st.sampled_from([1, 2, 2]).flatmap(geometries),
+    st.sampled_from([(3, 16, 32), (2, 32, 16), (5, 8, 8), (7, 4, 4), (4, 24, 24), (8, 2, 4)]),
+)
+def test_groups(op, geometry, widths):
+    sizes, kernel, attrs = geometry
+    groups, inputs, outputs = widths
+    if op == "ConvTranspose":
+        attrs["pads"] = [0] * len(attrs["pads"])
+    weight = (groups * outputs, inputs) if op == "Conv" else (groups * inputs, outputs)
+    nodes = f"y = {op}<group = {groups}, {spelled(attrs)}>(x, w, b)"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(conv_groups, "LEAST_PRODUCTS", 0)
+        try:
+            ops = assert_same(
+                nodes, normal(3, groups * inputs, *sizes), {"w": (*weight, *kernel), "b": (groups * outputs,)}
+            )
+        except Refusal:  # the window is larger than the image
+            assume(False)
+    assert ops["nchwc.Tiles"] == 1
+    assert not ops["Conv"] + ops["ConvTranspose"]
