@@ -13,6 +13,7 @@ from onnxfit.jobs.model_report import describe_model
 from onnxfit.jobs.pictures import write_batch
 from onnxfit.jobs.text_example import write_text_example
 from onnxfit.jobs.trial import run_trial
+from onnxfit.jobs.trial_of_loops import try_loops
 from onnxfit.model.export import write_model
 from onnxfit.model.network import Network
 from onnxfit.model.reference import confirm_repairs_without_data
@@ -28,6 +29,7 @@ __all__ = [
     "list_gpus",
     "preview",
     "run_trial",
+    "try_loops",
     "write_example",
     "write_repaired",
     "write_text_example",

@@ -32,6 +32,8 @@ class Diagnosis:
     engines: list[str]
     devices: dict[str, str]
     """Each device's product name, by its name here."""
+    without_loops: str | None = None
+    """Why the CPU cannot have its compiled loops. Jobs are then slower, which is no fault."""
     trials: list[Trial] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
@@ -39,6 +41,10 @@ class Diagnosis:
 def diagnose() -> Diagnosis:
     runtime = installed_runtime()
     diagnosis = Diagnosis(runtime.package, runtime.version, runtime.engines, {"cpu": "CPU"})
+    try:
+        diagnosis.without_loops = run_isolated(checks.try_loops, bounds=_BOUNDS)
+    except Problem as problem:
+        diagnosis.faults.append(f"compiled loops: {problem.detail}")
     if runtime.has_cuda:
         try:
             diagnosis.devices |= run_isolated(checks.list_gpus, bounds=_BOUNDS)

@@ -37,6 +37,7 @@ def _show(diagnosis: "Diagnosis") -> None:
     say("Runtime:", diagnosis.runtime, diagnosis.version)
     say("Engines:", ", ".join(diagnosis.engines))
     say("Devices:", ", ".join(devices))
+    say("Compiled loops:", f"no, as {diagnosis.without_loops}" if diagnosis.without_loops else "yes")
     say()
     print_table(map(_row, diagnosis.trials), "Device", "Engine", "Loss", "Difference")
     say()

@@ -6,6 +6,7 @@ from benchmarks.speed import report
 from benchmarks.speed.cases import CASES
 from benchmarks.speed.contenders import CONTENDERS
 from benchmarks.speed.options import Options, parser, positive
+from benchmarks.speed.peak import matrix_product_peak
 from benchmarks.speed.race import race
 from benchmarks.speed.tables import target_table
 
@@ -25,5 +26,6 @@ if __name__ == "__main__":
         f"Device {options.device}, {options.threads} threads; median and median deviation of {options.rounds} bursts.\n"
     )
     targets = report.targets(races)
-    print(*report.tables(races, names), target_table(targets), sep="\n")
+    peak = matrix_product_peak(options.threads) if options.device == "cpu" else None
+    print(*report.tables(races, names, peak), target_table(targets), sep="\n")
     sys.exit(not all(target.met for target in targets))

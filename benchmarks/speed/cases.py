@@ -30,6 +30,11 @@ class Case:
     def path(self) -> Path:
         return MODELS / "speed" / f"{self.name}.onnx"
 
+    @property
+    def operations_path(self) -> Path:
+        """Holds the floating-point operations of a step's products and convolutions, for one row."""
+        return self.path.with_suffix(".operations")
+
     def batches(self, count: int = BATCHES) -> list[Batch]:
         rng = np.random.default_rng(0)
         return [self._batch(rng) for _ in range(count)]

@@ -20,6 +20,7 @@ CONTENDERS = {
     "recipe": ("recipe", "recipe_step"),
     "pytorch": ("pytorch", "pytorch_step"),
     "pytorch-tuned": ("pytorch", "pytorch_step"),
+    "pytorch-compiled": ("pytorch", "pytorch_step"),
 }
 WARM_UP_STEPS = 3
 SETTLE_SECONDS = 0.05

@@ -4,6 +4,8 @@ import warnings
 
 import onnx
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.speed.cases import CASES, Case
 from benchmarks.speed.networks import build
@@ -27,6 +29,13 @@ def export(case: Case) -> None:
     onnx.save(model, case.path)
 
 
+def count_operations(case: Case) -> None:
+    """A step takes three times those of the forward pass."""
+    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        build(case.name)(torch.from_numpy(case.batches(1)[0][0]))
+    case.operations_path.write_text(str(3 * counter.get_total_flops() / case.batch_size))
+
+
 def _turn_on_attention_dropout(graph: onnx.GraphProto) -> None:
     """The exporter writes it without `training_mode` and without a mask, unlike every other Dropout."""
     if idle := [node for node in graph.node if node.op_type == "Dropout" and len(node.input) == 2]:
@@ -41,3 +50,4 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     for case in CASES.values():
         export(case)
+        count_operations(case)

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
+import timm
 import torch
+import torchvision
 from torch import Tensor, nn
 
 from benchmarks.speed.cases import CASES, CLASSES
@@ -31,14 +33,10 @@ def _cnn() -> nn.Module:
 
 
 def _from_torchvision(name: str) -> nn.Module:
-    import torchvision  # here, so that it adds nothing to PyTorch's peak memory on the other networks
-
     return torchvision.models.get_model(name, num_classes=CLASSES)
 
 
 def _from_timm(name: str) -> nn.Module:
-    import timm
-
     network: nn.Module = timm.create_model(name, num_classes=CLASSES)
     return network
 

@@ -1,4 +1,4 @@
-"""PyTorch in eager mode: plain, or tuned with channels-last and fused AdamW."""
+"""PyTorch: plain, tuned with channels-last and fused AdamW, or tuned and compiled."""
 
 from pathlib import Path
 from typing import SupportsFloat
@@ -20,11 +20,13 @@ def configure(threads: int) -> None:
 
 def make_step(trial: Trial, folder: Path) -> TrainStep:
     configure(trial.threads)
-    tuned = trial.contender == "pytorch-tuned"
+    tuned = trial.contender != "pytorch"
     layout = torch.channels_last if tuned and len(trial.case.row_shape) == 3 else torch.preserve_format
     network = build(trial.model).to(trial.device, memory_format=layout)
     # `fused=False` would also turn off the default, batched form on CUDA.
     optimizer = torch.optim.AdamW(network.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=tuned or None)
+    if trial.contender == "pytorch-compiled":
+        network.compile()
 
     def step(batch: Batch) -> SupportsFloat:
         x, y = map(torch.from_numpy, batch)

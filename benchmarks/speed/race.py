@@ -27,7 +27,8 @@ class Result:
 
     @property
     def peak_bytes(self) -> int:
-        return self.bursts[-1].peak_bytes
+        """Above the idle process."""
+        return self.bursts[-1].peak_bytes - self.bursts[-1].idle_bytes
 
 
 @dataclass

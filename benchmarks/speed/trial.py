@@ -28,3 +28,5 @@ class Burst:
     last_loss: float
     peak_bytes: int
     """The process's resident memory, since it started."""
+    idle_bytes: int
+    """The same, when it had only imported its libraries."""

@@ -64,7 +64,7 @@ def compiler_fault() -> str | None:
     try:
         _load("#include <stdlib.h>\nvoid *reserve(size_t size) { return malloc(size); }")
     except subprocess.CalledProcessError as error:
-        return f"the C compiler failed: {' '.join(error.stderr.split())[:300]}"
+        return " ".join([f"the C compiler failed with status {error.returncode}.", *error.stderr.split()])[:300]
     except FileNotFoundError:
         return "there is no C compiler"
     except OSError as error:

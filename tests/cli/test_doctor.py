@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from onnxfit.runtime.installed import installed_runtime
+from onnxfit.runtime.native import compiler_fault
 from tests.conftest import ENGINES, GPUS
 from workers.doctor import Trial, judge
 
@@ -19,14 +20,17 @@ def test_every_engine_trains_on_every_device_as_on_the_cpu():
     found, lacks_gpu = json.loads(result.stdout), installed_runtime().has_cuda and not GPUS
     assert result.returncode == len(found["faults"]) == lacks_gpu, found["faults"]
     assert (found["runtime"], found["engines"]) == (installed_runtime().package, ENGINES)
+    assert found["without_loops"] == compiler_fault()
     tried = {(trial["device"], trial["engine"]) for trial in found["trials"]}
     assert tried == {(device, engine) for device in ["cpu", *GPUS] for engine in ENGINES}
     assert all(trial["difference"] < 1e-3 and trial["losses"][-1] < trial["losses"][0] for trial in found["trials"])
 
 
-def test_it_reports_in_words():
+def test_it_reports_in_words(monkeypatch):
+    monkeypatch.setenv("CC", "no-such-program")
     runtime, text = installed_runtime(), doctor().stdout
     assert f"Runtime: {runtime.package} {runtime.version}" in text
+    assert "Compiled loops: no, as there is no C compiler" in text
     assert text.count(" -> ") == len(ENGINES) * (1 + len(GPUS))
 
 

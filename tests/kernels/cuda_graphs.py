@@ -16,15 +16,19 @@ CUDNN = backend_for(Device("cuda"), training_ops=True)
 
 def case_graph(case, backend):
     """Gives the case's outputs, and the gradients of a weighted sum of them."""
-    model = ir.from_proto(case.model(np.float32))
     g = Builder(backend)
+    return g.model(*traced(g, case))
+
+
+def traced(g, case, prefix=""):
+    model = ir.from_proto(case.model(np.float32))
     rng = np.random.default_rng(0)
-    inputs = {name: g.input(name, FLOAT, value.shape) for name, value in case.variables.items()}
+    inputs = {name: g.input(prefix + name, FLOAT, value.shape) for name, value in case.variables.items()}
     outputs = Tracer(g, model.opset_imports, inputs).trace(model.graph, list(model.graph.outputs))
     loss = add_all([(y * rng.normal(size=y.shape)).sum().reshape([]) for y in outputs if y.dtype == FLOAT])
     found = gradients(loss, list(inputs.values()))
-    wanted = {f"y{i}": y for i, y in enumerate(outputs)} | {f"d{x.name}": dx for x, dx in found.items()}
-    return g.model(list(inputs.values()), wanted)
+    wanted = {f"{prefix}y{i}": y for i, y in enumerate(outputs)} | {f"d{x.name}": dx for x, dx in found.items()}
+    return list(inputs.values()), wanted
 
 
 def case_feeds(case):

@@ -4,13 +4,13 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from onnxfit.compiler.tensor import BOOL, FLOAT
+from onnxfit.compiler.tensor import BOOL
 from onnxfit.core.arrays import Shape
 from onnxfit.kernels.fused.access import Access
 from onnxfit.kernels.fused.chains import Chain, Scheduler
 from onnxfit.kernels.fused.dataflow import Dataflow, Plain
 from onnxfit.kernels.fused.formulas import Formula
-from onnxfit.kernels.fused.nest import Walk
+from onnxfit.kernels.fused.nest import Nest, Walk
 from onnxfit.kernels.fused.source import loop_body
 from onnxfit.kernels.native.calls import OPERATOR, Stream, TiledCall
 
@@ -48,11 +48,8 @@ class Rewriting:
             holder = self._holder(self._tensors.memory(name))
             if name != holder and name not in self._views:
                 self._views.add(name)
-                self._add("Reshape", holder, self._tensors.shapes[name], name)
-
-    def _add(self, op: str, source: str, numbers: Shape | list[int], output: str) -> None:
-        constant = self._tensors.constant(np.array(numbers, np.int64))
-        self.nodes.append(helper.make_node(op, [source, constant], [output]))
+                shape = self._tensors.constant(np.array(self._tensors.shapes[name], np.int64))
+                self.nodes.append(helper.make_node("Reshape", [holder, shape], [name]))
 
     def _add_plain(self, step: Plain) -> list[str]:
         self._provide(*step.node.input)
@@ -68,7 +65,8 @@ class Rewriting:
         node = helper.make_node(OPERATOR, [self._holder(name) for name in inputs], [])
         self.nodes.append(node)
         self.calls.append(node)
-        walks = [*map(nest.walk, reads), *(self._add_output(node, chain, formula) for formula in chain.outputs)]
+        unfinished: list[Formula] = []
+        walks = [*map(nest.walk, reads), *(self._add_output(node, nest, x, unfinished) for x in chain.outputs)]
 
         positions = {name: position for position, name in enumerate([*inputs, *outputs])}
         call = TiledCall(
@@ -81,18 +79,28 @@ class Rewriting:
             tiles_in_task=nest.tiles_in_task,
         )
         node.attribute.append(call.attribute(len(inputs), [self.written[name] for name in node.output]))
+        for formula in unfinished:
+            self._finish_sum(formula)
         return outputs
 
-    def _add_output(self, node: onnx.NodeProto, chain: Chain, formula: Formula) -> Walk:
+    def _add_output(self, node: onnx.NodeProto, nest: Nest, formula: Formula, unfinished: list[Formula]) -> Walk:
         memory = formula.output
-        partial = formula.total and chain.nest.partial_sums(formula.total)
+        partial = nest.partial_sums(formula.total) if formula.total else None
         if partial and partial.open_axes:
             name = self._tensors.new(partial.shape)
-            summed = tuple(1 if axis in partial.open_axes else size for axis, size in enumerate(partial.shape))
-            self._holders[memory] = self._tensors.new(summed, FLOAT)
-            self._add("ReduceSum", name, partial.open_axes, self._holders[memory])
+            size = self._tensors.size(name)
+            kept = tuple(1 if axis in partial.open_axes else length for axis, length in enumerate(partial.shape))
+            total = Access.broadcast(memory, kept, partial.shape)
+            unfinished.append(Formula(memory, size, "{0}", (Access.strided(name, [size], [1]),), total))
         else:
             name = self._holders[memory] = self._flow.views.get(memory, memory)
         node.output.append(name)
         self.written[name] = self._tensors.shapes[name]
-        return partial.walk if partial else chain.nest.walk(Access.strided(memory, [formula.size], [1]))
+        return partial.walk if partial else nest.walk(Access.strided(memory, [formula.size], [1]))
+
+    def _finish_sum(self, formula: Formula) -> None:
+        """The runtime's own sum would add in one long run, and in an order that depends on its threads."""
+        assert formula.total is not None
+        nest = Nest.of(formula.size, formula.operands, [formula.total])
+        assert nest is not None  # summed and kept axes take turns, so one of the last two is summed
+        self._add_chain(Chain(nest, [formula], list(formula.operands), [formula]))
