@@ -20,6 +20,7 @@ _FLAGS = [
     "-shared",
     "-fPIC",
     "-fopenmp-simd",
+    "-fno-builtin-memcpy",
     "-fno-math-errno",
     "-fno-trapping-math",
 ]

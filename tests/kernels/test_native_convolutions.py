@@ -5,7 +5,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from onnxfit.core.errors import Refusal
-from onnxfit.kernels.nchwc import conv_groups, winograd
+from onnxfit.kernels.nchwc import correlation, winograd
 from tests.kernels.test_nchwc import NCHWC, assert_same, geometries, spelled
 from tests.support import normal
 
@@ -38,9 +38,9 @@ def test_winograd_is_taken_where_it_gains(channels, side, is_taken):
 @settings(max_examples=25)
 @given(
     st.sampled_from([1, 2, 2]).flatmap(geometries),
-    st.sampled_from([(3, 16, 32), (2, 32, 16), (5, 8, 8), (7, 4, 4), (4, 24, 24), (8, 2, 4)]),
+    st.sampled_from([(1, 35, 24), (1, 8, 5), (3, 16, 32), (2, 32, 16), (5, 8, 8), (7, 4, 4), (4, 24, 24), (8, 2, 4)]),
 )
-def test_groups(op, geometry, widths):
+def test_dense_and_grouped(op, geometry, widths):
     sizes, kernel, attrs = geometry
     groups, inputs, outputs = widths
     if op == "ConvTranspose":
@@ -48,7 +48,7 @@ def test_groups(op, geometry, widths):
     weight = (groups * outputs, inputs) if op == "Conv" else (groups * inputs, outputs)
     nodes = f"y = {op}<group = {groups}, {spelled(attrs)}>(x, w, b)"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(conv_groups, "LEAST_PRODUCTS", 0)
+        patch.setattr(correlation, "LEAST_PRODUCTS", 0)
         try:
             ops = assert_same(
                 nodes, normal(3, groups * inputs, *sizes), {"w": (*weight, *kernel), "b": (groups * outputs,)}

@@ -11,7 +11,6 @@ Throughout, response = Conv(image, weight), so a ConvTranspose takes a response 
 """
 
 import math
-import os
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -24,7 +23,7 @@ from onnxfit.compiler.tape import Gradients, TapeEntry
 from onnxfit.compiler.tensor import Tensor
 from onnxfit.core.arrays import Array, Shape
 from onnxfit.kernels.nchwc.conv_groups import Groups
-from onnxfit.kernels.nchwc.correlation import correlate
+from onnxfit.kernels.nchwc.correlation import correlate, is_worth_a_loop
 from onnxfit.kernels.nchwc.elementwise import Affine
 from onnxfit.kernels.nchwc.layout import (
     forward_kernel,
@@ -200,7 +199,7 @@ def _weight_gradient(s: TapeEntry, image: Tensor, response: Tensor) -> Tensor:
         with s.g.without_kernels():
             sums = correlate(twin_of(image), twin_of(response), axes, _plane(response), groups.count)
             return groups.own_gradient(from_blocks(sums, (1, sums.shape[1], sums.shape[3])))
-    if os.environ.get("ND") and s.attrs["group"] == 1 and image.shape[1] > _FEW_CHANNELS:
+    if s.attrs["group"] == 1 and image.shape[1] > _FEW_CHANNELS and is_worth_a_loop(s[1], response):
         with s.g.without_kernels():
             sums = correlate(twin_of(image), twin_of(response), axes, _plane(response), 1)
             outputs, inputs, *kernel = s[1].shape

@@ -10,11 +10,8 @@ import numpy as np
 
 from onnxfit.compiler.tape import TapeEntry
 from onnxfit.compiler.tensor import Tensor
+from onnxfit.kernels.nchwc.correlation import is_worth_a_loop
 from onnxfit.kernels.nchwc.layout import pad_to_blocks, round_up
-from onnxfit.runtime.native import compiler_fault
-
-LEAST_PRODUCTS = 2**22
-"""The multiplications of a layer whose loop is worth compiling."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +29,7 @@ class Groups:
         sides = (image.shape[1], weight.shape[1]), (response.shape[1], groups._outputs)
         if any(round_up(channels, block) != groups.count * groups._merged * width for channels, width in sides):
             return False
-        products = response.size * weight.count(range(1, weight.rank))
-        return s.g.backend.native and products >= LEAST_PRODUCTS and not compiler_fault()
+        return is_worth_a_loop(weight, response)
 
     @property
     def count(self) -> int:

@@ -5,8 +5,15 @@ from functools import cache
 from onnxfit.compiler.lowerings.windows import Window
 from onnxfit.compiler.tensor import Tensor
 from onnxfit.kernels.native.calls import Stream, TiledCall, load_loops
+from onnxfit.runtime.native import compiler_fault
 
-# A tile is one block of outputs and one of inputs. Each row of the batch is summed by itself, which rounds less.
+LEAST_PRODUCTS = 2**22
+"""The multiplications of a layer whose loop is worth compiling."""
+
+_LONGEST_LINE = 512
+
+# A tile is one block of outputs and one of inputs. All taps go over one band of the image while it is in
+# the cache. A band is summed by itself, which also rounds less.
 _LOOP = """
 const float *image = streams[0];
 const Block *response = streams[1];
@@ -14,12 +21,15 @@ Block *const sums = streams[2];
 const int64_t rows = numbers[0], image_stride = numbers[1], response_stride = numbers[2];
 const Axis down = *(const Axis *)(numbers + 3), across = *((const Axis *)(numbers + 3) + 1);
 const int64_t taps = down.kernel * across.kernel;
+const int64_t band = 1 + 128 / across.count;
+for (int64_t i = 0; i < BLOCK * taps; i++) sums[i] = (Block){};
 for (int64_t row = 0; row < rows; row++, image += image_stride, response += response_stride)
+for (int64_t top = 0; top < down.count; top += band)
 for (int64_t tap_y = 0, tap = 0; tap_y < down.kernel; tap_y++)
 for (int64_t tap_x = 0; tap_x < across.kernel; tap_x++, tap++) {
   const Reach ys = reach(down, tap_y), xs = reach(across, tap_x);
   Block totals[BLOCK] = {};
-  for (int64_t y = ys.first; y < ys.end; y++) {
+  for (int64_t y = top > ys.first ? top : ys.first; y < least(ys.end, top + band); y++) {
     const float *pixel = image + (y * down.stride + ys.shift) * across.length * BLOCK;
     pixel += (xs.first * across.stride + xs.shift) * BLOCK;
     const Block *line = response + y * across.count;
@@ -27,7 +37,7 @@ for (int64_t tap_x = 0; tap_x < across.kernel; tap_x++, tap++) {
       EACH_LANE totals[lane] += pixel[lane] * line[x];
     }
   }
-  EACH_LANE sums[lane * taps + tap] = row ? sums[lane * taps + tap] + totals[lane] : totals[lane];
+  EACH_LANE sums[lane * taps + tap] += totals[lane];
 }
 """
 _DEFINITIONS = """
@@ -46,6 +56,11 @@ static inline Reach reach(Axis axis, int64_t tap) {
 """
 
 
+def is_worth_a_loop(weight: Tensor, response: Tensor) -> bool:
+    products = response.size * weight.count(range(1, weight.rank))
+    return weight.g.backend.native and products >= LEAST_PRODUCTS and not compiler_fault()
+
+
 def correlate(image: Tensor, response: Tensor, axes: list[Window], counts: tuple[int, ...], groups: int) -> Tensor:
     """Take two twins with whole blocks in each group, and return the twin of [1, O, I / groups · taps].
 
@@ -60,7 +75,8 @@ def correlate(image: Tensor, response: Tensor, axes: list[Window], counts: tuple
         for axis, count in zip(axes, counts, strict=True)
     ]
     if taps == 1 and all(axis.stride == 1 and not axis.before for axis in axes) and image_plane == response_plane:
-        geometry = [(1, 1, 1, 1, 1, 0), (image_plane, image_plane, 1, 1, 1, 0)]  # one long line
+        if image_plane <= _LONGEST_LINE:  # short lines cost more than they compute
+            geometry = [(size, size, 1, 1, 1, 0) for size in (1, image_plane)]
     call = TiledCall(
         loop=0,
         grid=(groups, outputs // block, inputs // block),

@@ -44,18 +44,23 @@ _FRAME = """
 Block *const image = streams[0], *const points = streams[1];
 const int64_t height = numbers[0], width = numbers[1], top = numbers[2], left = numbers[3];
 const int64_t tiles_down = numbers[4], tiles_across = numbers[5], all_blocks = numbers[6], point_stride = numbers[7];
-const int64_t blocks = least(numbers[8], all_blocks - place[1] * numbers[8]);
+const int64_t blocks = least(BLOCKS_IN_TASK, all_blocks - place[1] * BLOCKS_IN_TASK);
 {prepare}
 for (int64_t down = 0; down < tiles_down; down++)
-for (int64_t across = 0; across < tiles_across; across++)
-for (int64_t block = 0; block < blocks; block++) {{
+for (int64_t across = 0; across < tiles_across; across++) {{
   const int64_t first_y = down * {step} - top, first_x = across * {step} - left;
-  Block *const plane = image + block * height * width;
-  Block *const tile = points + (down * tiles_across + across) * all_blocks + block;
-  Block half[{points}][{pixels}], line[{points}];
-  {transform}
+  Block *const stored = points + (down * tiles_across + across) * all_blocks;
+  /* The points lie a multiple of 4 KiB apart, and so share a few lines of the cache. They move a run at a time. */
+  Block tile[{points} * {points}][BLOCKS_IN_TASK], half[{points}][{pixels}], line[{points}];
+  {load}
+  for (int64_t block = 0; block < blocks; block++) {{
+    Block *const plane = image + block * height * width;
+    {transform}
+  }}
+  {store}
 }}
 """
+_EACH_POINT = "for (int64_t k = 0; k < {count}; k++) for (int64_t block = 0; block < blocks; block++) {statement};"
 _TO_POINTS = """
 for (int64_t j = 0, x = first_x; j < {pixels}; j++, x++) {{
   UNROLLED for (int64_t i = 0, y = first_y; i < {pixels}; i++, y++)
@@ -69,7 +74,7 @@ for (int64_t i = 0; i < {points}; i++) {{
 """
 _FROM_POINTS = """
 for (int64_t i = 0; i < {points}; i++) {{
-  UNROLLED for (int64_t j = 0; j < {points}; j++) line[j] = tile[(i * {points} + j) * point_stride];
+  UNROLLED for (int64_t j = 0; j < {points}; j++) line[j] = tile[i * {points} + j][block];
   {across}
 }}
 for (int64_t j = 0, x = first_x; j < {pixels}; j++, x++) {{
@@ -81,6 +86,7 @@ for (int64_t j = 0, x = first_x; j < {pixels}; j++, x++) {{
 """
 _DEFINITIONS = """
 typedef float Block __attribute__((vector_size({bytes}), aligned(4)));
+#define BLOCKS_IN_TASK {blocks}
 #define UNROLLED _Pragma("GCC unroll 6")
 #define INSIDE ((uint64_t)y < (uint64_t)height && (uint64_t)x < (uint64_t)width)
 """
@@ -126,7 +132,7 @@ class Tiling:
             ],
             numbers=[
                 *(height, width, *padding, self.rows, self.columns),
-                *(blocks, rows * self.count * blocks, _CHANNELS_IN_TASK // block),
+                *(blocks, rows * self.count * blocks),
             ],
         )
         return call.add(_domain(block), [x], result)
@@ -135,25 +141,27 @@ class Tiling:
 @cache
 def _domain(block: int) -> str:
     bodies = [_body(step, _MATRICES[step, side], to_points) for (step, side), to_points in _LOOPS]
-    return load_loops(_DEFINITIONS.format(bytes=4 * block), bodies, contract=True)
+    return load_loops(_DEFINITIONS.format(bytes=4 * block, blocks=_CHANNELS_IN_TASK // block), bodies, contract=True)
 
 
 def _body(step: int, matrix: Array, to_points: bool) -> str:
     points, pixels = matrix.shape
     sizes = {"points": points, "pixels": pixels}
-    prepare = ""
+    prepare = load = store = ""
     if to_points:
+        store = _EACH_POINT.format(count=points**2, statement="stored[k * point_stride + block] = tile[k][block]")
         down = _times_line(matrix, lambda i: f"half[{i}][j]")
-        across = _times_line(matrix, lambda j: f"tile[(i * {points} + {j}) * point_stride]")
+        across = _times_line(matrix, lambda j: f"tile[i * {points} + {j}][block]")
         transform = _TO_POINTS.format(down=down, across=across, **sizes)
     else:
+        load = _EACH_POINT.format(count=points**2, statement="tile[k][block] = stored[k * point_stride + block]")
         across = _times_line(matrix.T, lambda j: f"half[i][{j}]")
         down = _times_line(matrix.T, lambda i: f"sums[{i}]")
         overlaps = pixels > step
         transform = _FROM_POINTS.format(down=down, across=across, assign="+=" if overlaps else "=", **sizes)
         if overlaps:
             prepare = "__builtin_memset(image, 0, blocks * height * width * sizeof(Block));"
-    return _FRAME.format(step=step, prepare=prepare, transform=transform, **sizes)
+    return _FRAME.format(step=step, prepare=prepare, load=load, store=store, transform=transform, **sizes)
 
 
 def _times_line(matrix: Array, result: Callable[[int], str]) -> str:
