@@ -12,6 +12,8 @@ RUN python -m venv /opt/onnxfit \
  && /opt/onnxfit/bin/pip install --no-cache-dir --constraint constraints.txt ".[${RUNTIME:-$(sh extra.sh)}]"
 
 FROM python:3.11.13-slim-bookworm
+# A job on the CPU compiles its loops for the processor that it finds.
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
 RUN useradd --uid 10001 --create-home onnxfit && install -d -o onnxfit -g onnxfit /data
 COPY --from=build /opt/onnxfit /opt/onnxfit
 ENV PATH=/opt/onnxfit/bin:$PATH ONNXFIT_DATA_DIR=/data NVIDIA_DRIVER_CAPABILITIES=compute,utility

@@ -20,7 +20,7 @@ def _is_cpu(backend: Backend) -> bool:
 
 
 def _is_of_floats(s: TapeEntry) -> bool:
-    return all(x.dtype == FLOAT and x.static_shape is not None and x.rank > 1 and x.size > 0 for x in s.given)
+    return all(x.dtype == FLOAT and x.static_shape is not None and x.rank > 1 and x.size > 0 for x in s.given[:2])
 
 
 def _moves_last_axis_by_one(s: TapeEntry) -> bool:
@@ -38,16 +38,19 @@ def _note_transpose(s: TapeEntry) -> Tensor:
 
 
 def _has_swapped_factor(s: TapeEntry) -> bool:
-    return _is_of_floats(s) and any(x in s.g.notes(_Swapped) for x in s.given)
+    return _is_of_floats(s) and any(x in s.g.notes(_Swapped) for x in s.given[:2])
 
 
 def _multiply(s: TapeEntry) -> Tensor:
     swapped = s.g.notes(_Swapped)
-    a, b = s.given
+    a, b, *bias = s.given
+    if s.op == "Gemm":
+        flips = {name: s.attrs.get(name, 0) ^ (x in swapped) for name, x in (("transA", a), ("transB", b))}
+        return s.g.op("Gemm", swapped.get(a, a), swapped.get(b, b), *bias, **s.attrs | flips)
     return product(swapped.get(a, a), swapped.get(b, b), s.y.shape, swap_a=a in swapped, swap_b=b in swapped)
 
 
 KERNELS: list[AnyKernel] = [
     ForwardKernel(ops=["Transpose"], runs_on=_is_cpu, matches=_moves_last_axis_by_one, build=_note_transpose),
-    ForwardKernel(ops=["MatMul"], runs_on=_is_cpu, matches=_has_swapped_factor, build=_multiply),
+    ForwardKernel(ops=["Gemm", "MatMul"], runs_on=_is_cpu, matches=_has_swapped_factor, build=_multiply),
 ]

@@ -4,14 +4,17 @@ import math
 from collections import Counter
 
 import numpy as np
+import onnx
 import pytest
 
 from onnxfit.compiler.builder import Builder
+from onnxfit.compiler.tape import Origin
 from onnxfit.compiler.tensor import BOOL, FLOAT
+from onnxfit.core.errors import Problem
 from onnxfit.kernels.fused import fusion
 from onnxfit.kernels.registry import backend_for
 from onnxfit.runtime.native import compiler_fault
-from onnxfit.runtime.sessions import CPU, Device, open_session, run_once, run_session
+from onnxfit.runtime.sessions import CPU, Device, node_failures_explained, open_session, run_once, run_session
 from tests.compiler.gradients.cases import CASES
 from tests.kernels.cuda_graphs import assert_same, case_feeds, traced
 from tests.support import fit, labels, make_model, norm_tensors, normal
@@ -143,6 +146,17 @@ def test_an_activation_is_computed_again_for_its_gradient_and_not_kept():
     model = fused(g, [x, bias, weight], {"d": (y * gate * (1 - gate)).sum([0])})
     assert operators(model) == {"Tiles": 2, "MatMul": 1}
     assert [len(node.output) for node in model.graph.node] == [1, 1, 1]
+
+
+def test_a_tensor_of_an_unforeseen_size_stops_the_run_and_names_the_node():
+    g = Builder()
+    x = g.input("x", FLOAT, [8])
+    (distinct,) = g.append(onnx.helper.make_node("Unique", [], []), [x], [x.type])
+    g.origin = Origin("behind", "Relu")
+    model = fused(g, [x], {"y": distinct.apply("Relu")})
+    assert run_once(model, {"x": normal(8)})["y"].shape == (8,)
+    with pytest.raises(Problem, match=r"'behind'.*depends on the data"), node_failures_explained():
+        run_once(model, {"x": np.ones(8, np.float32)})
 
 
 NETWORK = make_model(

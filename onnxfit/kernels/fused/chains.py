@@ -12,6 +12,8 @@ from onnxfit.kernels.fused.nest import Nest
 
 _LIGHT = 16_384
 """A step on so few elements runs as early as it can, so that no long loop has to end and wait for it."""
+_FARTHEST_STEP = 128
+"""A chain takes no later step. That may belong to the backward pass, and its result would wait in memory."""
 _MOST_FORMULAS = 96
 _MOST_READS = 24
 
@@ -78,16 +80,24 @@ class Scheduler:
         for member in members:  # it grows meanwhile
             shared = [member.result.output, *(access.tensor for access in member.reads if not access.repeats)]
             for step in [reader for name in shared for reader in self._readers[name]]:
-                if isinstance(step, Statement) and step not in self._done and not self._missing[step]:
-                    if step.result.size == first.result.size and (longer := self._joined(chain, step)):
-                        chain = longer
-                        members.append(step)
-                        self._take(step)
+                if (
+                    isinstance(step, Statement)
+                    and self._may_join(first, step)
+                    and (longer := self._joined(chain, step))
+                ):
+                    chain = longer
+                    members.append(step)
+                    self._take(step)
         for member in members:
             name = member.result.output
             if name in self._flow.views or any(reader not in members for reader in self._readers[name]):
                 chain.outputs.append(member.result)
         return chain
+
+    def _may_join(self, first: Statement, step: Statement) -> bool:
+        is_ready = step not in self._done and not self._missing[step]
+        is_near = self._positions[step] - self._positions[first] <= _FARTHEST_STEP
+        return is_ready and is_near and step.result.size == first.result.size
 
     def _joined(self, chain: Chain | None, step: Statement) -> Chain | None:
         size = step.result.size

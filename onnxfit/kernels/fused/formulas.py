@@ -57,6 +57,8 @@ class Formula:
     operands: tuple[Access, ...]
     total: Access | None = None
     """If the results are summed: where each goes in the output."""
+    origin: str = ""
+    """The model's node that it comes from."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,10 @@ def formulas_of(node: onnx.NodeProto, tensors: Tensors, block: int) -> list[Form
         return []
     if not all(tensors.types[name] in (FLOAT, BOOL) for name in (node.input[0], *outputs)):
         return []
-    return restate(_Node(node, tensors, block))
+    if node.domain and (not block or tensors.shapes[node.input[0]][1] % block):
+        return []
+    origin = node.name.rpartition("/")[0]
+    return [replace(formula, origin=origin) for formula in restate(_Node(node, tensors, block))]
 
 
 def _by_table(n: _Node) -> list[Formula]:

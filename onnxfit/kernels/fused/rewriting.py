@@ -1,5 +1,7 @@
 """Writes the nodes of a graph whose chains are loops."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 from onnx import helper
@@ -64,6 +66,7 @@ class Rewriting:
         bools = {x for x in inputs if self._tensors.types[x] == BOOL and not self._flow.is_computed_here(x)}
         node = helper.make_node(OPERATOR, [self._holder(name) for name in inputs], [])
         self.nodes.append(node)
+        node.name = f"{chain.formulas[0].origin}/{OPERATOR}~{len(self.calls)}"
         self.calls.append(node)
         unfinished: list[Formula] = []
         walks = [*map(nest.walk, reads), *(self._add_output(node, nest, x, unfinished) for x in chain.outputs)]
@@ -78,7 +81,8 @@ class Rewriting:
             numbers=[nest.shape[-2], nest.tile[0], nest.shape[-1], nest.tile[1], *(x.row_stride for x in walks)],
             tiles_in_task=nest.tiles_in_task,
         )
-        node.attribute.append(call.attribute(len(inputs), [self.written[name] for name in node.output]))
+        shapes = self._tensors.shapes
+        node.attribute.append(call.attribute([shapes[x] for x in inputs], [shapes[y] for y in node.output]))
         for formula in unfinished:
             self._finish_sum(formula)
         return outputs
@@ -91,7 +95,8 @@ class Rewriting:
             size = self._tensors.size(name)
             kept = tuple(1 if axis in partial.open_axes else length for axis, length in enumerate(partial.shape))
             total = Access.broadcast(memory, kept, partial.shape)
-            unfinished.append(Formula(memory, size, "{0}", (Access.strided(name, [size], [1]),), total))
+            whole = Access.strided(name, [size], [1])
+            unfinished.append(replace(formula, size=size, expression="{0}", operands=(whole,), total=total))
         else:
             name = self._holders[memory] = self._flow.views.get(memory, memory)
         node.output.append(name)

@@ -36,11 +36,12 @@ class TiledCall:
     """For the loop."""
     tiles_in_task: int = 1
 
-    def attribute(self, inputs: int, outputs: Sequence[Shape]) -> onnx.AttributeProto:
-        call = [self.loop, inputs, len(outputs), len(self.grid), len(self.streams), len(self.numbers)]
+    def attribute(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> onnx.AttributeProto:
+        call = [self.loop, len(inputs), len(outputs), len(self.grid), len(self.streams), len(self.numbers)]
         call += [math.prod(self.grid), self.tiles_in_task, *self.grid, *self.numbers]
         for stream in self.streams:
             call += [stream.tensor, *(stream.element_bytes * x for x in (stream.offset, *stream.grid_strides))]
+        call += map(math.prod, inputs)
         for shape in outputs:
             call += [len(shape), *shape]
         return onnx.helper.make_attribute("call", call)
@@ -49,7 +50,7 @@ class TiledCall:
         """Add the call to the inputs' graph, with one output."""
         g = inputs[0].g
         node = onnx.helper.make_node(OPERATOR, [], [], domain=domain)
-        node.attribute.append(self.attribute(len(inputs), [shape]))
+        node.attribute.append(self.attribute([x.shape for x in inputs], [shape]))
         g.domains.setdefault(domain, 1)
         return g.append(node, inputs, [onnx.helper.make_tensor_type_proto(FLOAT, shape)])[0]
 

@@ -7,13 +7,18 @@
 #include <stdlib.h>
 
 #define API_VERSION 17
+#define INVALID_ARGUMENT 2
 #define API(position, ...) ((void *(*)(__VA_ARGS__))api[position])
+#define CREATE_STATUS API(0, int, const char *)
 #define CREATE_DOMAIN API(26, const char *, void **)
 #define ADD_TO_DOMAIN API(27, void *, const void *)
 #define ADD_DOMAIN API(28, void *, void *)
 #define GET_DATA API(51, void *, void **)
+#define GET_SIZE API(64, void *, size_t *)
+#define GET_SHAPE API(65, void *, void **)
 #define GET_INPUT API(90, void *, size_t, void **)
 #define GET_OUTPUT API(91, void *, size_t, const int64_t *, size_t, void **)
+#define RELEASE_SHAPE API(99, void *)
 #define GET_INTS API(163, void *, const char *, int64_t *, size_t *)
 #define PARALLEL_FOR API(274, void *, void (*)(void *, size_t), size_t, size_t, void *)
 #define TRY(call) do { void *status = (call); if (status) return status; } while (0)
@@ -26,6 +31,7 @@ extern Loop *const LOOPS[];
  *   the size of each axis of the grid,
  *   the loop's numbers,
  *   for each stream its tensor, its first byte, and its stride in bytes along each axis of the grid,
+ *   the number of elements of each input,
  *   for each output its rank and its sizes. */
 typedef struct { int64_t loop, inputs, outputs, axes, streams, numbers, tiles, tiles_in_task, rest[]; } Call;
 typedef struct { const Call *call; void *const *tensors; } Run;
@@ -60,12 +66,25 @@ static void run_task(void *argument, size_t task) {
   }
 }
 
+/* The shape behind a custom operator of the model is only known from a probe, and a loop must never overrun. */
+static void *check_size(void *value, int64_t expected) {
+  void *shape;
+  size_t size = 0;
+  TRY(GET_SHAPE(value, &shape));
+  void *failure = GET_SIZE(shape, &size);
+  RELEASE_SHAPE(shape);
+  TRY(failure);
+  return (int64_t)size == expected ? NULL : CREATE_STATUS(INVALID_ARGUMENT, "the size of an input depends on the data");
+}
+
 static void *compute(void *kernel, void *context) {
   const Call *call = kernel;
-  const int64_t *shape = call->rest + call->axes + call->numbers + call->streams * (2 + call->axes);
+  const int64_t *sizes = call->rest + call->axes + call->numbers + call->streams * (2 + call->axes);
+  const int64_t *shape = sizes + call->inputs;
   void *tensors[call->inputs + call->outputs], *value;
   for (int64_t i = 0; i < call->inputs; i++) {
     TRY(GET_INPUT(context, i, &value));
+    TRY(check_size(value, sizes[i]));
     TRY(GET_DATA(value, &tensors[i]));
   }
   for (int64_t i = 0; i < call->outputs; i++, shape += 1 + shape[0]) {
