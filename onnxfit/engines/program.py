@@ -19,7 +19,7 @@ from onnxfit.kernels.fused.fusion import is_worth_fusing
 LOSS = "onnxfit/loss"
 WEIGHT = "onnxfit/weight"
 FACTORS = "onnxfit/factors"
-_NODES_IN_ADAMW = 12
+_NODES_IN_ADAMW = 13
 LEAST_WEIGHT = 1e-30
 """A batch in which every label is ignored has no weight, and then no gradient either."""
 
