@@ -9,6 +9,8 @@ from rich.console import Console
 from app.cli.terminal import plain, say, warn
 from onnxfit.client import ClientError, Failure, Notice, Remedy
 
+_WHOLE = ("loss", "data.augment")
+"""A remedy has all of such a setting, whose form may change."""
 _FLAGS = {
     "epochs": "--epochs",
     "batch_size": "--batch-size",
@@ -76,7 +78,7 @@ def _flattened(config: Mapping[str, object], prefix: str = "") -> Iterator[tuple
         path = prefix + (key if key.isidentifier() else f'"{key}"')
         if path == "lora" and value == {}:
             yield path, True
-        elif isinstance(value, dict) and path != "loss":  # a remedy has the whole `loss`, whose form may change
+        elif isinstance(value, dict) and path not in _WHOLE:
             yield from _flattened(value, f"{path}.")
         else:
             yield path, value
@@ -84,7 +86,7 @@ def _flattened(config: Mapping[str, object], prefix: str = "") -> Iterator[tuple
 
 def _words(path: str, value: object) -> list[str]:
     flag = _FLAGS.get(path)
-    if flag is None or not _fits_a_flag(value):
+    if flag is None or not _fits_a_flag(value) or (path in _WHOLE and isinstance(value, list)):
         return ["--set", f"{path}={json.dumps(value, ensure_ascii=False)}"]
     if value is True:
         return [flag]
