@@ -17,7 +17,7 @@ from tests.model.test_doubtful import NOISE, model_with
 from tests.model.test_image_preprocessing import IMAGES
 from tests.model.test_image_preprocessing import classifier as image_classifier
 from tests.objectives import test_advice as about_targets
-from tests.objectives.detection.models import detector, scenes, yolo_zip
+from tests.objectives.detection.models import detector, detector_of_whole_strides, scenes, yolo_zip
 from tests.objectives.feeding.models import DATA as STEPS
 from tests.objectives.feeding.models import gru, with_state
 from tests.objectives.feeding.test_constants import STATES, by_rate
@@ -140,7 +140,7 @@ BY_SOURCE = {
             [HEAD, "They are the model's classes, in this order"],
         ),
         "a size between the strides": Case(
-            detector("joined_free"),
+            detector_of_whole_strides(),
             yolo_zip(scenes()),
             {"data": {"size": 70}},
             ["Resize to 96 \N{MULTIPLICATION SIGN} 96"],

@@ -29,6 +29,17 @@ def detector(form="fixed"):
     return onnx.load(FOLDER / f"{form}.onnx")
 
 
+def detector_of_whole_strides():
+    """Like one that joins its levels, it runs only on sides that 32 divides."""
+    model = detector("joined_free")
+    image = model.graph.input[0].name
+    for node in model.graph.node:
+        node.input[:] = ["whole" if name == image else name for name in node.input]
+    model.graph.node.insert(0, onnx.helper.make_node("SpaceToDepth", [image], ["cells"], blocksize=32))
+    model.graph.node.insert(1, onnx.helper.make_node("DepthToSpace", ["cells"], ["whole"], blocksize=32))
+    return model
+
+
 def scenes(count=6, seed=0, classes=3, sizes=((SIDE, SIDE), (40, SIDE), (SIDE, 48))):
     """By default none needs resizing, so that `letterboxed` is exact."""
     return pictures(count, seed, sizes, classes)
