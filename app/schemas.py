@@ -183,6 +183,7 @@ class Column(Body):
 
 class BoxesReport(Body):
     layout: Literal["yolo", "coco", "voc"]
+    """The format that the boxes are in."""
     count: int | None
     """The boxes of the training images, without crowds. Null if they cannot be read."""
     problem: str | None
