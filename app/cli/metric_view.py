@@ -80,7 +80,7 @@ class Metrics:
             say(plain(f"  report.json has all {len(classes):,} classes.", "dim"))
 
     def _definition(self, key: str) -> MetricDefinition | None:
-        """A class's `iou` goes by the definition of `mean_iou`."""
+        """A class's figure goes by the definition of its mean, whose name may start with `mean_`."""
         name = key.removeprefix(_VALIDATION)
         return self._definitions.get(name) or self._definitions.get(f"mean_{name}")
 

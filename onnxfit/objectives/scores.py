@@ -76,7 +76,7 @@ class ClassCounts:
             | {name: float(values[row]) for name, values in scores.items()}
             for row, index in enumerate(seen.tolist())
         ]
-        return means | {"classes": classes}
+        return means | {"classes": classes} | ({"support_unit": "pixels"} if with_overlaps else {})
 
 
 def count_in_top(scores: Array, true: Array) -> int:

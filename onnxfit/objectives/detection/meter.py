@@ -48,7 +48,7 @@ class DetectionMeter:
         figures: dict[str, Any] = {}
         if by_class:
             figures = {x.name: float(np.mean([entry[x.name] for entry in by_class])) for x in METRICS}
-            figures["classes"] = by_class
+            figures |= {"classes": by_class, "support_unit": "boxes"}
         return Evaluation(len(self._images), self._loss / max(self._weight, LEAST_WEIGHT), {self._output: figures})
 
     def _of_class(self, index: int, scores: Array, is_right: Array, is_ignored: Array) -> dict[str, Any]:

@@ -10,11 +10,11 @@ const ABOUT_A_CLASS = ["index", "name", "support"];
 const MOST_CLASSES = 1000;
 const HEADINGS = { iou: "IoU", map50: "AP50", map50_95: "AP50-95" };
 
-export const countsPixels = (figures) => "mean_iou" in figures;
+export const countsPixels = (figures) => figures.support_unit === "pixels";
 
 function supportHint(figures) {
   if (countsPixels(figures)) return "Support is the number of pixels whose true class it is.";
-  if ("map50" in figures) return "Support is the number of true boxes.";
+  if (figures.support_unit === "boxes") return "Support is the number of true boxes.";
   return "Support is how often the class is the true one.";
 }
 
@@ -33,7 +33,7 @@ export function metricsCard(job, report) {
 
 export function classCards(job, report) {
   const outputs = Object.entries(report.metrics.after?.outputs ?? {}).filter(([, figures]) => figures.classes?.length);
-  // A class's figure is written like its mean over the classes: `iou` like `mean_iou`.
+  // A class's figure is written like its mean over the classes, whose name may start with `mean_`.
   const meanOf = (key) => job.metric_definitions.find(({ name }) => name === key || name === `mean_${key}`);
   const format = (key) => formatOf(meanOf(key));
   return outputs.map(([output, figures]) => {
