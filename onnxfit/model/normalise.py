@@ -26,9 +26,17 @@ def normalise(model: ir.Model) -> ir.Model:
     if model.functions:
         _inline_functions(model)
     _make_names_unique(model)
+    _import_runtime_domains(model)
     if model.opset_imports[""] < 7:
         _upgrade_opset_6(model)
     return model
+
+
+def _import_runtime_domains(model: ir.Model) -> None:
+    """ONNX Runtime's optimiser may leave its own domain out. The runtime assumes it, and other tools do not."""
+    for node in model.graph.all_nodes():
+        if node.domain.startswith("com.microsoft"):
+            model.opset_imports.setdefault(node.domain, 1)
 
 
 def _check_references(model: ir.Model) -> None:
