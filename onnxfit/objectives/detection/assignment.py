@@ -56,7 +56,7 @@ def _assign(anchors: Anchors, corners: Tensor, logits: Tensor, truth: Tensor) ->
     taken = g.op("ScatterElements", g.zeros(metric.shape), places, best.is_positive(), axis=2)
     takers = taken.sum([1])
     claims = iou * g.op("Max", taken, (takers - 1).is_positive())
-    owner = claims.apply("ArgMax", axis=1)
+    _, owner = g.ops("TopK", [claims, [1]], {"axis": 1}, outputs=2)  # the training package has no ArgMax for CUDA
     owned = owner.equals(np.arange(slots)[:, None]).cast() * takers.is_positive()
 
     own_metric = metric * owned
