@@ -222,6 +222,8 @@ def test_a_failure_to_draw_costs_only_the_pictures(tmp_path, monkeypatch, owner,
     usual = fit(classifier(), data)
     monkeypatch.setattr(owner, name, None)
     outcome = fit(classifier(), data)
-    assert outcome.files == {name: content for name, content in usual.files.items() if "gallery" not in name}
+    assert outcome.files.keys() == {name for name in usual.files if "gallery" not in name}
+    for name in outcome.files.keys() - {"ondevice.zip"}:  # a zip holds the time of its making
+        assert outcome.files[name] == usual.files[name], name
     assert sum("The gallery could not be drawn" in message for message in outcome.messages) == 1
     assert batch_sheet(spec_of(tmp_path, classifier(), data, IN_ORDER), tmp_path) is None
