@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from app.schemas import Status
 from onnxfit.core.errors import Unavailable
 from onnxfit.store.records import now
-from onnxfit.store.results import count_jobs
+from onnxfit.store.results import count_jobs, longest_queued_since
 from onnxfit.store.store import Store
 from onnxfit.store.workers import live_workers
 
@@ -43,7 +43,8 @@ class Measurements(Collector):
         yield from from_database
 
     def _from_database(self) -> list[GaugeMetricFamily]:
-        counts, oldest = count_jobs(self._store)
+        counts = count_jobs(self._store)
+        oldest = longest_queued_since(self._store)
         live = live_workers(self._store)
         jobs = GaugeMetricFamily("onnxfit_jobs", "Jobs that are stored.", labels=["status"])
         for status in get_args(Status):

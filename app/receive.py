@@ -17,7 +17,8 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from onnxfit.core.errors import DiskFull, Refusal, TooLarge, listing
-from onnxfit.store.staging import Staged, Staging
+from onnxfit.store.staging import Staging
+from onnxfit.store.uploads import NamedFile
 
 MAX_TEXT_BYTES = 1 << 20
 MAX_NAME_LENGTH = 255
@@ -26,10 +27,7 @@ _RESERVE_BYTES = 1 << 26  # for the running jobs and the records
 
 
 @dataclass(frozen=True)
-class Part:
-    file: Staged
-    filename: str
-
+class Part(NamedFile):
     def json(self) -> Any:
         """Parse the part as JSON in UTF-8, 16 or 32, with or without a byte order mark."""
         try:

@@ -15,6 +15,7 @@ Id = Annotated[str, Field(max_length=100)]
 PathId = Annotated[str, Path(description="The `id` that it was given.")]
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most entries to return.")]
 Cursor = Annotated[int | None, Query(ge=0, lt=2**63, description="The `next_cursor` of the page before.")]
+Checksum = Annotated[str | None, Query(pattern="^[0-9a-fA-F]{64}$", description="Only those whose main file has it.")]
 
 
 class Body(BaseModel):
@@ -143,7 +144,22 @@ class Detector(Body):
     """Null unless it can."""
 
 
+class ModelFile(Body):
+    role: Literal["model", "model_data", "tokenizer"]
+    """What it was uploaded as."""
+    filename: str | None
+    """Null if an earlier release did not keep it."""
+    size: int | None
+    """In bytes; null if an earlier release did not keep it."""
+    sha256: str
+    """Of the file, in hexadecimal."""
+
+
 class ModelReport(Upload):
+    files: list[ModelFile]
+    """The model's own, and those that came beside it."""
+    job_id: str | None = None
+    """The job whose result it is; null for an upload. That job may have been deleted or trained on since."""
     inputs: list[Tensor]
     """As the model declares them."""
     outputs: list[Tensor]
@@ -264,6 +280,32 @@ class MetricDefinition(Body):
     """A `percent` is given as a share from 0 to 1."""
 
 
+class Result(Body):
+    step: int
+    """The one that its weights are from; 0 for the starting weights."""
+    epoch: int
+    """The one that ends with that step. With early stopping it is the best, and 0 if none beat the starting model."""
+    metrics: dict[str, float | None]
+    """Its own figures, under the keys of the job's `metrics`. `loss` is the mean training loss of its epoch."""
+    stopped_early: bool
+    """Whether early stopping ended the run that made it before its last epoch."""
+    recalibrated: bool
+    """Whether its statistics were estimated anew after that step. Its figures then differ from the curve's."""
+
+
+class Counts(Body):
+    queued: int = 0
+    """How many jobs wait."""
+    running: int = 0
+    """How many run."""
+    succeeded: int = 0
+    """How many have succeeded."""
+    failed: int = 0
+    """How many have failed."""
+    cancelled: int = 0
+    """How many were cancelled."""
+
+
 class Job(Body):
     id: str
     """For its URL."""
@@ -275,6 +317,8 @@ class Job(Body):
     """Its place in line while it is queued: 1 is next. Only jobs that wait for the same worker count."""
     attempt: int
     """Counts up whenever the job is queued again. Its curve is then cut back to the checkpoint."""
+    sweep_id: str | None
+    """The sweep that made it, if one did."""
     model_id: str
     """The model that it starts from."""
     dataset_id: str
@@ -299,6 +343,8 @@ class Job(Body):
     metrics: dict[str, float | None]
     """`loss` is the mean training loss of the latest epoch; `val_*` are on the validation data. An evaluation
     has its figures here, without `val_`."""
+    result: Result | None
+    """What the model.onnx that can be downloaded now is; null without one. A resumed job's `metrics` move on."""
     baseline: dict[str, float | None]
     """The metrics of the model before the job."""
     metric_definitions: list[MetricDefinition]
@@ -317,6 +363,8 @@ class Job(Body):
     """When a worker first took it."""
     finished_at: datetime | None
     """Null while it is queued or running."""
+    run_seconds: float | None
+    """The time that it has run, in all attempts and without the waits between them. Null if that is not known."""
 
 
 class Point(Body):
@@ -371,6 +419,10 @@ class Artifact(Body):
     """Of the file, in hexadecimal."""
     url: str
     """Relative to the service's address."""
+    step: int | None
+    """The training step that the file is from. Null if it has none, or if an earlier release did not keep it."""
+    metrics: dict[str, float | None]
+    """The figures of its weights, under the keys of the job's `metrics`. Empty if they were not measured."""
 
 
 class Worker(Body):

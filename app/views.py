@@ -11,6 +11,7 @@ from onnxfit.core.server_paths import without_paths
 from onnxfit.store import records
 from onnxfit.store.attempts import queues_of
 from onnxfit.store.line import queue_positions
+from onnxfit.store.run_time import run_seconds
 from onnxfit.store.store import Store
 from onnxfit.store.workers import live_workers
 
@@ -24,7 +25,31 @@ _REMEDIES = {
 
 
 def upload_view(upload: records.Upload) -> dict[str, Any]:
-    return upload.report | dict(schemas.Upload.model_validate(upload))
+    view = upload.report | dict(schemas.Upload.model_validate(upload))
+    if isinstance(upload, records.Model) and "files" not in view:
+        view["files"] = _files_of_earlier_model(upload)
+    return view
+
+
+def _files_of_earlier_model(model: records.Model) -> list[schemas.ModelFile]:
+    """Earlier releases kept only the checksums of the files beside a model."""
+    files = [schemas.ModelFile(role="model", filename=model.filename, size=model.size, sha256=model.sha256)]
+    if model.sidecar_sha256:
+        files.append(schemas.ModelFile(role="model_data", filename=None, size=None, sha256=model.sidecar_sha256))
+    if model.tokenizer_sha256:
+        files.append(schemas.ModelFile(role="tokenizer", filename=None, size=None, sha256=model.tokenizer_sha256))
+    return files
+
+
+def artifact_view(artifact: records.Artifact) -> schemas.Artifact:
+    return schemas.Artifact(
+        name=artifact.name,
+        size=artifact.size,
+        sha256=artifact.sha256,
+        url=f"/v1/jobs/{artifact.job_id}/artifacts/{artifact.name}",
+        step=artifact.step,
+        metrics=artifact.metrics,
+    )
 
 
 def upload_views(uploads: Sequence[records.Upload], report: type[View]) -> list[View]:
@@ -60,6 +85,8 @@ def _readable(listed: Sequence[Record], view: Callable[[Record], View]) -> list[
 
 def _plain_job_view(job: records.Job) -> schemas.Job:
     view = schemas.Job.model_validate(job)
+    seconds = run_seconds(job, records.now())
+    view.run_seconds = seconds and round(seconds, 3)
     for message in [*view.warnings, view.error]:
         if message:
             message.detail = without_paths(message.detail)

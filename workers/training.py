@@ -1,5 +1,6 @@
 """One attempt at a job, inside its child process."""
 
+import json
 import signal
 import time
 from collections.abc import Mapping, Sequence
@@ -20,12 +21,13 @@ from onnxfit.runtime.sessions import Device
 from onnxfit.store.attempts import Attempt, AttemptWriter, Superseded
 from onnxfit.store.integrity import verify_job_files
 from onnxfit.store.jobs import stored_plan
+from onnxfit.store.origins import MODEL, REPORT, Origin
 from onnxfit.store.records import Job, Json
 from onnxfit.store.results import artifacts
 from onnxfit.store.staging import Staged
 from onnxfit.store.store import Store, StoreSettings
 from onnxfit.store.uploads import job_spec
-from onnxfit.training.resume import trained_in
+from onnxfit.training.resume import HISTORY, History, trained_in
 from workers.isolation import Interrupted
 
 _FLUSH_SECONDS = 1
@@ -44,7 +46,8 @@ def run_attempt(settings: StoreSettings, attempt: Attempt, threads: int, scratch
     saved = store.patiently(
         lambda: {item.name: store.files.local(item.sha256) for item in artifacts(store, job.id, for_resuming=True)}
     )
-    recorder = Recorder(writer)
+    has_model = any(item.name == MODEL for item in store.patiently(lambda: artifacts(store, job.id)))
+    recorder = Recorder(writer, has_model)
     signal.signal(signal.SIGTERM, lambda *_: setattr(recorder, "interrupted", True))
     try:
         try:
@@ -75,11 +78,22 @@ def _explain_wait(writer: AttemptWriter, outage: Problem) -> None:
         writer.update([], [f"Waiting. {outage.detail}"], {})
 
 
+def _origin(files: Mapping[str, Path], step: int) -> Origin:
+    if MODEL in files:
+        return Origin.of_model(json.loads(files[REPORT].read_bytes()))
+    if REPORT in files:  # of a job that only runs its model
+        return Origin()
+    figures = History.read(files[HISTORY]).figures_of_last_step if HISTORY in files else {}
+    return Origin(step, json_safe(figures))
+
+
 class Recorder:
     """Collects a job's news and writes them once a second, so that a fast step never waits for the database."""
 
-    def __init__(self, writer: AttemptWriter) -> None:
+    def __init__(self, writer: AttemptWriter, has_model: bool = False) -> None:
         self._writer = writer
+        self._has_model = has_model
+        self._verdicts: list[Json] = []
         self._points: list[Json] = []
         self._messages: list[str] = []
         self._fields: Json = {}
@@ -97,7 +111,9 @@ class Recorder:
 
     def judged(self, notices: Sequence[Notice]) -> None:
         self.flush()
-        self._writer.judge([asdict(notice) for notice in notices])
+        self._verdicts = [asdict(notice) for notice in notices]
+        if not self._has_model:  # an earlier model keeps its own, until it has been replaced
+            self._writer.judge(self._verdicts)
 
     def stepped(self, point: dict[str, float], progress: Progress, metrics: dict[str, float]) -> None:
         self._points.append(point)
@@ -115,7 +131,9 @@ class Recorder:
     def save(self, files: Mapping[str, Path], step: int) -> None:
         self.flush()
         staged = {path: Staged.of(path) for path in set(files.values())}
-        self._writer.save({name: staged[path] for name, path in files.items()}, step)
+        self._writer.save({name: staged[path] for name, path in files.items()}, step, _origin(files, step))
+        if self._has_model and MODEL in files:
+            self._writer.judge(self._verdicts)
 
     def check_cancelled(self) -> None:
         if time.monotonic() - self._flushed_at > _FLUSH_SECONDS:

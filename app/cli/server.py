@@ -6,6 +6,7 @@ import logging
 import signal
 import socket
 import sys
+import threading
 from datetime import timedelta
 from types import FrameType
 
@@ -17,6 +18,7 @@ from app.service import ApiSettings, Service
 from onnxfit.core.errors import Problem
 from onnxfit.runtime.installed import installed_runtime
 from onnxfit.store.housekeeping import apply_retention, tidy
+from onnxfit.store.origins import describe_earlier_results
 from onnxfit.store.workers import live_workers
 from workers.in_child import checks
 from workers.isolation import run_isolated
@@ -69,8 +71,16 @@ class Server:
         url = f"http://{self._host}:{self._socket.getsockname()[1]}"
         print(f"onnxfit is ready at {url} and keeps its data in {service.settings.store.data_dir}", flush=True)
         gc.freeze()  # or each full collection stops every request while it walks the imported modules
+        threading.Thread(target=self._describe_earlier_results, daemon=True).start()
         with every(TIDY_SECONDS, self._sweep):
             Uvicorn(config).run([self._socket])
+
+    def _describe_earlier_results(self) -> None:
+        """Do it beside the requests, since it may fetch many reports from a bucket."""
+        try:
+            describe_earlier_results(self._service.store)
+        except (Problem, OSError) as error:
+            logging.getLogger(__name__).warning("Earlier jobs get their `result` at the next start. %s", error)
 
     def _sweep(self) -> None:
         store = self._service.store

@@ -9,6 +9,7 @@ from fastapi.responses import FileResponse, StreamingResponse
 
 from app import schemas
 from app.service import CurrentService
+from app.views import artifact_view
 from app.zipped import zip_response
 from onnxfit.core.errors import Fault
 from onnxfit.store import results
@@ -42,12 +43,7 @@ Links = Annotated[Path | None, Depends(_link_folder)]
 @router.get("/artifacts", response_model=schemas.Items[schemas.Artifact])
 def list_artifacts(job_id: schemas.PathId, service: CurrentService) -> Any:
     """The files that the job has made so far."""
-    return {
-        "data": [
-            {"name": a.name, "size": a.size, "sha256": a.sha256, "url": f"/v1/jobs/{job_id}/artifacts/{a.name}"}
-            for a in results.artifacts(service.store, job_id)
-        ]
-    }
+    return {"data": [artifact_view(artifact) for artifact in results.artifacts(service.store, job_id)]}
 
 
 @router.head("/artifacts/{name}", include_in_schema=False)

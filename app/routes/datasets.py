@@ -34,9 +34,11 @@ async def upload_dataset(request: Request, response: Response, service: CurrentS
 
 
 @router.get("", response_model=schemas.Page[schemas.DatasetReport])
-def list_datasets(service: CurrentService, limit: schemas.Limit = 50, cursor: schemas.Cursor = None) -> Any:
+def list_datasets(
+    service: CurrentService, limit: schemas.Limit = 50, cursor: schemas.Cursor = None, sha256: schemas.Checksum = None
+) -> Any:
     """Newest first."""
-    datasets, next_cursor = service.store.page(Dataset, limit, cursor)
+    datasets, next_cursor = uploads.list_uploads(service.store, Dataset, limit, cursor, sha256)
     return {"data": upload_views(datasets, schemas.DatasetReport), "next_cursor": next_cursor}
 
 

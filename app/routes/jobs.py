@@ -5,12 +5,13 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from app import schemas
-from app.service import CurrentService, IdempotencyKey, submission_of
+from app.service import CurrentService, IdempotencyKey, Scratch, submission_of
 from app.streaming import streamed_list, whole_list
-from app.views import event_view, job_view, job_views
+from app.views import event_view, job_view, job_views, upload_view
 from onnxfit.config.job import Config
 from onnxfit.core.errors import Fault, Refusal, TooLarge
-from onnxfit.store import jobs, results, uploads
+from onnxfit.core.uploads import ModelFiles
+from onnxfit.store import jobs, result_models, results, uploads
 from onnxfit.store.records import Job, Json
 from onnxfit.store.store import Store
 from workers.in_child import checks
@@ -21,6 +22,9 @@ router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 After = Annotated[int, Query(ge=-1, lt=2**63, description="Only what comes after this step or id.")]
 Most = Annotated[int, Query(ge=1, le=100_000, description="The most entries to return.")]
 Last = Annotated[int | None, Query(ge=1, le=100_000, description="Only this many of the newest lines.")]
+Search = Annotated[
+    str, Query(max_length=255, description="Only the jobs that have each word in their name, id or file names.")
+]
 Sample = Annotated[
     int | None, Query(ge=1, le=5000, description="Only about this many evenly spaced steps, with the ends of epochs.")
 ]
@@ -54,10 +58,18 @@ def list_jobs(
     limit: schemas.Limit = 50,
     cursor: schemas.Cursor = None,
     status: Annotated[schemas.Status | None, Query(description="Only the jobs that have it.")] = None,
+    q: Search = "",
+    sweep_id: Annotated[str | None, Query(max_length=100, description="Only the jobs of this sweep.")] = None,
 ) -> Any:
     """Newest first."""
-    found, next_cursor = results.list_jobs(service.store, limit, cursor, status)
+    found, next_cursor = results.list_jobs(service.store, limit, cursor, status, q, sweep_id)
     return {"data": job_views(service.store, found), "next_cursor": next_cursor}
+
+
+@router.get("/counts")
+def count_jobs(service: CurrentService, q: Search = "") -> schemas.Counts:
+    """How many jobs have each status."""
+    return schemas.Counts(**results.count_jobs(service.store, q))
 
 
 def _current_view(store: Store, job_id: str) -> schemas.Job:
@@ -92,6 +104,25 @@ def resume_job(job_id: schemas.PathId, service: CurrentService, body: schemas.Re
     job = jobs.resume_job(service.store, job_id, body.model_dump(exclude_none=True) if body else {})
     dispatch(service.celery, job)
     return job_view(service.store, job)
+
+
+@router.post("/{job_id}/model", status_code=201, response_model=schemas.ModelReport)
+async def keep_model(
+    request: Request, job_id: schemas.PathId, response: Response, service: CurrentService, folder: Scratch
+) -> Any:
+    """Make the job's model.onnx a model for further jobs, with no download. It outlives the job."""
+    store = service.store
+    files = await run_in_threadpool(result_models.result_files, store, job_id)
+    sidecar = files["model_data"].file.path if "model_data" in files else None
+    model_files = ModelFiles(files["model"].file.path, sidecar, files["model"].filename, folder)
+    try:
+        report = await service.checks.run(request, checks.inspect_model, model_files)
+    except (Refusal, Fault):
+        await run_in_threadpool(store.get, Job, job_id)  # a 404 if it was deleted meanwhile
+        raise
+    model = await run_in_threadpool(result_models.add_result_model, store, job_id, files, report)
+    response.headers["Location"] = f"/v1/models/{model.id}"
+    return upload_view(model)
 
 
 @router.get("/{job_id}/metrics", response_model=schemas.Points)

@@ -33,9 +33,8 @@ def staged_model(parts: dict[str, Part], field: str) -> ModelFiles:
 
 
 def new_model(parts: dict[str, Part], field: str, report: Json) -> uploads.NewUpload:
-    sidecar = parts["model_data"].file if "model_data" in parts else None
-    tokenizer = parts["tokenizer"].file if "tokenizer" in parts else None
-    return uploads.new_model(parts[field].filename, parts[field].file, sidecar, report, tokenizer)
+    beside = {role: parts[role] for role in BESIDE_MODEL if role in parts}
+    return uploads.new_model({"model": parts[field]} | beside, report)
 
 
 @router.post("", status_code=201, response_model=schemas.ModelReport, openapi_extra=_FORM)
@@ -50,9 +49,11 @@ async def upload_model(request: Request, response: Response, service: CurrentSer
 
 
 @router.get("", response_model=schemas.Page[schemas.ModelReport])
-def list_models(service: CurrentService, limit: schemas.Limit = 50, cursor: schemas.Cursor = None) -> Any:
+def list_models(
+    service: CurrentService, limit: schemas.Limit = 50, cursor: schemas.Cursor = None, sha256: schemas.Checksum = None
+) -> Any:
     """Newest first."""
-    models, next_cursor = service.store.page(Model, limit, cursor)
+    models, next_cursor = uploads.list_uploads(service.store, Model, limit, cursor, sha256)
     return {"data": upload_views(models, schemas.ModelReport), "next_cursor": next_cursor}
 
 

@@ -13,7 +13,9 @@ from onnxfit.core.sheets import GALLERY_FILES
 from onnxfit.store import curves
 from onnxfit.store.jobs import finish, log, queue_name, requeue
 from onnxfit.store.leases import renew
+from onnxfit.store.origins import REPORT, Origin
 from onnxfit.store.records import Artifact, Job, Json, Worker, now
+from onnxfit.store.run_time import run_seconds
 from onnxfit.store.staging import Staged
 from onnxfit.store.store import Store, release, require
 
@@ -113,6 +115,8 @@ class AttemptWriter:
             with self._store.database.write(from_reserve=is_last) as session:
                 if (job := held_job(session, self._attempt)) is None:
                     raise Superseded
+                if is_last:
+                    job.run_seconds = run_seconds(job, self._store.database.clock(session))
                 return change(session, job)
 
         return self._store.patiently(transaction, wait_for_room=is_last)
@@ -153,16 +157,19 @@ class AttemptWriter:
 
         self._write(change)
 
-    def save(self, files: Mapping[str, Staged], step: int) -> None:
+    def save(self, files: Mapping[str, Staged], step: int, origin: Origin | None = None) -> None:
         """Store the files together, in place of earlier ones with their names. The job can go on from `step`."""
+        origin = origin or Origin()
 
         # A gallery shows one result. It goes with that, even if the next one could not be drawn.
-        names = [*files, *(GALLERY_FILES if "report.json" in files else ())]
+        names = [*files, *(GALLERY_FILES if REPORT in files else ())]
 
         def change(session: Session, job: Job) -> None:
             replaced = delete(Artifact).where(Artifact.job_id == job.id, Artifact.name.in_(names))
             release(session, set(session.scalars(replaced.returning(Artifact.sha256))))
-            session.add_all(Artifact(job_id=job.id, name=n, size=f.size, sha256=f.sha256) for n, f in files.items())
+            shared = {"job_id": job.id, "step": origin.step, "metrics": origin.metrics}
+            session.add_all(Artifact(name=n, size=f.size, sha256=f.sha256, **shared) for n, f in files.items())
+            job.result = origin.result or job.result
             if step > job.checkpoint_step:  # a job that gets further is not what kills its workers
                 job.lost_attempts = 0
             job.checkpoint_step = step

@@ -1,7 +1,7 @@
 """Jobs as their owner changes them. The database is the truth about a job; the broker only delivers its id."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 from onnxfit.core.errors import Conflict, NotFound, Refusal
 from onnxfit.store import curves
 from onnxfit.store.records import UNFINISHED, Artifact, CurveBlock, Dataset, Event, Job, Json, Model, Point, new_id, now
+from onnxfit.store.search import search_text
 from onnxfit.store.sqlite import Turns
 from onnxfit.store.staging import Staged
 from onnxfit.store.store import Store, release, require
@@ -61,16 +62,23 @@ def add_job(
         if earlier := _repeated(session, submission):
             return earlier
         session.add_all(upload.record for upload in new)
-        job = Job(id=new_id("job"), **vars(submission), **preview)
-        job.model_filename, job.dataset_filename = _filenames(session, ids)
-        job.model_id, job.dataset_id, job.validation_dataset_id = ids
-        job.queue = queue_name(job.config["engine"], job.config["device"])
-        session.add(job)
-        session.flush()
-        session.add_all(Artifact(job_id=job.id, name=name, size=x.size, sha256=x.sha256) for name, x in made.items())
-        log(session, job, "Queued.")
-        for warning in job.warnings:
-            log(session, job, warning["detail"], "warning")
+        return enqueue(session, submission, ids, preview, made)
+
+
+def enqueue(
+    session: Session, submission: Submission, ids: UploadIds, preview: Json, artifacts: Mapping[str, Staged]
+) -> Job:
+    job = Job(id=new_id("job"), **vars(submission), **preview)
+    job.model_filename, job.dataset_filename = _filenames(session, ids)
+    job.model_id, job.dataset_id, job.validation_dataset_id = ids
+    job.queue = queue_name(job.config["engine"], job.config["device"])
+    job.search_text = search_text(job)
+    session.add(job)
+    session.flush()
+    session.add_all(Artifact(job_id=job.id, name=name, size=x.size, sha256=x.sha256) for name, x in artifacts.items())
+    log(session, job, "Queued.")
+    for warning in job.warnings:
+        log(session, job, warning["detail"], "warning")
     return job
 
 
@@ -112,8 +120,18 @@ def requeue(session: Session, job: Job, reason: str, level: str = "warning") -> 
     job.progress = job.progress | position
     if step == 0:
         job.metrics = {}
-    curves.cut(session, job.id, step)
+    curves.cut(session, job.id, step - 1 if _awaits_validation(session, job, step) else step)
     log(session, job, f"{reason} The job is queued again, to go on from step {step:,}.", level)
+
+
+def _awaits_validation(session: Session, job: Job, step: int) -> bool:
+    """Tell whether the job was stopped in the validation after this step.
+
+    The step then comes again with its figures. Whoever asks only for later steps would never see them.
+    """
+    if not step or step % _steps_per_epoch(job) or not job.data.get("validation_rows"):
+        return False
+    return not any("val_loss" in point for point in curves.read_steps(session, job.id, {step}))
 
 
 def _steps_per_epoch(job: Job) -> int:

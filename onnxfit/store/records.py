@@ -108,6 +108,9 @@ class Job(Listed):
     validation_dataset_id: Mapped[str | None] = mapped_column(index=True)
     model_filename: Mapped[str]
     dataset_filename: Mapped[str]
+    search_text: Mapped[str] = mapped_column(default="", server_default="", deferred=True)
+    """Its name and its files' names, folded as `search.py` says."""
+    sweep_id: Mapped[str | None] = mapped_column(index=True)
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
     fingerprint: Mapped[str | None]
     queue: Mapped[str]
@@ -123,6 +126,8 @@ class Job(Listed):
     metrics: Mapped[Json] = mapped_column(default=dict)
     metric_definitions: Mapped[list[Json]] = mapped_column(default=list, server_default="[]")
     baseline: Mapped[Json] = mapped_column(default=dict)
+    result: Mapped[Json | None] = mapped_column(JSON(none_as_null=True))
+    """What its model.onnx is. It is written together with that file."""
     warnings: Mapped[list[Json]]
     error: Mapped[Json | None]
     worker_id: Mapped[str | None]
@@ -130,6 +135,26 @@ class Job(Listed):
     device: Mapped[str | None]
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None] = mapped_column(index=True)
+    run_seconds: Mapped[float | None] = mapped_column(default=0)
+    """While it runs, up to `renewed_at`. Null if it had several attempts, or ran, before migration 0005."""
+
+
+class Sweep(Listed):
+    """Its status and its best job follow from its jobs. It is deleted with the last of them."""
+
+    __tablename__ = "sweeps"
+    noun = "sweep"
+
+    name: Mapped[str | None]
+    grid: Mapped[Json]
+    ranking: Mapped[Json]
+    """How its jobs compare, as it was decided when they were planned."""
+    cancel_requested: Mapped[bool] = mapped_column(default=False)
+    model_id: Mapped[str]
+    dataset_id: Mapped[str]
+    validation_dataset_id: Mapped[str | None]
+    idempotency_key: Mapped[str | None] = mapped_column(unique=True)
+    fingerprint: Mapped[str | None]
 
 
 class Point(Base):
@@ -170,6 +195,19 @@ class Artifact(Base):
     name: Mapped[str] = mapped_column(primary_key=True)
     size: Mapped[int] = mapped_column(BigInteger)
     sha256: Mapped[str] = mapped_column(index=True)
+    step: Mapped[int | None] = mapped_column(BigInteger)
+    metrics: Mapped[Json] = mapped_column(default=dict, server_default="{}")
+
+
+class Delivery(Base):
+    """A webhook's message that its receiver has not accepted yet. It outlives its job."""
+
+    __tablename__ = "outbox"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    payload: Mapped[Json]
+    tries: Mapped[int] = mapped_column(default=0)
+    due_at: Mapped[datetime] = mapped_column(index=True)
 
 
 class Worker(Base):

@@ -11,20 +11,33 @@ from onnxfit.core.errors import NotFound, listing
 from onnxfit.core.progress import RESUME_PREFIX
 from onnxfit.store import curves
 from onnxfit.store.records import Artifact, Event, Job, Json
+from onnxfit.store.search import matching
 from onnxfit.store.store import Store, require
 
 
-def list_jobs(store: Store, limit: int, cursor: int | None, status: str | None) -> tuple[Sequence[Job], str | None]:
-    conditions = [Job.status == status] if status else []
+def list_jobs(
+    store: Store, limit: int, cursor: int | None, status: str | None, query: str = "", sweep_id: str | None = None
+) -> tuple[Sequence[Job], str | None]:
+    conditions = matching(query)
+    if status:
+        conditions.append(Job.status == status)
+    if sweep_id:
+        conditions.append(Job.sweep_id == sweep_id)
     return store.page(Job, limit, cursor, *conditions)
 
 
-def count_jobs(store: Store) -> tuple[dict[str, int], datetime | None]:
-    """Return the number of jobs by status, and when the job that has waited longest was submitted."""
+def count_jobs(store: Store, query: str = "") -> dict[str, int]:
+    """Return the number of jobs by status."""
+    counts = select(Job.status, func.count()).where(*matching(query)).group_by(Job.status)
+    with store.database.read() as session:
+        return {row[0]: row[1] for row in session.execute(counts)}
+
+
+def longest_queued_since(store: Store) -> datetime | None:
+    """Return when the job that has waited longest was submitted."""
     oldest = select(Job.created_at).where(Job.status == "queued").order_by(Job.position).limit(1)
     with store.database.read() as session:
-        counts = session.execute(select(Job.status, func.count()).group_by(Job.status))
-        return {row[0]: row[1] for row in counts}, session.scalar(oldest)
+        return session.scalar(oldest)
 
 
 def points(store: Store, job_id: str, after: int, limit: int, sample: int | None = None) -> Sequence[Json]:

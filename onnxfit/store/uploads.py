@@ -1,9 +1,10 @@
 """Models and datasets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import InstrumentedAttribute
@@ -12,10 +13,11 @@ from onnxfit.config.job import Config
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.errors import Conflict, Fault, listing
 from onnxfit.core.uploads import DatasetFile, Limits, ModelFiles
-from onnxfit.store.records import UNFINISHED, Dataset, Job, Json, Model, new_id
+from onnxfit.store.records import UNFINISHED, Dataset, Job, Json, Model, Upload, new_id
 from onnxfit.store.staging import Staged
 from onnxfit.store.store import Store, release, require
 
+Record = TypeVar("Record", bound=Upload)
 UploadIds = tuple[str, str, str | None]
 """The ids of a job's model, its dataset and its validation data."""
 
@@ -26,13 +28,25 @@ class NewUpload:
     files: list[Staged]
 
 
-def new_model(
-    filename: str, file: Staged, sidecar: Staged | None, report: Json, tokenizer: Staged | None = None
-) -> NewUpload:
-    model = Model(id=new_id("model"), filename=filename, size=file.size, sha256=file.sha256, report=report)
-    model.sidecar_sha256 = sidecar.sha256 if sidecar else None
-    model.tokenizer_sha256 = tokenizer.sha256 if tokenizer else None
-    return NewUpload(model, [staged for staged in (file, sidecar, tokenizer) if staged])
+@dataclass(frozen=True)
+class NamedFile:
+    file: Staged
+    filename: str
+
+
+def new_model(parts: Mapping[str, NamedFile], report: Json) -> NewUpload:
+    """`parts` has the `model`, and may have its `model_data` and its `tokenizer`."""
+    files = [
+        {"role": role, "filename": part.filename, "size": part.file.size, "sha256": part.file.sha256}
+        for role, part in parts.items()
+    ]
+    main = parts["model"]
+    model = Model(id=new_id("model"), filename=main.filename, size=main.file.size, sha256=main.file.sha256)
+    model.report = report | {"files": files}
+    hashes = {role: part.file.sha256 for role, part in parts.items()}
+    model.sidecar_sha256 = hashes.get("model_data")
+    model.tokenizer_sha256 = hashes.get("tokenizer")
+    return NewUpload(model, [part.file for part in parts.values()])
 
 
 def new_dataset(filename: str, file: Staged, report: Json) -> NewUpload:
@@ -44,6 +58,13 @@ def add_upload(store: Store, upload: NewUpload) -> Model | Dataset:
     with store.keeping(upload.files), store.database.write() as session:
         session.add(upload.record)
     return upload.record
+
+
+def list_uploads(
+    store: Store, table: type[Record], limit: int, cursor: int | None, sha256: str | None
+) -> tuple[Sequence[Record], str | None]:
+    conditions = [table.sha256 == sha256.lower()] if sha256 else []
+    return store.page(table, limit, cursor, *conditions)
 
 
 def uses(upload_id: str | InstrumentedAttribute[str]) -> ColumnElement[bool]:

@@ -8,6 +8,7 @@ from sqlalchemy import delete, or_, select
 from onnxfit.store.attempts import Attempt, held_job, next_in_line, queues_of
 from onnxfit.store.leases import is_current, renew
 from onnxfit.store.records import Job, Worker
+from onnxfit.store.run_time import run_seconds
 from onnxfit.store.store import Store
 
 
@@ -21,6 +22,7 @@ def beat(store: Store, worker: Worker, lease: timedelta, attempt: Attempt | None
         job = held_job(session, attempt) if attempt else None
         if job is None:
             return False
+        job.run_seconds = run_seconds(job, now)
         renew(job, now, lease)
         return not job.cancel_requested
 

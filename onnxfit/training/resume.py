@@ -57,6 +57,13 @@ class History:
             return 0
         return self.best_epoch
 
+    @property
+    def figures_of_last_step(self) -> dict[str, float]:
+        """Only the weights at an epoch's end have been measured."""
+        if not self.epochs or self.last_point.get("epoch") != len(self.epochs):
+            return {}
+        return {name: value for name, value in self.epochs[-1].items() if name != "epoch"}
+
     @classmethod
     def read(cls, path: Path) -> "History":
         return cls(**json.loads(path.read_text())["history"])

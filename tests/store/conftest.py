@@ -39,7 +39,8 @@ def staged(tmp_path):
 @pytest.fixture
 def add_job(store, staged):
     def add(engine="auto", name=None, device="auto"):
-        new = [uploads.new_model("m", staged(b"m"), None, {}), uploads.new_dataset("d", staged(b"d"), {})]
+        model = {"model": uploads.NamedFile(staged(b"m"), "m")}
+        new = [uploads.new_model(model, {}), uploads.new_dataset("d", staged(b"d"), {})]
         progress = {"epochs": 2, "steps": 4}
         preview = {"config": {"engine": engine, "device": device}, "data": {}, "progress": progress, "warnings": []}
         return jobs.add_job(store, jobs.Submission(name, {}), (new[0].record.id, new[1].record.id, None), preview, new)

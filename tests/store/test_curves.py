@@ -136,3 +136,15 @@ class TestACurveThatFillsTheDisk:
         jobs.delete_job(store, job.id)
         assert size(tmp_path) < 300_000
         store.database.check_room()
+
+
+@pytest.mark.parametrize(("figures", "steps"), [({}, [1]), ({"val_loss": 1.0}, [1, 2])])
+def test_a_step_whose_validation_was_cancelled_comes_again_after_a_resume(store, add_job, staged, figures, steps):
+    job, writer = add_job(), AttemptWriter(store, start(store))
+    fields = {"data": {"validation_rows": 5}, "config": job.config | {"epochs": 2}}
+    writer.update([{"step": 1}, {"step": 2} | figures], [], fields)
+    writer.save({"checkpoint": staged(b"state")}, step=2)
+    writer.finish("cancelled")
+    assert len(results.points(store, job.id, 0, 9)) == 2
+    jobs.resume_job(store, job.id, {})
+    assert [point["step"] for point in results.points(store, job.id, 0, 9)] == steps

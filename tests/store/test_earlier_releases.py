@@ -18,15 +18,17 @@ import hashlib
 import json
 import tarfile
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 
 from scripts.local_service import artifact, wait
 from tests.comparison import differences
 from tests.golden.observe import float_tensors
-from tests.processes import client_of, running
+from tests.processes import client_of, get_job, running, until
 from tests.support import mlp, tensors_of
 
 
@@ -61,9 +63,27 @@ def went_on_from_a_checkpoint(client, job):
     return "Going on from" in client.get(f"/v1/jobs/{job['id']}/events").text
 
 
+def check_what_was_filled_in(client, jobs):
+    """Migration 0005 added a job's result, its running time and its search text, and a model's files."""
+    until(lambda: get_job(client, jobs["succeeded"])["result"])
+    job = get_job(client, jobs["succeeded"])
+    report = json.loads(artifact(client, job, "report.json"))
+    assert (job["result"]["step"], job["result"]["metrics"]["val_loss"]) == (
+        report["steps"],
+        job["metrics"]["val_loss"],
+    )
+    took = datetime.fromisoformat(job["finished_at"]) - datetime.fromisoformat(job["started_at"])
+    assert job["run_seconds"] == pytest.approx(took.total_seconds(), abs=0.005)
+    assert (jobs["queued"]["run_seconds"], jobs["cancelled"]["result"]) == (0, None)
+    assert [found["id"] for found in client.get("/v1/jobs?q=SUCCEEDED").json()["data"]] == [job["id"]]
+    model = client.get(f"/v1/models/{job['model_id']}").json()
+    assert [file["sha256"] for file in model["files"]] == [model["sha256"]]
+
+
 def test_a_folder_opens_whole_and_its_jobs_go_on(tmp_path):
     with serving("format_1.tar.gz", tmp_path) as client:
         jobs = {job["name"]: job for job in client.get("/v1/jobs").json()["data"]}
+        check_what_was_filled_in(client, jobs)
         client.post(f"/v1/jobs/{jobs['queued']['id']}/cancel")
         whole = training_losses(client, jobs["succeeded"])
         for name in ("cancelled", "queued"):
