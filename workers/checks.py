@@ -20,10 +20,12 @@ from onnxfit.model.reference import confirm_repairs_without_data
 from onnxfit.model.two_files import written_files
 from onnxfit.runtime.cuda import list_gpus
 from onnxfit.runtime.sessions import check_device
+from workers.reading import describe_reading
 
 __all__ = [
     "check_device",
     "describe_dataset",
+    "describe_reading",
     "inspect_all",
     "inspect_model",
     "list_gpus",
