@@ -72,7 +72,7 @@ def check_size(file: DatasetFile, size: int) -> None:
     """Refuse a file that unpacks or converts to more bytes than the limit."""
     if size > file.limits.unpacked_bytes:
         limit = f"{file.limits.unpacked_bytes / 2**30:g} GiB"
-        raise TooLarge("dataset_too_large", f"{file.filename!r} unpacks to more than {limit} (`--max-unpacked-gib`).")
+        raise TooLarge("dataset_too_large", f"{file.filename!r} unpacks to more than this service's limit of {limit}.")
 
 
 def check_room(file: DatasetFile, size: int) -> None:
@@ -84,7 +84,7 @@ def check_room(file: DatasetFile, size: int) -> None:
 
 def check_count(file: DatasetFile, members: int) -> None:
     if members > file.limits.members:
-        detail = f"{file.filename!r} holds more than {file.limits.members:,} files (`--max-members`)."
+        detail = f"{file.filename!r} holds more than this service's limit of {file.limits.members:,} files."
         raise TooLarge("dataset_too_large", detail)
 
 

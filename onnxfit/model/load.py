@@ -84,7 +84,7 @@ def _load_file(files: ModelFiles, is_accepted: bool) -> LoadedUpload:
 
     def read_sidecar(location: str) -> io.BufferedReader:
         if files.sidecar is None:
-            raise Refusal("missing_model_data", f"{missing} Upload it as `model_data`.")
+            raise Refusal("missing_model_data", f"{missing} Upload that file with it.")
         return files.sidecar.open("rb")
 
     if files.sidecar:

@@ -40,7 +40,7 @@ def test_a_location_is_never_opened_as_a_path(split):
     for tensor in model.graph.initializer:
         tensor.external_data[0].value = str(split[1])
     split[0].write_bytes(model.SerializeToString())
-    with refused("missing_model_data", "m.onnx.data", "model_data"):
+    with refused("missing_model_data", "m.onnx.data", "Upload that file"):
         load(ModelFiles(split[0]))
 
 

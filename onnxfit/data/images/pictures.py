@@ -40,7 +40,8 @@ def opened(name: str, stream: IO[bytes], max_pixels: int) -> Iterator[Image.Imag
         with Image.open(stream, formats=FORMATS) as image:
             if image.width * image.height > max_pixels:
                 detail = f"Image {name!r} has {image.width:,} by {image.height:,} pixels"
-                raise TooLarge("image_too_large", f"{detail}, over {max_pixels / 1e6:g} million (`--max-megapixels`).")
+                limit = f"this service's limit of {max_pixels / 1e6:g} million"
+                raise TooLarge("image_too_large", f"{detail}, over {limit}. Scale it down.")
             if image.format == "TIFF" and getattr(image, "is_animated", False):
                 raise Refusal("invalid_image", f"Image {name!r} has several pages. Save each as a file of its own.")
             yield image

@@ -62,8 +62,8 @@ class TextJob:
             raise Refusal("invalid_loss", f"A job on plain text cannot have {detail}.", setting="loss")
         if definition is None:
             detail = (
-                "The dataset holds text, and the model came without its tokenizer. Upload its tokenizer.json as "
-                "`tokenizer`, or a zip of the model's folder."
+                "The dataset holds text, and the model came without its tokenizer. Upload its tokenizer.json with "
+                "it, or a zip of the model's folder."
             )
             raise Refusal("missing_tokenizer", detail, upload="model")
 
