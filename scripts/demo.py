@@ -1,5 +1,7 @@
 """Trains a BatchNorm CNN on handwritten digits through the REST API, then fine-tunes it on faded copies of them.
 
+It also leaves the files of the README's examples.
+
 The images are scikit-learn's copy of "Optical Recognition of Handwritten Digits" by E. Alpaydin and C. Kaynak.
 """
 
@@ -10,9 +12,12 @@ from pathlib import Path
 import httpx
 import numpy as np
 import onnx
+from PIL import Image
 from sklearn.datasets import load_digits
 
+from onnxfit.core.arrays import Array
 from onnxfit.jobs.example import small_cnn
+from onnxfit.jobs.text_example import write_text_example
 from scripts.local_service import artifact, local_service, train
 
 
@@ -33,6 +38,20 @@ def run(client: httpx.Client, title: str, model: Path, dataset: Path, result: Pa
     print(f"  artifacts: {result}/")
 
 
+def write_pictures(folder: Path, images: Array, labels: Array) -> None:
+    """Save a folder for each class."""
+    for row, (image, label) in enumerate(zip(images, labels, strict=True)):
+        path = folder / str(label) / f"{row:04}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray((255 * image[0]).round().astype(np.uint8)).save(path)
+
+
+def write_text_files(folder: Path) -> None:
+    (folder / "classifier").mkdir(exist_ok=True)
+    for name in ("classifier/model.onnx", "classifier/tokenizer.json", "messages.csv"):
+        write_text_example(folder / name)
+
+
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     digits = load_digits()
@@ -40,6 +59,8 @@ def main(folder: Path) -> None:
     onnx.save(small_cnn(side=8), folder / "cnn.onnx")
     np.savez(folder / "digits.npz", x=images, y=digits.target)
     np.savez(folder / "faded.npz", x=0.6 + 0.2 * images, y=digits.target)
+    write_pictures(folder / "digits", images, digits.target)
+    write_text_files(folder)
     with local_service() as client:
         run(client, "Trained on digits", folder / "cnn.onnx", folder / "digits.npz", folder / "trained")
         run(client, "Fine-tuned on faded digits", folder / "trained/model.onnx", folder / "faded.npz", folder / "tuned")

@@ -54,7 +54,7 @@ def test_the_demo_learns_and_the_readmes_examples_work_on_its_files(tmp_path, ca
         subprocess.run(
             ["sh", "-ec", script.replace(".venv/bin/onnxfit", COMMAND)], check=True, cwd=tmp_path, timeout=120
         )
-    for name in ("trained.onnx", "trained/model.onnx"):
+    for name in ("trained.onnx", "trained/model.onnx", "trained-text/model.onnx"):
         onnx.checker.check_model(tmp_path / name)
 
 
