@@ -6,7 +6,7 @@ FastAPI's own form parsing would first copy them to the system's temporary folde
 import json
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -59,9 +59,17 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 async def receive(
-    request: Request, folder: Path, limit: int, required: Sequence[str], optional: Sequence[str] = ()
+    request: Request,
+    folder: Path,
+    limit: int,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    stand_ins: Iterable[tuple[str, str]] = (),
 ) -> dict[str, Part]:
-    """Return the non-empty parts of a multipart form. Where one part is required, it may also be the whole body."""
+    """Return the non-empty parts of a multipart form. Where one part is required, it may also be the whole body.
+
+    `stand_ins` pairs a field with another that may come in its place.
+    """
     media_type, options = parse_options_header(request.headers.get("content-type"))
     size = int(request.headers.get("content-length", 0))
     if size <= limit:  # a request above the limit is refused for that instead
@@ -85,7 +93,8 @@ async def receive(
             raise Refusal(
                 "missing_file", f"`{name}` holds the text {text!r}, not a file. With curl: -F {name}=@{text}."
             )
-    if missing := [name for name in required if name not in form.parts]:
+    given = {*form.parts, *(name for name, stand_in in stand_ins if stand_in in form.parts)}
+    if missing := [name for name in required if name not in given]:
         example = " ".join(f"-F {name}=@FILE" for name in required)
         raise Refusal("missing_file", f"The request has no {listing(missing)}, or it is empty. With curl: {example}.")
     return form.parts

@@ -14,10 +14,11 @@ from app.access import Access
 from app.check_queue import CheckQueue
 from app.measurements import Measurements
 from onnxfit.config.job import Config
+from onnxfit.core.errors import Upload
 from onnxfit.core.uploads import Limits
 from onnxfit.store import jobs
-from onnxfit.store.integrity import verify_uploads
-from onnxfit.store.records import Job, Json
+from onnxfit.store.integrity import verify_upload, verify_uploads
+from onnxfit.store.records import Dataset, Job, Json, Model
 from onnxfit.store.store import Store, StoreSettings
 from onnxfit.store.uploads import NewUpload, UploadIds
 from workers.isolation import Bounds
@@ -48,6 +49,9 @@ class Service:
     async def verify(self, ids: UploadIds) -> None:
         """Raise a `Fault` if a stored file of these uploads is damaged or missing. It reads them whole."""
         await anyio.to_thread.run_sync(verify_uploads, self.store, ids, limiter=self.checks.slots)
+
+    async def verify_upload(self, record: Model | Dataset, role: Upload) -> None:
+        await anyio.to_thread.run_sync(verify_upload, self.store, record, role, limiter=self.checks.slots)
 
     def submit(self, submission: jobs.Submission, ids: UploadIds, preview: Json, new: Sequence[NewUpload] = ()) -> Job:
         """`preview` is what the job's check gave."""

@@ -1,10 +1,11 @@
 """What a child process checks: an upload or a job before the API accepts it, and the devices before they are used."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from onnxfit.config.spec import JobSpec
-from onnxfit.core.errors import Refusal
+from onnxfit.core.errors import Refusal, Upload
 from onnxfit.core.uploads import ModelFiles
 from onnxfit.data.formats import describe_dataset
 from onnxfit.jobs.example import write_example
@@ -49,10 +50,15 @@ def preview(spec: JobSpec, folder: Path, network: Network | None = None) -> dict
     return {"record": plan.record(), "artifacts": list(write_batch(plan, spec, network, folder).values())}
 
 
-def inspect_all(spec: JobSpec, folder: Path) -> dict[str, Any]:
+def inspect_all(spec: JobSpec, folder: Path, new: Collection[Upload]) -> dict[str, Any]:
+    """Return the job's preview, and the reports of the uploads that are `new`."""
     network = Network.load(spec.model)
-    reports = {"model": describe_model(network), "dataset": describe_dataset(spec.dataset, spec.config.data)}
-    if spec.validation:
+    reports = {}
+    if "model" in new:
+        reports["model"] = describe_model(network)
+    if "dataset" in new:
+        reports["dataset"] = describe_dataset(spec.dataset, spec.config.data)
+    if spec.validation and "validation" in new:
         try:
             reports["validation"] = describe_dataset(spec.validation, spec.config.data)
         except Refusal as refusal:

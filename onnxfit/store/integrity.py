@@ -13,14 +13,14 @@ from onnxfit.store.uploads import UploadIds, missing_file_explained
 def verify_uploads(store: Store, ids: UploadIds) -> None:
     """Verify the files of a job's uploads as they lie on this machine."""
     model_id, dataset_id, validation_id = ids
-    _verify_upload(store, store.get(Model, model_id), "model")
-    _verify_upload(store, store.get(Dataset, dataset_id), "dataset")
+    verify_upload(store, store.get(Model, model_id), "model")
+    verify_upload(store, store.get(Dataset, dataset_id), "dataset")
     if validation_id is not None:
-        _verify_upload(store, store.get(Dataset, validation_id), "validation")
+        verify_upload(store, store.get(Dataset, validation_id), "validation")
 
 
 def verify_model(store: Store, model_id: str) -> None:
-    _verify_upload(store, store.get(Model, model_id), "model")
+    verify_upload(store, store.get(Model, model_id), "model")
 
 
 def verify_job_files(store: Store, job: Job) -> None:
@@ -35,7 +35,7 @@ def verify_job_files(store: Store, job: Job) -> None:
             raise Fault("file_damaged", "The job's saved state no longer matches its checksum. Start a new job.")
 
 
-def _verify_upload(store: Store, record: Model | Dataset, role: Upload) -> None:
+def verify_upload(store: Store, record: Model | Dataset, role: Upload) -> None:
     with missing_file_explained(store, record):
         is_intact = all(map(store.files.verify, record.hashes))
     if not is_intact:

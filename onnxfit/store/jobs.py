@@ -30,6 +30,9 @@ class Submission:
     idempotency_key: str | None = None
     fingerprint: str | None = None
     """Of the request's content, to tell a repeat from another request with the same key."""
+    model_filename: str | None = None
+    dataset_filename: str | None = None
+    """What its owner calls the files, who may have uploaded them under other names before."""
 
 
 def repeated_job(store: Store, submission: Submission) -> Job | None:
@@ -69,7 +72,9 @@ def enqueue(
     session: Session, submission: Submission, ids: UploadIds, preview: Json, artifacts: Mapping[str, Staged]
 ) -> Job:
     job = Job(id=new_id("job"), **vars(submission), **preview)
-    job.model_filename, job.dataset_filename = _filenames(session, ids)
+    model_filename, dataset_filename = _filenames(session, ids)
+    job.model_filename = submission.model_filename or model_filename
+    job.dataset_filename = submission.dataset_filename or dataset_filename
     job.model_id, job.dataset_id, job.validation_dataset_id = ids
     job.queue = queue_name(job.config["engine"], job.config["device"])
     job.search_text = search_text(job)

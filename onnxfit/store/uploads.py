@@ -105,12 +105,14 @@ def model_files(store: Store, model_id: str, scratch: Path | None = None) -> Mod
     return ModelFiles(_local(store, model, model.sha256), sidecar, model.filename, scratch, tokenizer)
 
 
-def job_spec(store: Store, ids: UploadIds, config: Config, scratch: Path, limits: Limits) -> JobSpec:
-    def file(record_id: str) -> DatasetFile:
-        dataset = store.get(Dataset, record_id)
-        path = _local(store, dataset, dataset.sha256)
-        return DatasetFile(path, dataset.filename, store.files.cache(dataset.sha256), scratch, limits)
+def dataset_file(store: Store, dataset_id: str, scratch: Path, limits: Limits) -> DatasetFile:
+    dataset = store.get(Dataset, dataset_id)
+    path = _local(store, dataset, dataset.sha256)
+    return DatasetFile(path, dataset.filename, store.files.cache(dataset.sha256), scratch, limits)
 
+
+def job_spec(store: Store, ids: UploadIds, config: Config, scratch: Path, limits: Limits) -> JobSpec:
     model_id, dataset_id, validation_id = ids
-    validation = None if validation_id is None else file(validation_id)
-    return JobSpec(model_files(store, model_id, scratch), file(dataset_id), validation, config)
+    validation = None if validation_id is None else dataset_file(store, validation_id, scratch, limits)
+    model = model_files(store, model_id, scratch)
+    return JobSpec(model, dataset_file(store, dataset_id, scratch, limits), validation, config)
