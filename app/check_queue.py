@@ -1,6 +1,6 @@
 """Runs the checks of uploads and jobs in child processes, a few at a time, for as long as their clients wait."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar, TypeVarTuple
 
 import anyio
@@ -31,16 +31,37 @@ class CheckQueue:
 
     async def run(self, request: Request, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """Run a function of `workers.in_child.checks`. The request's body must have been read."""
+        (answer,) = await self.run_each(request, function, [arguments])
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    async def run_each(
+        self, request: Request, function: Callable[[*Arguments], T], calls: Sequence[tuple[*Arguments]]
+    ) -> list[T | Exception]:
+        """Return the answers in order. No further call starts once one has failed, so there may be fewer.
+
+        They take at most half of the slots, and each gets in line anew. So another request waits for one at most.
+        """
         self.refuse_if_full()
         client_left = False
+        waiting = iter(enumerate(calls))
+        answers: dict[int, T | Exception] = {}
 
-        def check() -> T | Exception:
+        def check(arguments: tuple[*Arguments]) -> T | Exception:
             try:
                 return run_isolated(
                     function, *arguments, bounds=self._bounds, interrupted=lambda: self.stopping or client_left
                 )
             except Exception as error:  # a task group would wrap it
                 return error
+
+        async def check_in_turn() -> None:
+            while not any(isinstance(answer, Exception) for answer in answers.values()):
+                if (call := next(waiting, None)) is None:
+                    return
+                index, arguments = call
+                answers[index] = await anyio.to_thread.run_sync(check, arguments, limiter=self.slots)
 
         async def watch_client(scope: anyio.CancelScope) -> None:
             nonlocal client_left
@@ -53,12 +74,12 @@ class CheckQueue:
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(watch_client, tasks.cancel_scope)
-                answer = await anyio.to_thread.run_sync(check, limiter=self.slots)
+                async with anyio.create_task_group() as lanes:
+                    for _ in range(int(self.slots.total_tokens) // 2):
+                        lanes.start_soon(check_in_turn)
                 tasks.cancel_scope.cancel()
         finally:
             self._admitted -= 1
         if client_left:
             raise ClientDisconnect
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
+        return [answers[index] for index in sorted(answers)]

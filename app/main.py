@@ -8,7 +8,7 @@ from app import schemas
 from app.access import GUARDED
 from app.errors import MEDIA_TYPE, install_error_handlers
 from app.middleware import RequestMiddleware
-from app.routes import artifacts, datasets, example, health, jobs, models, preview, session, train
+from app.routes import artifacts, datasets, example, health, jobs, models, preview, session, sweeps, train
 from app.routes.page import install_page
 from app.service import Service
 from onnxfit import __version__
@@ -33,7 +33,7 @@ def create_api(service: Service, max_uploads: int) -> FastAPI:
     api.state.service = service
     install_error_handlers(api)
     api.add_middleware(RequestMiddleware, service=service, max_uploads=max_uploads)
-    for routes in (train, models, datasets, preview, jobs, artifacts, example, session, health):
+    for routes in (train, models, datasets, preview, jobs, artifacts, sweeps, example, session, health):
         api.include_router(routes.router)
     install_page(api)
     if service.settings.access.keys:  # last, as FastAPI describes the routes anew whenever one is added

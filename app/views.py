@@ -53,7 +53,7 @@ def artifact_view(artifact: records.Artifact) -> schemas.Artifact:
 
 
 def upload_views(uploads: Sequence[records.Upload], report: type[View]) -> list[View]:
-    return _readable(uploads, lambda upload: report.model_validate(upload_view(upload)))
+    return readable(uploads, lambda upload: report.model_validate(upload_view(upload)))
 
 
 def job_view(store: Store, job: records.Job) -> schemas.Job:
@@ -63,7 +63,7 @@ def job_view(store: Store, job: records.Job) -> schemas.Job:
 
 
 def job_views(store: Store, jobs: Sequence[records.Job]) -> list[schemas.Job]:
-    views = _readable(jobs, _plain_job_view)
+    views = readable(jobs, _plain_job_view)
     _explain_waits(store, jobs, views)
     return views
 
@@ -72,7 +72,7 @@ def event_view(event: records.Json) -> records.Json:
     return event | {"message": without_paths(event["message"])}
 
 
-def _readable(listed: Sequence[Record], view: Callable[[Record], View]) -> list[View]:
+def readable(listed: Sequence[Record], view: Callable[[Record], View]) -> list[View]:
     """Leave out a record that cannot be shown, so that it does not hide all the others."""
     views = []
     for record in listed:

@@ -67,13 +67,15 @@ def check_broker(celery: Celery) -> None:
         raise Unavailable("broker_unavailable", detail) from error
 
 
-def dispatch(celery: Celery, job: Job) -> None:
-    """Tell the workers of the job. If that fails, an idle worker sends the message again later."""
+def dispatch(celery: Celery, job: Job) -> bool:
+    """Tell the workers of the job, and return whether that worked. If not, an idle worker sends the message later."""
     try:
         celery.send_task(TASK, args=[job.id], queue=job.queue, ignore_result=True)
     except Exception as error:  # each transport has errors of its own
         fields = {"fields": {"job_id": job.id}}
         logging.getLogger(__name__).warning("The job queue cannot be reached: %s", one_line(error), extra=fields)
+        return False
+    return True
 
 
 def drop_delivered(broker_url: str) -> None:

@@ -6,12 +6,25 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, exists, select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from onnxfit.core.errors import Conflict, NotFound, Refusal
 from onnxfit.store import curves
-from onnxfit.store.records import UNFINISHED, Artifact, CurveBlock, Dataset, Event, Job, Json, Model, Point, new_id, now
+from onnxfit.store.records import (
+    UNFINISHED,
+    Artifact,
+    CurveBlock,
+    Dataset,
+    Event,
+    Job,
+    Json,
+    Model,
+    Point,
+    Sweep,
+    new_id,
+    now,
+)
 from onnxfit.store.search import search_text
 from onnxfit.store.sqlite import Turns
 from onnxfit.store.staging import Staged
@@ -158,11 +171,15 @@ def cancel_job(store: Store, job_id: str) -> None:
     """A running job stays so until its worker has saved a checkpoint."""
     with store.database.write(from_reserve=True) as session:
         job = require(session, Job, job_id)
-        if job.status == "queued":
-            finish(session, job, "cancelled")
-        elif job.status not in ("running", "cancelled"):
+        if job.status in ("succeeded", "failed"):
             raise Conflict("job_finished", f"Job {job_id!r} has {job.status} already, so there is nothing to cancel.")
-        job.cancel_requested = True
+        request_cancel(session, job)
+
+
+def request_cancel(session: Session, job: Job) -> None:
+    if job.status == "queued":
+        finish(session, job, "cancelled")
+    job.cancel_requested = True
 
 
 def resume_job(store: Store, job_id: str, changes: Json) -> Job:
@@ -215,10 +232,16 @@ def delete_job(store: Store, job_id: str) -> None:
             if not any(_delete_piece(session, job_id, order, rows) for order, rows in pieces):
                 release(session, session.scalars(select(Artifact.sha256).where(Artifact.job_id == job_id)).all())
                 session.delete(job)
+                _delete_sweep_if_empty(session, job.sweep_id)
                 break
         turns.let_others_write()
     store.collect()
     store.database.shrink()
+
+
+def _delete_sweep_if_empty(session: Session, sweep_id: str | None) -> None:
+    if sweep_id and not session.scalar(select(exists().where(Job.sweep_id == sweep_id))):
+        session.execute(delete(Sweep).where(Sweep.id == sweep_id))
 
 
 def _delete_piece(session: Session, job_id: str, order: InstrumentedAttribute[int], rows: int) -> bool:
