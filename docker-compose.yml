@@ -65,6 +65,8 @@ services:
       ONNXFIT_HOST: 0.0.0.0
       ONNXFIT_PORT: 8000
       ONNXFIT_API_KEYS: ${ONNXFIT_API_KEYS:?run `make .env`, or set it}
+      ONNXFIT_WEBHOOK_URL: ${ONNXFIT_WEBHOOK_URL:-}
+      ONNXFIT_WEBHOOK_SECRET: ${ONNXFIT_WEBHOOK_SECRET:-}
     ports:
       - ${ONNXFIT_PUBLISH:-127.0.0.1:8000}:8000
     healthcheck:

@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from app.schemas import Status
 from onnxfit.core.errors import Unavailable
+from onnxfit.store.outbox import count_pending
 from onnxfit.store.records import now
 from onnxfit.store.results import count_jobs, longest_queued_since
 from onnxfit.store.store import Store
@@ -53,4 +54,8 @@ class Measurements(Collector):
         for device in ("cpu", "cuda"):
             workers.add_metric([device], sum(worker.device.startswith(device) for worker in live))
         age = (now() - oldest).total_seconds() if oldest else 0
-        return [jobs, workers, GaugeMetricFamily("onnxfit_queue_age_seconds", "Of the oldest queued job.", age)]
+        queue_age = GaugeMetricFamily("onnxfit_queue_age_seconds", "Of the oldest queued job.", age)
+        pending = GaugeMetricFamily(
+            "onnxfit_webhooks_pending", "Sent, and not accepted yet.", count_pending(self._store)
+        )
+        return [jobs, workers, queue_age, pending]

@@ -13,6 +13,7 @@ from fastapi import Depends, Header, Request
 from app.access import Access
 from app.check_queue import CheckQueue
 from app.measurements import Measurements
+from app.webhook import WebhookSettings
 from onnxfit.config.job import Config
 from onnxfit.core.errors import Upload
 from onnxfit.core.uploads import Limits
@@ -36,6 +37,7 @@ class ApiSettings:
     max_waiting_checks: int
     idle_seconds: float
     retention_days: float
+    webhook: WebhookSettings | None = None
 
 
 class Service:

@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import threading
+from contextlib import AbstractContextManager
 from datetime import timedelta
 from types import FrameType
 
@@ -15,10 +16,12 @@ import uvicorn
 from app.connections import FewAcceptErrors, allow_more_files, protocol_with_idle_limit
 from app.main import create_api
 from app.service import ApiSettings, Service
+from app.webhook import POLL_SECONDS, WebhookSender
 from onnxfit.core.errors import Problem
 from onnxfit.runtime.installed import installed_runtime
 from onnxfit.store.housekeeping import apply_retention, tidy
 from onnxfit.store.origins import describe_earlier_results
+from onnxfit.store.outbox import discard_unwanted
 from onnxfit.store.workers import live_workers
 from workers.in_child import checks
 from workers.isolation import run_isolated
@@ -72,8 +75,14 @@ class Server:
         print(f"onnxfit is ready at {url} and keeps its data in {service.settings.store.data_dir}", flush=True)
         gc.freeze()  # or each full collection stops every request while it walks the imported modules
         threading.Thread(target=self._describe_earlier_results, daemon=True).start()
-        with every(TIDY_SECONDS, self._sweep):
+        with every(TIDY_SECONDS, self._sweep), self._emptying_outbox():
             Uvicorn(config).run([self._socket])
+
+    def _emptying_outbox(self) -> AbstractContextManager[None]:
+        store = self._service.store
+        if webhook := self._service.settings.webhook:
+            return every(POLL_SECONDS, WebhookSender(store, webhook).send_due)
+        return every(TIDY_SECONDS, lambda: discard_unwanted(store))
 
     def _describe_earlier_results(self) -> None:
         """Do it beside the requests, since it may fetch many reports from a bucket."""

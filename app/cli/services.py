@@ -1,5 +1,6 @@
 """The commands that run the service. They import it only when they run, so that `--help` stays quick."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -13,10 +14,17 @@ BrokerUrl = Annotated[str, option("broker-url", "The Redis that carries jobs to 
 REDIS = "redis://127.0.0.1:6379/0"
 
 
+@dataclass(frozen=True)
+class WebhookFlags:
+    webhook_url: Annotated[str, option("webhook-url", "The address that is told of each job that ends.")] = ""
+    webhook_secret: Annotated[str, option("webhook-secret", "The whsec_ key that signs those messages.")] = ""
+
+
 @cli.command()
 @with_groups
 def serve(
     api_flags: ApiFlags,
+    webhook_flags: WebhookFlags,
     common: CommonFlags,
     worker_flags: WorkerFlags,
     workers: Annotated[int, option("workers", "How many jobs run at once.", min=1, max=256)] = 1,
@@ -29,7 +37,7 @@ def serve(
 
     configure_logging(common.log_format.value)
     broker_url = embedded_broker_url(common.data_dir)
-    server = Server(api_settings(common, api_flags, broker_url), api_flags.host, api_flags.port)
+    server = Server(api_settings(common, api_flags, webhook_flags, broker_url), api_flags.host, api_flags.port)
     with EmbeddedWorkers(worker_settings(common, worker_flags, broker_url, workers), workers) as embedded:
         server.warm_up()
         embedded.wait_until_ready()
@@ -38,13 +46,13 @@ def serve(
 
 @cli.command()
 @with_groups
-def api(api_flags: ApiFlags, common: CommonFlags, broker_url: BrokerUrl = REDIS) -> None:
+def api(api_flags: ApiFlags, webhook_flags: WebhookFlags, common: CommonFlags, broker_url: BrokerUrl = REDIS) -> None:
     """Run the API alone. Its workers need the same broker, records and files."""
     from app.cli.server import Server
     from app.cli.settings import api_settings
 
     configure_logging(common.log_format.value)
-    server = Server(api_settings(common, api_flags, broker_url), api_flags.host, api_flags.port)
+    server = Server(api_settings(common, api_flags, webhook_flags, broker_url), api_flags.host, api_flags.port)
     server.warm_up()
     server.run()
 

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from app.access import MIN_KEY_LENGTH, Access
 from app.cli.flags import ApiFlags, CommonFlags, WorkerFlags
+from app.cli.services import WebhookFlags
 from app.service import ApiSettings
+from app.webhook import WebhookSettings
 from onnxfit.core.errors import Problem
 from onnxfit.core.uploads import Limits
 from onnxfit.store.store import StoreSettings
@@ -20,7 +22,12 @@ def _store(flags: CommonFlags) -> StoreSettings:
     return StoreSettings(flags.data_dir, flags.database_url or None, flags.files_url or None)
 
 
-def api_settings(common: CommonFlags, flags: ApiFlags, broker_url: str) -> ApiSettings:
+def _webhook(flags: WebhookFlags) -> WebhookSettings | None:
+    """A secret alone turns nothing on, so that it can stay while the address is taken out."""
+    return WebhookSettings(flags.webhook_url, flags.webhook_secret) if flags.webhook_url else None
+
+
+def api_settings(common: CommonFlags, flags: ApiFlags, webhook: WebhookFlags, broker_url: str) -> ApiSettings:
     keys = flags.api_keys.replace(",", " ").split()
     if (flags.api_keys and not keys) or any(len(key) < MIN_KEY_LENGTH or not key.isascii() for key in keys):
         detail = f"An API key needs at least {MIN_KEY_LENGTH} ASCII characters. `openssl rand -hex 24` makes one."
@@ -36,6 +43,7 @@ def api_settings(common: CommonFlags, flags: ApiFlags, broker_url: str) -> ApiSe
         flags.max_waiting_checks,
         flags.idle_seconds,
         flags.retention_days,
+        _webhook(webhook),
     )
 
 

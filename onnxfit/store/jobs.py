@@ -11,6 +11,7 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from onnxfit.core.errors import Conflict, NotFound, Refusal
 from onnxfit.store import curves
+from onnxfit.store.outbox import announce
 from onnxfit.store.records import (
     UNFINISHED,
     Artifact,
@@ -125,6 +126,7 @@ def finish(session: Session, job: Job, status: str, error: Json | None = None) -
         log(session, job, error["detail"], "error")
     else:
         log(session, job, f"{status.title()}.")
+    announce(session, job)
 
 
 def requeue(session: Session, job: Job, reason: str, level: str = "warning") -> None:
