@@ -35,7 +35,9 @@ class Access:
             return problem_response(403, "cross_site", "Pages of other sites may not use this service.")
         if not (self.keys or self.any_host or _is_loopback(request.headers.get("host", "localhost"))):
             # Another site can point its own name at 127.0.0.1, and then counts as the same origin.
-            detail = "Without API keys the service answers only as localhost. Set `--api-keys`, or pass `--no-auth`."
+            detail = (
+                "Without API keys the service answers only as localhost. Use that name, or have its operator set keys."
+            )
             return problem_response(403, "unknown_host", detail)
         return None
 

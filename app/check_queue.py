@@ -26,7 +26,7 @@ class CheckQueue:
 
     def refuse_if_full(self) -> None:
         if self._admitted >= self.slots.total_tokens + self._max_waiting:
-            detail = f"The service is checking {self._admitted} other uploads and jobs (`--max-waiting-checks`)."
+            detail = f"The service is checking {self._admitted} other uploads and jobs, and can take no more."
             raise Unavailable("too_many_checks", f"{detail} Send the request again later.")
 
     async def run(self, request: Request, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:

@@ -3,9 +3,7 @@
 import errno
 import json
 import logging
-from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -13,6 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from onnxfit.config.job import config_refusal
+from onnxfit.config.wording import explained
 from onnxfit.core.errors import Conflict, DiskFull, NotFound, Problem, Refusal, TooLarge, Unavailable
 from workers.isolation import Interrupted
 
@@ -68,7 +67,7 @@ def _response_to(request: Request, error: Exception) -> Response:
         case HTTPException(__cause__=Stalled() as stalled):  # FastAPI wraps whatever stops it from reading JSON
             return _response_to(request, stalled)
         case HTTPException():
-            detail = f"{error.detail}: {request.method} {request.url.path}. The routes are listed at /docs."
+            detail = f"{error.detail}: {request.method} {request.url.path}."
             response = problem_response(error.status_code, HTTPStatus(error.status_code).name.lower(), detail)
             response.headers.update(error.headers or {})
             return response
@@ -88,16 +87,14 @@ def _render_invalid(error: RequestValidationError) -> Response:
     errors = error.errors()
     if in_config := [item | {"loc": item["loc"][2:]} for item in errors if item["loc"][:2] == ("body", "config")]:
         return _render(422, config_refusal(in_config))
-    sentences = map(_sentence, errors[:5])
-    hint = " Send JSON, as `application/json`." if any(isinstance(item.get("input"), bytes) for item in errors) else ""
-    return problem_response(422, "invalid_request", " ".join(sentences) + hint)
-
-
-def _sentence(error: Mapping[str, Any]) -> str:
-    if error["type"] == "json_invalid":
-        return f"The body is not valid JSON: {error['ctx']['error']} at character {error['loc'][-1]}."
-    cause = error["ctx"]["error"] if error["type"] == "value_error" else f"{error['msg']}."
-    return f"In {'.'.join(map(str, error['loc']))}: {cause}"
+    if errors[0]["type"] == "json_invalid":
+        detail = f"The body is not valid JSON: {errors[0]['ctx']['error']} at character {errors[0]['loc'][-1]}."
+    elif any(isinstance(item.get("input"), bytes) for item in errors):
+        detail = "The body must be JSON, sent as `application/json`."
+    else:
+        inside = [item | {"loc": item["loc"][1:]} for item in errors]  # without `body`, `query` or `header`
+        detail = explained(inside, "The body")
+    return problem_response(422, "invalid_request", detail)
 
 
 def install_error_handlers(api: FastAPI) -> None:

@@ -113,7 +113,7 @@ def _impatient(receive: Receive, seconds: float) -> Receive:
             message = await receive()
             has_more = message.get("more_body", False)
             return message
-        raise Stalled("upload_stalled", f"Nothing of the request came for {seconds:g} s (`--idle-seconds`).")
+        raise Stalled("upload_stalled", f"Nothing of the request came for {seconds:g} s. Send it again.")
 
     return receive_in_time
 

@@ -90,14 +90,18 @@ async def receive(
         form.close()
     for name in [*required, "tokenizer"]:
         if name in form.parts and (text := form.parts[name].forgotten_path()):
-            raise Refusal(
-                "missing_file", f"`{name}` holds the text {text!r}, not a file. With curl: -F {name}=@{text}."
-            )
+            advice = _for_curl(request, f"-F {name}=@{text}")
+            raise Refusal("missing_file", f"`{name}` holds the text {text!r}, not a file.{advice}")
     given = {*form.parts, *(name for name, stand_in in stand_ins if stand_in in form.parts)}
     if missing := [name for name in required if name not in given]:
-        example = " ".join(f"-F {name}=@FILE" for name in required)
-        raise Refusal("missing_file", f"The request has no {listing(missing)}, or it is empty. With curl: {example}.")
+        advice = _for_curl(request, " ".join(f"-F {name}=@FILE" for name in required))
+        raise Refusal("missing_file", f"The request has no {listing(missing)}, or it is empty.{advice}")
     return form.parts
+
+
+def _for_curl(request: Request, options: str) -> str:
+    """The page shows the same messages, where this would only confuse."""
+    return f" With curl: {options}." if request.headers.get("user-agent", "").startswith("curl/") else ""
 
 
 def _require_room(folder: Path, size: int) -> None:
@@ -106,7 +110,7 @@ def _require_room(folder: Path, size: int) -> None:
 
 
 async def _pump(request: Request, folder: Path, limit: int, write: Callable[[bytes], object]) -> None:
-    too_large = TooLarge("upload_too_large", f"The request is over {limit / 2**30:g} GiB (`--max-upload-gib`).")
+    too_large = TooLarge("upload_too_large", f"The request is over the service's limit of {limit / 2**30:g} GiB.")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     received = 0

@@ -19,8 +19,8 @@ Record = TypeVar("Record", bound=records.Listed)
 View = TypeVar("View", bound=BaseModel)
 _NO_ROOM = "The job waits for room on the service's disk. Delete jobs or uploads."
 _REMEDIES = {
-    "ondevice": "That engine needs the extra `ondevice` or `ondevice-gpu`.",
-    "cuda": "Start `onnxfit serve` or `onnxfit worker` with `--device cuda`.",
+    "ondevice": "That engine needs a worker with ONNX Runtime's training package.",
+    "cuda": "The service's operator can start one on a GPU.",
 }
 
 

@@ -52,7 +52,7 @@ class Bounds:
     seconds: float = math.inf
     memory_bytes: float = math.inf
     time_flag: str = ""
-    """The flag that sets `seconds`, for messages."""
+    """The flag that sets `seconds`. It is named in the log, since only the operator can change it."""
     memory_flag: str = ""
     grace_seconds: float = 0
     """How long the child has to end by itself after SIGTERM."""
@@ -97,15 +97,15 @@ def _supervise(child: BaseProcess, answers: Connection, bounds: Bounds, interrup
     stop_reason: Interrupted | Refusal | None = None
     while not answers.poll(_POLL_SECONDS):
         if private_memory(child.pid or 0) > bounds.memory_bytes:
-            limit = f"{bounds.memory_bytes / 2**30:.3g} GiB of memory (`{bounds.memory_flag}`)"
-            return Refusal("out_of_memory", f"This needs more than {limit}.")
+            logger.warning("A process was ended at the limit that `%s` sets", bounds.memory_flag)
+            limit = f"{bounds.memory_bytes / 2**30:.3g} GiB of memory"
+            return Refusal("out_of_memory", f"This needs more than the {limit} that the service allows.")
         is_late = time.monotonic() > deadline
         if stop_reason:
             if is_late:
                 return stop_reason
         elif is_late or interrupted():
-            timed_out = Refusal("timed_out", f"This took more than {bounds.seconds:g} s (`{bounds.time_flag}`).")
-            stop_reason = Interrupted() if interrupted() else timed_out
+            stop_reason = Interrupted() if interrupted() else _timed_out(bounds)
             deadline = time.monotonic() + bounds.grace_seconds
             child.terminate()
     try:
@@ -118,6 +118,11 @@ def _supervise(child: BaseProcess, answers: Connection, bounds: Bounds, interrup
     if stop_reason and isinstance(answer, Interrupted):
         return stop_reason
     return answer
+
+
+def _timed_out(bounds: Bounds) -> Refusal:
+    logger.warning("A process was ended at the limit that `%s` sets", bounds.time_flag)
+    return Refusal("timed_out", f"This took more than the {bounds.seconds:g} s that the service allows.")
 
 
 def _death(exit_code: int) -> Death:

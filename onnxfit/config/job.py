@@ -10,6 +10,7 @@ from onnxfit.config.lora import AnyLora
 from onnxfit.config.loss import AnyLoss
 from onnxfit.config.optimizer import OptimizerConfig
 from onnxfit.config.settings import Settings, Share
+from onnxfit.config.wording import explained, first_setting
 from onnxfit.core.errors import Refusal
 
 
@@ -118,20 +119,4 @@ def parse_config(given: object) -> Config:
 
 
 def config_refusal(errors: Sequence[Mapping[str, Any]]) -> Refusal:
-    keys = [key for key in _path(errors[0]) if not key.isdigit()]
-    detail = " ".join(map(_sentence, errors[:5]))
-    return Refusal("invalid_config", detail, setting=".".join(keys) or None)
-
-
-def _path(error: Mapping[str, Any]) -> list[str]:
-    path = [str(part) for part in error["loc"] if "[" not in str(part)]
-    if path[:1] == ["loss"]:
-        del path[1:2]  # the tag of the loss's form
-    return path
-
-
-def _sentence(error: Mapping[str, Any]) -> str:
-    where = ".".join(["config", *_path(error)])
-    if error["type"] == "value_error":
-        return f"In {where}: {error['ctx']['error']}"
-    return f"In {where}: {error['msg']}, not {error['input']!r:.60}."
+    return Refusal("invalid_config", explained(errors, "The config"), setting=first_setting(errors))

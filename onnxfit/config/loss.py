@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
 from onnxfit.config.settings import Settings, Share, Weight
+from onnxfit.config.wording import KeyAtFault
 from onnxfit.core.errors import listing
 
 TextLossName = Literal["next_token", "contrastive", "cosine_similarity"]
@@ -58,9 +59,9 @@ class LossConfig(Settings):
     @model_validator(mode="after")
     def _takes_its_options(self) -> Self:
         if self.activation and self.name not in EITHER_ACTIVATION:
-            raise ValueError(f"`activation` is for `dice` and `focal`, and not for `{self.name}`.")
+            raise KeyAtFault("activation", f"`activation` is for `dice` and `focal`, and not for `{self.name}`.")
         if self.label_smoothing and self.name in EITHER_ACTIVATION:
-            raise ValueError(f"`{self.name}` takes no label smoothing.")
+            raise KeyAtFault("label_smoothing", f"`{self.name}` takes no label smoothing.")
         return self
 
     @property

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field, model_validator
 
 from onnxfit.config.settings import Settings, Share, Weight
+from onnxfit.config.wording import KeyAtFault
 
 USUAL_BETAS = 0.9, 0.999
 _DEFAULTS: dict[str, dict[str, object]] = {
@@ -40,7 +41,7 @@ class OptimizerConfig(Settings):
                 is_chosen_later = key == "betas" and self.lr is None
                 setattr(self, key, None if is_chosen_later else defaults.get(key))
             elif key not in defaults:
-                raise ValueError(f"{self.name} has no {key!r}. Remove it, or choose another optimizer.")
+                raise KeyAtFault(key, f"{self.name} has no {key!r}. Remove it, or choose another optimizer.")
         return self
 
     def with_rates(self, rate: float, head_rate: float | None) -> "OptimizerConfig":

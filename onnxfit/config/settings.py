@@ -6,6 +6,7 @@ from typing import Annotated, Any, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from onnxfit.config.wording import KeyAtFault
 from onnxfit.core.errors import listing
 from onnxfit.core.unicode import with_valid_text
 
@@ -23,12 +24,12 @@ class Settings(BaseModel):
         if isinstance(given, str) and "name" in cls.model_fields:
             return {"name": given}
         if not isinstance(given, Mapping | cls):
-            raise ValueError(f"expected an object with the keys {listing(cls.model_fields, 30)}, not {given!r:.60}.")
+            raise ValueError(f"must be an object. Its keys are {listing(cls.model_fields, 30)}.")
         if not isinstance(given, Mapping):
             return given
         for key in given:
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}. {cls._suggestion(str(key))}")
+                raise KeyAtFault(str(key), f"there is no key {key!r}. {cls._suggestion(str(key))}")
         return given
 
     @classmethod

@@ -89,7 +89,7 @@ def missing_file_explained(store: Store, record: Model | Dataset) -> Iterator[No
         yield
     except FileNotFoundError as error:
         store.get(type(record), record.id)
-        detail = f"The file of {record.id!r} is not in the store. All processes need one data folder, or `--files-url`."
+        detail = f"The file of {record.id!r} is not in the store. The service's processes must share their files."
         raise Fault("file_missing", detail) from error
 
 

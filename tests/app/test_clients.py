@@ -127,7 +127,7 @@ def test_a_check_ends_with_its_client_and_a_full_queue_says_so(tmp_path):
 
         until(lambda: len(descendants(process)) >= idle_processes + 2)
         until(lambda: upload().status_code == 503)
-        assert "--max-waiting-checks" in problem(upload(), 503, "too_many_checks")
+        assert "can take no more" in problem(upload(), 503, "too_many_checks")
         assert "retry-after" in upload().headers
         stack.close()
         until(lambda: len(descendants(process)) <= idle_processes)

@@ -99,7 +99,7 @@ def test_a_config_file_as_windows_saves_it(client, files, encoding):
 @pytest.mark.parametrize(
     ("changes", "status", "code", "word"),
     [
-        ({"dataset": None}, 422, "missing_file", "-F dataset=@"),
+        ({"dataset": None}, 422, "missing_file", "no 'dataset'"),
         ({"dataset": b"a,b\n1,2\n"}, 422, "shape_mismatch", "data.features"),
         ({"dataset": zipped({"../../up/0.png": b""})}, 422, "invalid_dataset", "leads out"),
         ({"dataset": gzip.compress(b"1,2\n" * 2**23)}, 413, "dataset_too_large", "unpacks to more than"),
@@ -107,15 +107,15 @@ def test_a_config_file_as_windows_saves_it(client, files, encoding):
         ({"dataset": zipped({"a/0.png": png(np.zeros((1001, 1000), np.uint8))})}, 413, "image_too_large", "a/0.png"),
         ({"validation": b"\x01junk"}, 422, "invalid_dataset", "validation"),
         ({"model": b"\x08\x08junk"}, 422, "invalid_model", "ONNX"),
-        ({"model": b"exports/cnn.onnx"}, 422, "missing_file", "-F model=@exports/cnn.onnx"),
+        ({"model": b"exports/cnn.onnx"}, 422, "missing_file", "the text 'exports/cnn.onnx'"),
         ({"tokenizer": b'{"vocab": []}'}, 422, "invalid_tokenizer", "'tokenizer.json'"),
-        ({"tokenizer": b"bert/tokenizer.json"}, 422, "missing_file", "-F tokenizer=@bert/tokenizer.json"),
+        ({"tokenizer": b"bert/tokenizer.json"}, 422, "missing_file", "the text 'bert/tokenizer.json'"),
         ({"data": b"x"}, 422, "invalid_request", "'dataset'"),
         ({"config": b"{epochs: 1}"}, 422, "invalid_config", "line 1 column 2"),
         ({"config": b'{"epochs": 1, "epochs": 2}'}, 422, "invalid_config", "twice"),
         ({"config": b'{"freeze": ["\\ud800"]}'}, 422, "unmatched_glob", "freeze"),
         ({"config": b'{"batch_size": 1}'}, 422, "batch_too_small", "'bn'"),
-        ({"dataset": bytes(11 << 20)}, 413, "upload_too_large", "--max-upload-gib"),
+        ({"dataset": bytes(11 << 20)}, 413, "upload_too_large", "limit of 0.01 GiB"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -125,6 +125,16 @@ def test_a_refused_request_names_the_cause_and_leaves_nothing(client, data_dir, 
     response = client.post("/v1/train", files={field: data for field, data in parts.items() if data})
     assert word in problem(response, status, code)
     assert (files_under(data_dir), client.get("/v1/models").json()) == before
+
+
+@pytest.mark.parametrize(("content", "advice"), [(b"", "-F file=@FILE"), (b"cnn.onnx", "-F file=@cnn.onnx")])
+def test_only_curl_gets_advice_for_curl(client, content, advice):
+    def detail(agent):
+        response = client.post("/v1/models", files={"file": content}, headers={"User-Agent": agent})
+        return problem(response, 422, "missing_file")
+
+    assert advice in detail("curl/8.5.0")
+    assert "curl" not in detail("Mozilla/5.0")
 
 
 def test_an_upload_that_breaks_off_leaves_nothing(client, data_dir, files):

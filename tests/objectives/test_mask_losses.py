@@ -258,8 +258,8 @@ def test_a_prediction_knows_what_focal_trained(target, several):
     ("loss", "target", "code", "words"),
     [
         ([], CLASSES, "invalid_config", "at least 1"),
-        (["dice", "crossentropy"], CLASSES, "invalid_config", "config.loss.1.name"),
-        ({"y": [{"gama": 1}]}, CLASSES, "invalid_config", "config.loss.y.0: unknown key 'gama'"),
+        (["dice", "crossentropy"], CLASSES, "invalid_config", "`loss[1].name`"),
+        ({"y": [{"gama": 1}]}, CLASSES, "invalid_config", "`loss.y[0]`, there is no key 'gama'"),
         (["dice", "mse"], CLASSES, "invalid_config", "different kinds"),
         (["cross_entropy", "binary_cross_entropy"], ONE_HOT, "invalid_config", "different kinds"),
         (["output", "auto"], CLASSES, "invalid_config", "several terms"),

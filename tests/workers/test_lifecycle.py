@@ -58,7 +58,7 @@ def test_limits_on_time_and_memory(files, tmp_path):
     limits = {"job_hours": 2 / 3600, "job_memory_gib": 0.5, "check_memory_gib": 0.5}
     with running("serve", port=0, data_dir=tmp_path / "data", **limits) as process, client_of(process) as client:
         job = wait(client, submit(client, ENDLESS, **files).json(), 60)
-        assert (job["error"]["code"], "--job-hours" in job["error"]["detail"]) == ("timed_out", True)
+        assert (job["error"]["code"], "the 2 s" in job["error"]["detail"]) == ("timed_out", True)
         assert client.post(f"/v1/jobs/{job['id']}/resume").json()["progress"]["step"] == job["progress"]["step"] > 0
         client.post(f"/v1/jobs/{job['id']}/cancel")
 
@@ -69,9 +69,9 @@ def test_limits_on_time_and_memory(files, tmp_path):
             return save(tmp_path, make_model(text, {"w": (1, 1), "s": [1, width]}), dict.fromkeys("xy", normal(999, 1)))
 
         refused = submit(client, {}, **swelling(200_000_000))
-        assert (refused.status_code, "--check-memory-gib" in refused.json()["detail"]) == (422, True)
+        assert (refused.status_code, "0.5 GiB" in refused.json()["detail"]) == (422, True)
         failed = wait(client, submit(client, {"batch_size": 800}, **swelling(500_000)).json(), 60)
-        assert (failed["error"]["code"], "--job-memory-gib" in failed["error"]["detail"]) == ("out_of_memory", True)
+        assert (failed["error"]["code"], "0.5 GiB" in failed["error"]["detail"]) == ("out_of_memory", True)
         remedies = [remedy["config"] for remedy in failed["error"]["remedies"]]
         assert remedies == [{"batch_size": 400}, {"micro_batch_size": 400}]
 
