@@ -3,8 +3,10 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from scripts.local_service import train
 from tests.conftest import require_program
 from tests.processes import client_of, running
+from tests.support import mlp, mlp_data, save
 
 expect.set_options(timeout=30_000)
 
@@ -36,10 +38,10 @@ def client(service):
 
 
 @contextmanager
-def open_page(browser, url, expected_failures=()):
+def open_page(browser, url, expected_failures=(), **device):
     """Fails on any error in the console, but for failed requests that the test provokes."""
     errors, strangers = [], []
-    with browser.new_context(base_url=str(url), reduced_motion="reduce") as context:
+    with browser.new_context(base_url=str(url), reduced_motion="reduce", **device) as context:
         context.on("console", lambda message: message.type == "error" and errors.append(message.text))
         context.on("weberror", lambda error: errors.append(str(error.error)))
         context.on("request", lambda sent: sent.url.startswith((str(url), "data:")) or strangers.append(sent.url))
@@ -59,5 +61,19 @@ def page(browser, client):
 @pytest.fixture
 def refused_page(browser, client):
     """For tests in which the service refuses something."""
-    with open_page(browser, client.base_url, ["404", "422"]) as opened:
+    with open_page(browser, client.base_url, ["404", "409", "422", "ERR_INTERNET_DISCONNECTED"]) as opened:
         yield opened
+
+
+@pytest.fixture
+def phone(browser, client):
+    device = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
+    with open_page(browser, client.base_url, **device) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="package")
+def trained(service, tmp_path_factory):
+    """A job of 4 epochs with 10 steps each. No test may change it."""
+    files = save(tmp_path_factory.mktemp("trained"), mlp(), mlp_data(200))
+    return train(service, {"epochs": 4, "batch_size": 18, "optimizer": {"lr": 0.02}}, **files)

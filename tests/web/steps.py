@@ -20,6 +20,15 @@ def card(page, title):
     return page.get_by_role("region", name=title, exact=True)
 
 
+def cells(table):
+    expect(table).to_be_visible()
+    return [row.locator("th, td").all_inner_texts() for row in table.locator("tr").all()]
+
+
+def tile(page, title):
+    return page.locator(".tile").filter(has=page.get_by_text(title, exact=True))
+
+
 def choose(page, noun, file):
     field(page, f"Choose the {noun}").set_input_files(file)
 
@@ -46,6 +55,17 @@ def open_new_job(page, client, config, files):
     job = submit(client, config, **files).raise_for_status().json()
     page.goto(f"/#/jobs/{job['id']}")
     return job
+
+
+def start_job(client, like, name=None, **config):
+    """Start a job on the uploads of another."""
+    body = {key: like[key] for key in ("model_id", "dataset_id")} | {"name": name, "config": config}
+    return client.post("/v1/jobs", json=body).raise_for_status().json()
+
+
+def look_again(page):
+    """Come back to the tab, which spares the wait for its next request."""
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
 
 
 def download(page, link):

@@ -13,6 +13,7 @@ from tests.support import linear, make_model, mlp, mlp_data, normal, predict, sa
 from tests.web.steps import (
     assert_usable,
     card,
+    cells,
     choose,
     download,
     expect_status,
@@ -21,16 +22,8 @@ from tests.web.steps import (
     open_new_job,
     shown_job,
     start_with,
+    tile,
 )
-
-
-def cells(table):
-    expect(table).to_be_visible()
-    return [row.locator("th, td").all_inner_texts() for row in table.locator("tr").all()]
-
-
-def tile(page, title):
-    return page.locator(".tile").filter(has=page.get_by_text(title, exact=True))
 
 
 def test_an_evaluation_shows_its_figures_by_class(page, client, files):
@@ -106,6 +99,6 @@ def test_invented_metrics_have_their_labels_formats_and_directions(page, client,
     expect(card(page, "Validation wobble rate")).to_be_visible()
     field(page, "Metric to draw").select_option("ZQ score")
     card(page, "Validation ZQ score").get_by_role("img").press("End")
-    expect(card(page, "Validation ZQ score").locator(".legend b")).to_have_text("0.750")
+    expect(card(page, "Validation ZQ score").locator(".readout b")).to_have_text("0.750")
     page.goto("/#/jobs")
     expect(page.locator(".jobs li").first).to_contain_text("37.5% wobble rate")

@@ -2,11 +2,22 @@ import re
 
 from playwright.sync_api import expect
 
-from scripts.local_service import submit
-from tests.processes import ENDLESS, client_of, get_job, running, until
+from scripts.local_service import submit, wait
+from tests.processes import client_of, get_job, running, until
 from tests.support import make_model, normal, save
 from tests.web.conftest import open_page
-from tests.web.steps import assert_usable, card, download, expect_status, field, open_new_job, press
+from tests.web.steps import (
+    assert_usable,
+    card,
+    download,
+    expect_status,
+    field,
+    look_again,
+    open_new_job,
+    press,
+    start_job,
+    tile,
+)
 
 HIDE_TAB = "hidden => Object.defineProperty(document, 'hidden', { value: hidden, configurable: true }) && null"
 
@@ -50,7 +61,7 @@ def test_a_job_is_watched_cancelled_and_resumed(page, client, files):
     page.wait_for_timeout(300)
     urls.clear()
     page.wait_for_timeout(1500)
-    assert urls == []
+    assert set(urls) <= {f"{client.base_url}/v1/jobs/{job['id']}"}
 
 
 def test_a_queued_job_moves_up_in_line(page, client, files):
@@ -72,7 +83,7 @@ def test_a_hidden_tab_rests_until_it_is_shown(page, client, files):
     page.wait_for_timeout(1500)
     expect_status(page, "Queued")
     page.evaluate(HIDE_TAB, False)
-    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    look_again(page)
     expect(page.locator(".title .badge")).to_have_text("Cancelled", timeout=5000)
 
 
@@ -92,33 +103,40 @@ def test_a_finished_job_trains_longer_and_is_deleted(refused_page, client, files
     expect(page.get_by_text("There is no such job")).to_be_visible()
 
 
+def test_a_finished_jobs_page_notices_what_is_done_elsewhere(refused_page, client, trained):
+    page = refused_page
+    job = wait(client, start_job(client, trained, epochs=1))
+    page.goto(f"/#/jobs/{job['id']}")
+    expect(tile(page, "Took")).to_contain_text("1 epoch,")
+    wait(client, client.post(f"/v1/jobs/{job['id']}/resume", json={"epochs": 2}).json())
+    expect(tile(page, "Took")).to_contain_text("2 epochs,")
+
+    press(page, "Train longer")
+    client.delete(f"/v1/jobs/{job['id']}").raise_for_status()
+    look_again(page)
+    expect(page.get_by_text("This job has been deleted")).to_be_visible()
+    expect(page.get_by_role("dialog")).to_have_count(0)
+
+
+def test_an_outages_error_goes_when_the_service_is_back(refused_page, client, trained):
+    page = refused_page
+    job = start_job(client, trained, device="cuda")
+    page.goto(f"/#/jobs/{job['id']}")
+    expect_status(page, "Queued")
+    page.context.set_offline(True)
+    press(page, "Cancel")
+    expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    page.context.set_offline(False)
+    expect(page.get_by_role("alert")).to_have_count(0)
+    press(page, "Cancel")
+    expect_status(page, "Cancelled")
+
+
 def test_a_failed_job_says_why(page, client, files):
     open_new_job(page, client, {"epochs": 50, "optimizer": {"name": "sgd", "lr": 1e9, "weight_decay": 1}}, files)
     expect_status(page, "Failed")
     expect(page.get_by_role("alert")).to_contain_text("Lower optimizer.lr")
     field(page, "Log scale").check()
-
-
-def test_the_list_is_live_and_has_a_filter_and_pages(page, client, files):
-    first = submit(client, ENDLESS, **files).json()
-    page.goto("/#/jobs?status=running")
-    expect(page.locator(".jobs li")).to_contain_text(["left"])
-    expect(card(page, "Workers")).to_contain_text("Running a job")
-    assert_usable(page)
-    client.post(f"/v1/jobs/{first['id']}/cancel")
-    expect(page.get_by_text("No running jobs")).to_be_visible()
-
-    body = {key: first[key] for key in ("model_id", "dataset_id")} | {"config": {"device": "cuda"}}
-    for number in range(21):
-        client.post("/v1/jobs", json=body | {"name": f"waiting {number}"}).raise_for_status()
-    page.get_by_role("link", name="Queued").click()
-    expect(page.locator(".jobs li")).to_have_count(20)
-    page.get_by_role("link", name="Older").click()
-    page.reload()
-    expect(page.locator(".jobs a")).to_have_text(["waiting 0"])
-    page.get_by_role("link", name="Newer").click()
-    page.get_by_role("link", name="waiting 20").press("Enter")
-    expect_status(page, "Queued")
 
 
 def test_a_failed_jobs_remedy_opens_the_form_with_its_change(browser, tmp_path):

@@ -5,15 +5,19 @@ export const MISSING = "–";
 export const count = (value) => value.toLocaleString("en");
 export const compact = (value) => value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
 export const plural = (value, noun, many = `${noun}s`) => `${count(value)} ${value === 1 ? noun : many}`;
-export const percent = (share) => (share == null ? MISSING : `${(100 * share).toFixed(1)}%`);
 export const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 
-export function figure(value) {
+export function percent(share, { extraDigits = 0 } = {}) {
+  return share == null ? MISSING : `${(100 * share).toFixed(1 + extraDigits)}%`;
+}
+
+export function figure(value, { extraDigits = 0 } = {}) {
   if (value == null) return MISSING;
   const size = Math.abs(value);
+  const digits = 3 + extraDigits;
   if (size === 0) return "0";
-  if (size < 1e-3 || size >= 1e6) return value.toExponential(1);
-  return size >= 100 ? count(Math.round(value)) : value.toPrecision(3);
+  if (size < 1e-3 || size >= 1e6) return value.toExponential(digits - 1);
+  return size >= 10 ** (digits - 1) ? count(Math.round(value)) : value.toPrecision(digits);
 }
 
 export function bytes(size) {

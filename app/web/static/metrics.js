@@ -2,6 +2,7 @@
 
 import { html } from "./dom.js";
 import { figure, percent } from "./format.js";
+import { hasOlderResult } from "./status.js";
 
 export const formatOf = (definition) => (definition?.format === "percent" ? percent : figure);
 
@@ -10,6 +11,9 @@ export const inSentence = ({ label }) => label.replace(/^[A-Z][a-z]+\b/, (word) 
 
 export const isLoss = ({ name }) => name === "loss";
 
+/** A job that has ended goes by the figures of the model that it offers, if it has one. */
+export const figuresOf = (job) => (hasOlderResult(job) ? job.result.metrics : job.metrics);
+
 /**
  * The definitions that have a figure, each with its `before` and `after`.
  * Without validation data, only a training's report has figures that compare with those from before.
@@ -17,7 +21,7 @@ export const isLoss = ({ name }) => name === "loss";
 export function measured(job, report) {
   const isValidated = "val_loss" in job.baseline;
   const prefix = isValidated ? "val_" : "";
-  const latest = isValidated || job.config.task !== "train" ? job.metrics : report?.metrics.after;
+  const latest = isValidated || job.config.task !== "train" ? figuresOf(job) : report?.metrics.after;
   const metrics = job.metric_definitions
     .map((metric) => ({ ...metric, before: job.baseline[prefix + metric.name], after: latest?.[prefix + metric.name] }))
     .filter(({ before, after }) => (before ?? after) != null);
@@ -37,10 +41,13 @@ export function change(metric) {
   return html(isBetter ? "span.better" : "span.worse", hasRisen ? "up" : "down");
 }
 
-export function headlineMetric({ metric_definitions: definitions, metrics }) {
+/** The most telling of `metrics`, in words. */
+export function headlineOf(definitions, metrics) {
   for (const definition of mostTellingFirst(definitions)) {
     const value = metrics[`val_${definition.name}`] ?? metrics[definition.name];
     if (value != null) return `${formatOf(definition)(value)} ${inSentence(definition)}`;
   }
   return null;
 }
+
+export const headlineMetric = (job) => headlineOf(job.metric_definitions, figuresOf(job));

@@ -1,11 +1,13 @@
 // Repeats a request while a view is open, and says so when the service is away.
 
 import { html, refill } from "./dom.js";
+import { notice } from "./widgets.js";
 
 const HIDDEN_MS = 20_000;
 const LONGEST_RETRY_MS = 5000;
 const BACK_NOTE_MS = 3000;
 const NOTES = { away: "The service does not answer. Trying again…", back: "Connected again." };
+const OUTAGES = ["unreachable", "unexpected_answer", "shutting_down", "database_unavailable", "storage_unavailable"];
 const banner = document.querySelector("#connection");
 let connection = "fine";
 
@@ -13,6 +15,18 @@ function setConnection(state) {
   connection = state;
   refill(banner, state, () => NOTES[state] && html(`p.${state}`, NOTES[state]));
   if (state === "back") setTimeout(() => connection === "back" && setConnection("fine"), BACK_NOTE_MS);
+}
+
+/** The error of a failed request. That of an outage goes away once the service answers again. */
+export function problemNotice(problem) {
+  const shown = notice("error", problem.message);
+  shown.classList.toggle("outage", OUTAGES.includes(problem.code) && problem.isPassing);
+  return shown;
+}
+
+function noteAnswer() {
+  if (connection === "away") setConnection("back");
+  for (const outdated of document.querySelectorAll(".notice.outage")) outdated.remove();
 }
 
 /**
@@ -26,11 +40,12 @@ export function poll(step, { signal, onProblem }) {
     try {
       const delay = await step();
       failures = 0;
-      if (connection === "away") setConnection("back");
+      noteAnswer();
       return delay;
     } catch (problem) {
       if (signal.aborted) return null;
       if (!problem.isPassing) {
+        noteAnswer();
         onProblem(problem);
         return null;
       }

@@ -5,7 +5,11 @@ import { capitalised, count, duration } from "./format.js";
 
 export const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled"];
 
+export const totalOf = (counts) => STATUSES.reduce((total, status) => total + counts[status], 0);
+
 export const isActive = (job) => job.status === "queued" || job.status === "running";
+/** Whether a run that was to replace the job's model ended without doing so. */
+export const hasOlderResult = (job) => Boolean(job.result) && (job.status === "cancelled" || job.status === "failed");
 export const filesOf = (job) => `${job.model_filename} on ${job.dataset_filename}`;
 export const titleOf = (job) => job.name || filesOf(job);
 export const shareDone = ({ progress }) => (progress.steps ? progress.step / progress.steps : null);
@@ -27,10 +31,8 @@ export function timeLeft({ status, progress }) {
   return progress.eta_seconds == null ? null : `${duration(progress.eta_seconds)} left`;
 }
 
-export function timeTaken(job) {
-  if (!job.started_at || !job.finished_at) return null;
-  return duration((new Date(job.finished_at) - new Date(job.started_at)) / 1000);
-}
+/** The time spent running, without the waits between runs. An earlier release did not keep it for a resumed job. */
+export const timeTaken = ({ run_seconds: seconds }) => (seconds == null ? null : duration(seconds));
 
 /** A job without epochs counts its batches as steps. */
 export function stepReached({ progress: { epochs, step, steps } }) {

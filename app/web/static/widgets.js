@@ -7,6 +7,24 @@ export const prose = (text) => text.split(/`([^`]+)`/).map((part, index) => (ind
 
 export const button = (label, onclick, kind = "plain") => html(`button.${kind}`, { type: "button", onclick }, label);
 
+/** A button that shows `busyLabel` from its press on. It comes back if `send` fails. */
+export function requestButton({ label, busyLabel, kind, send, onProblem }) {
+  async function onclick() {
+    if (element.ariaDisabled) return;
+    element.ariaDisabled = "true";
+    element.textContent = busyLabel;
+    try {
+      await send();
+    } catch (problem) {
+      element.ariaDisabled = null;
+      element.textContent = label;
+      onProblem(problem);
+    }
+  }
+  const element = button(label, onclick, kind);
+  return element;
+}
+
 export function notice(level, text, ...actions) {
   const offered = actions.flat().filter(Boolean);
   return html(
@@ -39,8 +57,26 @@ export function table(headings, rows, style) {
   return html(selector, html("thead", line("th", headings)), html("tbody", body));
 }
 
-/** Focusable, so that a keyboard can scroll it. */
-export const scroller = (label, ...content) =>
-  html("div.scroller", { tabindex: 0, role: "group", "aria-label": label }, content);
+/** Focusable, so that a keyboard can scroll it. A phone hides its scroll bars, so a line says that there is more. */
+export function scroller(label, ...content) {
+  const area = html("div.scroller", { tabindex: 0, role: "group", "aria-label": label }, content);
+  const sideways = html("p.hint.more", { hidden: true }, "Scroll sideways for more ↔");
+  const upright = html("p.hint.more", { hidden: true }, "Scroll for more ↕");
+  // Showing a line changes sizes, which an observer must not do within its own frame.
+  const observer = new ResizeObserver(() =>
+    requestAnimationFrame(() => {
+      sideways.hidden = area.scrollWidth <= area.clientWidth + 1;
+      upright.hidden = area.scrollHeight <= area.clientHeight + 1;
+    }),
+  );
+  for (const element of [area, ...area.children]) observer.observe(element);
+  return html("div.scrolling", sideways, area, upright);
+}
 
 export const emptyState = (title, text, action) => html("div.empty", html("h2", title), html("p", prose(text)), action);
+
+/** In place of a view that has nothing to show. */
+export const deadEnd = (title, text, action) => [
+  html("h1.unseen", "onnxfit"),
+  html("div.card", emptyState(title, text, action)),
+];

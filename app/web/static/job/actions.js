@@ -1,48 +1,15 @@
-// Cancel, resume, train longer, run again and delete.
+// The buttons of a job.
 
 import { jobPath, post, remove } from "../api.js";
-import { fill, html } from "../dom.js";
-import { plural } from "../format.js";
-import { labelled } from "../new/controls.js";
+import { ask } from "../dialog.js";
+import { html } from "../dom.js";
+import { Selection } from "../jobs/selection.js";
+import { listAddress } from "../place.js";
 import { isActive } from "../status.js";
 import { taskOf } from "../tasks.js";
-import { button, notice } from "../widgets.js";
+import { button, requestButton } from "../widgets.js";
 import { artifactPath } from "./downloads.js";
-
-/** A dialog that stays open, with the reason, if `act` fails. */
-function ask({ title, text, field, verb, kind = "primary", act }) {
-  const error = html("div");
-  async function onsubmit(event) {
-    event.preventDefault();
-    try {
-      await act();
-      dialog.close();
-    } catch (problem) {
-      fill(error, notice("error", problem.message));
-    }
-  }
-  const buttons = html(
-    "div.buttons",
-    button("Back", () => dialog.close()),
-    html(`button.${kind}`, verb),
-  );
-  const form = html("form.stack", { onsubmit }, html("h2", title), html("p.hint", text), field, error, buttons);
-  const dialog = html("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
-  document.querySelector("main").append(dialog);
-  dialog.showModal();
-}
-
-function askForEpochs(job, onChange) {
-  const { epochs } = job.config;
-  const input = html("input", { type: "number", required: true, min: epochs + 1, value: 2 * epochs });
-  ask({
-    title: "Train longer",
-    text: `The job had ${plural(epochs, "epoch")}. It goes on from its checkpoint, and its downloads are replaced.`,
-    field: labelled(input, "Epochs in all"),
-    verb: "Continue",
-    act: () => post(`${jobPath(job.id)}/resume`, { epochs: input.valueAsNumber }).then(onChange),
-  });
-}
+import { askForEpochs, askToUseModel } from "./go_on.js";
 
 function askToDelete(job) {
   ask({
@@ -50,7 +17,11 @@ function askToDelete(job) {
     text: "Its downloads and its log are deleted with it. The files that you uploaded stay.",
     verb: "Delete the job",
     kind: "danger",
-    act: () => remove(jobPath(job.id)).then(() => location.replace("#/jobs")),
+    async act() {
+      await remove(jobPath(job.id));
+      new Selection().forget([job.id]);
+      location.replace(listAddress());
+    },
   });
 }
 
@@ -66,33 +37,27 @@ function mainDownload(job, artifacts) {
 }
 
 export function actions(job, artifacts, { onChange, onProblem }) {
-  const sending = (label, busyLabel, route, kind) => {
-    async function onclick() {
-      if (element.ariaDisabled) return;
-      element.ariaDisabled = "true";
-      element.textContent = busyLabel;
-      try {
-        onChange(await post(`${jobPath(job.id)}/${route}`));
-      } catch (problem) {
-        element.ariaDisabled = null;
-        element.textContent = label;
-        onProblem(problem);
-      }
-    }
-    const element = button(label, onclick, kind);
-    return element;
-  };
+  const sending = (label, busyLabel, route, kind) =>
+    requestButton({
+      label,
+      busyLabel,
+      kind,
+      onProblem,
+      send: () => post(`${jobPath(job.id)}/${route}`).then(onChange),
+    });
   // With the same settings, a job that diverged would do so again.
   const diverged = job.error?.code === "diverged";
   const again = html(diverged ? "a.button.primary" : "a.button.plain", { href: `#/?from=${job.id}` }, "Run again");
   if (isActive(job)) return [again, sending("Cancel", "Cancelling…", "cancel")];
   const deletion = button("Delete", () => askToDelete(job));
   const resume = sending("Resume", "Resuming…", "resume", diverged ? "plain" : "primary");
-  if (job.status !== "succeeded") return diverged ? [deletion, resume, again] : [deletion, again, resume];
+  const use = job.result && button("Use this model", () => askToUseModel(job));
+  if (job.status !== "succeeded") return diverged ? [deletion, use, resume, again] : [deletion, again, use, resume];
   return [
     deletion,
     again,
     job.config.task === "train" && button("Train longer", () => askForEpochs(job, onChange)),
+    use,
     mainDownload(job, artifacts),
   ];
 }

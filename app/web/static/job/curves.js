@@ -1,25 +1,25 @@
 // The loss and a validation metric over time.
 
 import { Plot } from "../charts/plot.js";
+import { needsSmoothing, smoothed } from "../charts/smoothing.js";
+import { percentTick } from "../charts/ticks.js";
 import { fill, html } from "../dom.js";
 import { formatOf, inSentence, isLoss } from "../metrics.js";
+import { isActive } from "../status.js";
 import { card } from "../widgets.js";
 
-/** A centred average, which narrows towards the start so that the first fall keeps its shape. */
-function smoothed(points) {
-  const reach = Math.floor(points.length / 50);
-  return points.map(([step], index) => {
-    const window = points.slice(index - Math.min(reach, index), index + Math.min(reach, index) + 1);
-    return [step, window.reduce((total, [, loss]) => total + loss, 0) / window.length];
-  });
+/** The model to download, where the end of the curve is not that model. */
+function resultMark(job, curve, name, axis) {
+  const value = !isActive(job) && job.result?.metrics[`val_${name}`];
+  if (typeof value !== "number") return [];
+  const [lastPosition] = curve.at(-1);
+  if (job.result[axis] === lastPosition && !job.result.recalibrated && job.status === "succeeded") return [];
+  return [{ style: "returned", name: "Model to download", points: [[job.result[axis], value]] }];
 }
 
-const percentTick = (share) => `${Number((100 * share).toPrecision(4))}%`;
-
-/** The points of a validation figure, from its value before the job, over the axis `step` or `epoch`. */
-function validated(job, validations, name, axis) {
-  const key = `val_${name}`;
-  return [[0, job.baseline[key]], ...validations.map((point) => [point[axis], point[key]])];
+function validationSeries(job, history, name, axis) {
+  const points = history.validated(job, name, axis);
+  return [{ style: "second", name: "Validation", marked: true, points }, ...resultMark(job, points, name, axis)];
 }
 
 /** One metric by epoch, with a choice of the others. */
@@ -27,23 +27,23 @@ class MetricCard {
   #holder = html("div");
   #plot;
   #metric;
-  #pointsOf;
+  #seriesOf;
   element = card("", null, this.#holder);
 
   constructor(metrics) {
     const options = metrics.map(({ label }) => html("option", label));
     const onchange = ({ target }) => {
       this.#choose(metrics[target.selectedIndex]);
-      this.show(this.#pointsOf);
+      this.show(this.#seriesOf);
     };
     const choice = html("select", { "aria-label": "Metric to draw", onchange }, options);
     if (metrics.length > 1) this.element.querySelector("header").append(choice);
     this.#choose(metrics[0]);
   }
 
-  show(pointsOf) {
-    this.#pointsOf = pointsOf;
-    this.#plot.show([{ style: "second", name: "Validation", marked: true, points: pointsOf(this.#metric.name) }]);
+  show(seriesOf) {
+    this.#seriesOf = seriesOf;
+    this.#plot.show(seriesOf(this.#metric.name));
   }
 
   #choose(metric) {
@@ -68,13 +68,14 @@ export class Curves {
     this.element = html("div.columns", { hidden: true }, lossCard);
   }
 
-  show(job, { steps, validations }) {
+  show(job, history) {
+    const { steps } = history;
     this.element.hidden = steps.length === 0;
     const losses = steps.map((point) => [point.step, point.loss]);
     this.#lossSeries = [
       { style: "faint", points: losses },
-      { style: "first", name: "Training", points: smoothed(losses) },
-      { style: "second", name: "Validation", marked: true, points: validated(job, validations, "loss", "step") },
+      { style: "first", name: needsSmoothing(losses) ? "Training, smoothed" : "Training", points: smoothed(losses) },
+      ...validationSeries(job, history, "loss", "step"),
     ];
     this.#drawLoss();
     const metrics = job.metric_definitions.filter((metric) => !isLoss(metric) && `val_${metric.name}` in job.baseline);
@@ -83,7 +84,7 @@ export class Curves {
       this.#metricCard = new MetricCard(metrics);
       this.element.append(this.#metricCard.element);
     }
-    this.#metricCard.show((name) => validated(job, validations, name, "epoch"));
+    this.#metricCard.show((name) => validationSeries(job, history, name, "epoch"));
   }
 
   #drawLoss() {

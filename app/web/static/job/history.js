@@ -18,12 +18,18 @@ export class History {
   validations = [];
   #seen = null;
 
+  /** The points of a validation figure, from its value before the job, over the axis `step` or `epoch`. */
+  validated(job, name, axis) {
+    const key = `val_${name}`;
+    return [[0, job.baseline[key]], ...this.validations.map((point) => [point[axis], point[key]])];
+  }
+
   /** Fetches what is new. Returns whether anything changed. */
   async follow(job) {
     const [seen, { step }] = [this.#seen, job.progress];
     // A new attempt goes back to its checkpoint, and the service forgets the steps after that.
-    const leftQueue = seen?.status === "queued" && job.status !== "queued";
-    const restarted = seen?.attempt !== job.attempt || leftQueue || step < seen.progress.step;
+    const hasMovedOn = seen?.attempt !== job.attempt || seen.status !== job.status;
+    const restarted = hasMovedOn || step < seen.progress.step;
     const after = restarted ? 0 : (this.steps.at(-1)?.step ?? 0);
     if (!restarted && step <= after) return false;
     const points = Math.ceil((POINTS * (step - after + 1)) / (step + 1)); // the new steps' share of the curve

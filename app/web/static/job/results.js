@@ -4,7 +4,7 @@ import { confusionMatrix, largestMistakes, MOST_CLASSES } from "../charts/confus
 import { driftChart } from "../charts/drift.js";
 import { html } from "../dom.js";
 import { plural } from "../format.js";
-import { card, folded, notice, prose, scroller } from "../widgets.js";
+import { card, folded, prose, scroller } from "../widgets.js";
 import { measuredRows } from "./summary.js";
 import { classCards, countsPixels, metricsCard } from "./tables.js";
 
@@ -28,8 +28,9 @@ function confusionCards({ metrics, data }) {
         `All labels together: the truth down, predictions across, on ${rows}.`,
         confusionMatrix(matrix, ["No", "Yes"]),
       );
+    const counted = countsPixels(figures) ? "Pixels" : "Times";
     if (matrix.length > MOST_CLASSES)
-      return card(`Most common mistakes${suffix}`, `On ${rows}.`, largestMistakes(matrix, names));
+      return card(`Most common mistakes${suffix}`, `On ${rows}.`, largestMistakes(matrix, names, counted));
     return card(
       `Confusion matrix${suffix}`,
       `True classes down, predictions across, on ${rows}.`,
@@ -45,7 +46,7 @@ function batchNormCard({ batchnorm, repairs }) {
   const repair = ({ node, detail }) => html("li", html("code", node), " ", prose(detail));
   return card(
     "BatchNorm statistics",
-    "How far each layer’s running statistics moved, averaged over its channels.",
+    "How far each layer’s running statistics moved, as a root mean square over its channels.",
     layers.length > 0 && driftChart(layers),
     restored > 0 &&
       html(
@@ -59,15 +60,11 @@ function batchNormCard({ batchnorm, repairs }) {
 
 export function results(job, report) {
   if (!report) return metricsCard(job, null);
-  const stoppedEarly = report.best_epoch && report.best_epoch < report.epochs.length;
-  return [
-    stoppedEarly && notice("good", `The files hold epoch ${report.best_epoch}, which had the lowest validation loss.`),
-    html(
-      "div.columns.results",
-      batchNormCard(report),
-      confusionCards(report),
-      metricsCard(job, report),
-      classCards(job, report),
-    ),
-  ];
+  return html(
+    "div.columns.results",
+    batchNormCard(report),
+    confusionCards(report),
+    metricsCard(job, report),
+    classCards(job, report),
+  );
 }

@@ -3,7 +3,17 @@
 import { html } from "../dom.js";
 import { count, figure, MISSING, plural } from "../format.js";
 import { change, formatOf, inSentence, isLoss, measured, mostTellingFirst } from "../metrics.js";
-import { allRows, placeInLine, progressBar, shareDone, stepReached, timeLeft, timeTaken } from "../status.js";
+import {
+  allRows,
+  hasOlderResult,
+  isActive,
+  placeInLine,
+  progressBar,
+  shareDone,
+  stepReached,
+  timeLeft,
+  timeTaken,
+} from "../status.js";
 import { taskOf } from "../tasks.js";
 
 /** A job that changes a model has tiles for its first metric and its loss. A table has the others. */
@@ -57,13 +67,28 @@ function tileRow(all, remark) {
   return [shown.length > 0 && html("dl.tiles", shown), remark && html("p.hint", remark)];
 }
 
+function trainingLossTile(job) {
+  if (job.config.task !== "train") return null;
+  if (job.result && !isActive(job)) {
+    const { epoch, metrics } = job.result;
+    return metrics.loss != null && tile("Training loss", figure(metrics.loss), `in epoch ${count(epoch)}`);
+  }
+  return job.progress.step > 0 && tile("Training loss", figure(job.metrics.loss), "in the latest epoch");
+}
+
+function caveat(job, { isValidated, metrics }) {
+  if (!metrics.length) return null;
+  if (!isValidated) return "There is no validation data, so these figures are from training rows.";
+  const hasNoModel = !isActive(job) && job.status !== "succeeded" && !hasOlderResult(job);
+  const hasEpoch = metrics.some(({ after }) => after != null);
+  return hasNoModel && hasEpoch && "The validation figures are from the last whole epoch. The job made no model.";
+}
+
 function changeTiles(job, report) {
   const { isValidated, metrics } = measured(job, report);
   const main = [metrics.find((metric) => !isLoss(metric)), metrics.find(isLoss)].filter(Boolean);
-  const trainingLoss = job.progress.step > 0 && tile("Training loss", figure(job.metrics.loss), "in the latest epoch");
-  const caveat =
-    !isValidated && main.length > 0 && "There is no validation data, so these figures are from training rows.";
-  return tileRow([...main.map((metric) => metricTile(metric, isValidated)), trainingLoss, effort(job)], caveat);
+  const all = [...main.map((metric) => metricTile(metric, isValidated)), trainingLossTile(job), effort(job)];
+  return tileRow(all, caveat(job, { isValidated, metrics }));
 }
 
 export function measuredRows({ metrics }) {
@@ -75,5 +100,6 @@ export function tiles(job, report) {
   if (!report) return tileRow([effort(job)]);
   if (job.config.task === "predict") return tileRow([tile("Predicted", count(allRows(job)), "rows"), effort(job)]);
   const figures = mostTellingFirst(measured(job, report).metrics).map((metric) => metricTile(metric, false));
-  return tileRow(figures, `Measured on ${measuredRows(report)}, in ${timeTaken(job)}.`);
+  const time = timeTaken(job) ? `, in ${timeTaken(job)}` : "";
+  return tileRow(figures, `Measured on ${measuredRows(report)}${time}.`);
 }

@@ -26,7 +26,7 @@ export function metricsCard(job, report) {
     const format = formatOf(metric);
     return [metric.label, format(metric.before), format(metric.after), change(metric)];
   };
-  const headings = ["Metric", "Before", job.status === "succeeded" ? "After" : "Latest", "Change"];
+  const headings = ["Metric", "Before", report ? "After" : "Latest", "Change"];
   const hint = `On the ${isValidated ? "validation" : "training"} rows.`;
   return card("All metrics", hint, scroller("All metrics", table(headings, metrics.map(row), "figures")));
 }

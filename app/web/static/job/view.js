@@ -1,12 +1,14 @@
-// One job, followed until it ends.
+// One job. Its page stays true after its end too, when it may be trained on or deleted from elsewhere.
 
 import { get, jobPath } from "../api.js";
+import { closeQuestions } from "../dialog.js";
 import { fill, html, refill } from "../dom.js";
 import { capitalised, plural } from "../format.js";
-import { poll } from "../poll.js";
+import { keepPlace, listAddress } from "../place.js";
+import { poll, problemNotice } from "../poll.js";
 import { badge, filesOf, isActive, remediesOf, shareDone, titleOf } from "../status.js";
 import { taskOf } from "../tasks.js";
-import { emptyState, folded, notice } from "../widgets.js";
+import { deadEnd, folded, notice } from "../widgets.js";
 import { actions } from "./actions.js";
 import { Curves } from "./curves.js";
 import { details } from "./details.js";
@@ -15,10 +17,12 @@ import { History } from "./history.js";
 import { Log } from "./log.js";
 import { batchCard, galleryCard, sheetOf } from "./pictures.js";
 import { firstPredictions, predictionsCard } from "./predictions.js";
+import { provenance } from "./provenance.js";
 import { results } from "./results.js";
 import { progressLine, tiles } from "./summary.js";
 
-const POLL_MS = 700;
+const ACTIVE_MS = 700;
+const ENDED_MS = 3000;
 const MOST_OPEN_WARNINGS = 2;
 
 function subtitle(job) {
@@ -26,7 +30,9 @@ function subtitle(job) {
   const place = job.device && job.device.toUpperCase() + engine;
   const kind = job.config.task !== "train" && taskOf(job).noun;
   const attempt = job.attempt > 1 && `attempt ${job.attempt}`;
-  return [kind, job.name && filesOf(job), place, attempt].filter(Boolean).join(" · ");
+  const sweep = job.sweep_id && html("a", { href: `#/sweeps/${job.sweep_id}` }, "in a sweep");
+  const parts = [kind, job.name && filesOf(job), place, attempt, sweep].filter(Boolean);
+  return parts.flatMap((part) => [" · ", part]).slice(1);
 }
 
 function tabTitle(job) {
@@ -52,12 +58,16 @@ function notices(job) {
   ];
 }
 
+/** The files of a job that has ended stay as they are until this changes. */
+const stageOf = (job) => `${job.attempt} ${job.status}`;
+
 const artifactsOf = async (job) => (await get(`${jobPath(job.id)}/artifacts`)).data;
 
 async function filesOfFinished(job) {
   if (isActive(job)) return { artifacts: [], report: null, gallery: null, predictions: [] };
   const artifacts = await artifactsOf(job);
-  const report = job.status === "succeeded" ? await get(artifactPath(job, "report.json")) : null;
+  const hasReport = artifacts.some(({ name }) => name === "report.json");
+  const report = hasReport ? await get(artifactPath(job, "report.json")) : null;
   const gallery = report && (await sheetOf(job, artifacts, "gallery"));
   return { artifacts, report, gallery, predictions: await firstPredictions(job, artifacts) };
 }
@@ -71,15 +81,18 @@ export function jobView({ id, signal }) {
   const about = html("p.lead");
   const buttons = html("div.buttons");
   const settings = html("div.part");
-  const stacks = Array.from({ length: 7 }, () => html("div.stack"));
-  const [refusal, progress, warnings, figures, charts, pictures, files] = stacks;
+  const stacks = Array.from({ length: 8 }, () => html("div.stack"));
+  const [refusal, progress, warnings, origin, figures, charts, pictures, files] = stacks;
   let batch; // It is stored with the job and never changes, so it is asked for once.
+  let shownStage = null;
+  const restorePlace = keepPlace(signal);
   const heading = html("div.heading", html("div", html("div.title", title, status), about), buttons);
   const parts = [
     heading,
     refusal,
     progress,
     warnings,
+    origin,
     figures,
     curves.element,
     charts,
@@ -99,38 +112,51 @@ export function jobView({ id, signal }) {
     document.title = tabTitle(job);
     refill(title, titleOf(job), (text) => text);
     refill(status, job.status, badge);
-    refill(about, subtitle(job), (text) => text);
-    const onProblem = (problem) => fill(refusal, notice("error", problem.message));
+    refill(about, [job.device, job.engine, job.attempt], () => subtitle(job));
+    const onProblem = (problem) => fill(refusal, problemNotice(problem));
     const hadFocus = buttons.contains(document.activeElement);
     refill(buttons, [isActive(job) || job.status, job.attempt], () => actions(job, artifacts, { onChange, onProblem }));
     if (hadFocus && !buttons.contains(document.activeElement)) buttons.lastChild.focus();
     refill(progress, [job.status, job.queue_position, job.progress], () => isActive(job) && progressLine(job));
     refill(warnings, { id: job.id, error: job.error, warnings: job.warnings }, notices);
+    refill(origin, [job.attempt, job.status], () => provenance(job));
     refill(figures, job, () => tiles(job, report));
     const cards = () => !isActive(job) && [results(job, report), galleryCard(gallery), predictionsCard(predictions)];
     refill(charts, [job.attempt, job.status], cards);
     refill(pictures, batch?.url ?? null, () => batchCard(batch));
-    refill(files, artifacts, () => downloads(job, artifacts));
+    refill(files, [job.status, artifacts], () => downloads(job, artifacts));
     refill(settings, job.config, () => details(job));
   }
 
   async function refresh() {
     const job = await get(jobPath(id));
+    const hasMovedOn = stageOf(job) !== shownStage;
+    if (!hasMovedOn && !isActive(job)) return ENDED_MS;
     if (batch === undefined) batch = await sheetOf(job, await artifactsOf(job), "batch");
     const finished = await filesOfFinished(job);
     const curveChanged = job.config.task === "train" && (await history.follow(job));
     if (signal.aborted) return null;
+    if (hasMovedOn) closeQuestions();
     show(job, finished);
-    if (curveChanged || !isActive(job)) curves.show(job, history);
+    if (curveChanged || hasMovedOn) curves.show(job, history);
     if (await log.follow(job)) return 0;
-    return isActive(job) ? POLL_MS : null;
+    shownStage = stageOf(job);
+    restorePlace();
+    return isActive(job) ? ACTIVE_MS : ENDED_MS;
+  }
+
+  function explain({ status, message }) {
+    if (status !== 404) return ["The job cannot be shown", message];
+    if (heading.isConnected) return ["This job has been deleted", "Its downloads and its log are gone with it."];
+    return ["There is no such job", "It may have been deleted."];
   }
 
   function onProblem(problem) {
-    const back = html("a.button.plain", { href: "#/jobs" }, "See all jobs");
-    const what = problem.status === 404 ? "There is no such job" : "The job cannot be shown";
-    const why = problem.status === 404 ? "It may have been deleted." : problem.message;
-    fill(page, html("h1.unseen", "Job"), html("div.card", emptyState(what, why, back)));
+    const back = html("a.button.plain", { href: listAddress() }, "See the jobs");
+    const [what, why] = explain(problem);
+    closeQuestions();
+    document.title = `${what} · onnxfit`;
+    fill(page, deadEnd(what, why, back));
   }
 
   document.title = "Job · onnxfit";

@@ -1,127 +1,147 @@
-// The live list of jobs. The filter and the page are in the address.
+// The live list of jobs. The search, the filter and the page are in the address.
 
 import { get } from "../api.js";
 import { fill, html, refill } from "../dom.js";
-import { ago, capitalised, count, moment, plural } from "../format.js";
-import { headlineMetric } from "../metrics.js";
-import { poll } from "../poll.js";
-import {
-  allRows,
-  badge,
-  filesOf,
-  isActive,
-  placeInLine,
-  progressBar,
-  STATUSES,
-  stepReached,
-  timeLeft,
-  timeTaken,
-  titleOf,
-} from "../status.js";
-import { taskOf } from "../tasks.js";
-import { card, emptyState, notice } from "../widgets.js";
+import { capitalised, count } from "../format.js";
+import { addressOf, PAGE_SIZE, pager } from "../paging.js";
+import { keepPlace, rememberList } from "../place.js";
+import { poll, problemNotice } from "../poll.js";
+import { isActive, STATUSES, totalOf } from "../status.js";
+import { card, emptyState } from "../widgets.js";
+import { jobRow } from "./row.js";
+import { Selection, selectionBar } from "./selection.js";
 import { workerList } from "./workers.js";
 
-const PAGE_SIZE = 20;
-const [BUSY_MS, IDLE_MS] = [1000, 4000];
+const PATH = "#/jobs";
+const BUSY_MS = 1000;
+const IDLE_MS = 4000;
+const TYPING_MS = 200;
+const LONGEST_SEARCH = 255;
 
-function address(status, cursors) {
-  const search = String(
-    new URLSearchParams([...(status ? [["status", status]] : []), ...cursors.map((c) => ["cursor", c])]),
-  );
-  return search ? `#/jobs?${search}` : "#/jobs";
-}
-
-function filters(chosen) {
-  const link = (status) =>
-    html("a", { href: address(status, []), "aria-current": status === chosen && "true" }, capitalised(status ?? "all"));
-  return html("nav.filters", { "aria-label": "Filter by status" }, [null, ...STATUSES].map(link));
-}
-
-function stage(job) {
-  const { epoch, epochs } = job.progress;
-  return epoch > 0 ? `Epoch ${count(epoch)} of ${count(epochs)}` : taskOf(job).doing;
-}
-
-function outcome(job) {
-  if (job.status === "running") {
-    return [progressBar(job), html("p.hint", [stage(job), timeLeft(job)].filter(Boolean).join(" · "))];
+/** The links are made once, so that they keep the focus while their counts change. */
+function statusFilters(chosen) {
+  const links = [null, ...STATUSES].map((status) => {
+    const number = html("span.count");
+    const link = html("a", { "aria-current": status === chosen && "true" }, capitalised(status ?? "all"), " ", number);
+    return { status, number, link };
+  });
+  function update(q, counts) {
+    for (const { status, number, link } of links) {
+      link.href = addressOf(PATH, { status, q });
+      if (counts) refill(number, status ? counts[status] : totalOf(counts), count);
+    }
   }
-  if (job.status === "queued") return html("p.hint", placeInLine(job));
-  if (job.status === "failed") return html("p.hint", capitalised((job.error?.code ?? "failed").replaceAll("_", " ")));
-  if (job.status === "cancelled") {
-    const stopped = job.progress.step ? `Stopped at ${stepReached(job)}` : "Stopped before the first step";
-    return [html("p", headlineMetric(job)), html("p.hint", stopped)];
-  }
-  const result = job.config.task === "predict" ? plural(allRows(job), "row") : headlineMetric(job);
-  return [html("p", result), html("p.hint", `${taskOf(job).noun} took ${timeTaken(job)}`)];
+  const anchors = links.map(({ link }) => link);
+  return { element: html("nav.filters", { "aria-label": "Filter by status" }, anchors), update };
 }
 
-/** The link is made once, so that it keeps the focus while the rest of the row changes. */
-function jobRow(job) {
-  const link = html("a", { href: `#/jobs/${job.id}` }, titleOf(job));
-  const [state, result, age] = [
-    html("div.state"),
-    html("div.result"),
-    html("time.hint", { title: moment(job.created_at) }),
-  ];
-  const element = html("li", html("div.name", link, job.name && html("p.hint", filesOf(job))), state, result, age);
-  function update(latest) {
-    refill(state, latest.status, badge);
-    refill(result, latest, outcome);
-    refill(age, ago(latest.created_at), (text) => text);
-  }
-  return { element, update };
-}
-
-function nothingFound(status, cursors) {
+function nothingFound({ status, q }, cursors) {
+  const jobs = status ? `${status} jobs` : "jobs";
   if (cursors.length) return emptyState("No older jobs", "The list ends before this page.");
-  if (status) return emptyState(`No ${status} jobs`, "They appear here as soon as there are any.");
+  if (q) return emptyState(`No ${jobs} match`, "The search looks at names, ids and the names of files.");
+  if (status) return emptyState(`No ${jobs}`, "They appear here as soon as there are any.");
   const start = html("a.button.primary", { href: "#/" }, "Start a job");
   return emptyState("No jobs yet", "Start one with your own files, or try the example.", start);
 }
 
-function pager(status, cursors, next) {
-  return [
-    cursors.length > 0 && html("a.button.plain", { href: address(status, cursors.slice(0, -1)) }, "Newer"),
-    next && html("a.button.plain", { href: address(status, [...cursors, next]) }, "Older"),
-  ];
-}
-
 export function jobsView({ query, signal }) {
   document.title = "Jobs · onnxfit";
-  const [status, cursors] = [query.get("status"), query.getAll("cursor")];
-  const [list, paging, workers] = [
-    html("div.card.flush", html("p.empty", "Loading…")),
-    html("div.buttons.pager"),
-    html("div"),
-  ];
+  const status = STATUSES.includes(query.get("status")) ? query.get("status") : null;
+  let filters = { status, q: query.get("q") ?? "" };
+  let cursors = query.getAll("cursor");
+  let jobs = [];
   let rows = new Map();
+  let typing;
 
-  function showJobs(jobs) {
-    rows = new Map(jobs.map((job) => [job.id, rows.get(job.id) ?? jobRow(job)]));
+  const selection = new Selection(showRows);
+  const restorePlace = keepPlace(signal);
+  const statuses = statusFilters(status);
+  const search = html("input", {
+    type: "search",
+    value: filters.q,
+    maxlength: LONGEST_SEARCH,
+    placeholder: "Search by name, file or id",
+    "aria-label": "Search the jobs",
+    oninput: () => {
+      clearTimeout(typing);
+      typing = setTimeout(searchNow, TYPING_MS);
+    },
+  });
+  const chooseAll = html("input", { type: "checkbox", onchange: () => selection.set(jobs, chooseAll.checked) });
+  const listHead = html("label.toggle.choose-all", { hidden: true }, chooseAll, "Choose all on this page");
+  const list = html("div", html("p.empty", "Loading…"));
+  const paging = html("div.buttons.pager");
+  const refusal = html("div");
+  const chosen = html("div");
+  const workers = html("div");
+
+  function searchNow() {
+    if (signal.aborted) return;
+    filters = { status, q: search.value.trim() };
+    cursors = [];
+    history.replaceState(null, "", addressOf(PATH, filters));
+    noteAddress();
+    wake();
+  }
+
+  function noteAddress() {
+    rememberList(addressOf(PATH, filters, cursors));
+    statuses.update(filters.q);
+  }
+
+  function showRows() {
     for (const job of jobs) rows.get(job.id).update(job);
+    const ticked = jobs.filter((job) => selection.has(job)).length;
+    listHead.hidden = !jobs.length;
+    chooseAll.checked = ticked === jobs.length;
+    chooseAll.indeterminate = ticked > 0 && ticked < jobs.length;
+    const handlers = { onDeleted: wake, onProblem: (problem) => fill(refusal, problemNotice(problem)) };
+    refill(chosen, [selection.entries, ticked], () => {
+      fill(refusal);
+      return selectionBar(selection, jobs, handlers);
+    });
+  }
+
+  function showJobs(found) {
+    jobs = found;
+    rows = new Map(jobs.map((job) => [job.id, rows.get(job.id) ?? jobRow(job, selection)]));
+    showRows();
     const focused = document.activeElement;
     const elements = [...rows.values()].map((row) => row.element);
-    refill(list, [...rows.keys()], () => (jobs.length ? html("ul.jobs", elements) : nothingFound(status, cursors)));
+    const draw = () => (jobs.length ? html("ul.jobs.choosable", elements) : nothingFound(filters, cursors));
+    refill(list, [filters, ...rows.keys()], draw);
     if (list.contains(focused)) focused.focus({ preventScroll: true });
   }
 
   async function refresh() {
-    const asked = { limit: PAGE_SIZE, status, cursor: cursors.at(-1) };
-    const [page, live] = await Promise.all([get("v1/jobs", asked), get("v1/workers")]);
+    const asked = filters;
+    const q = asked.q || null;
+    const [page, counts, live] = await Promise.all([
+      get("v1/jobs", { limit: PAGE_SIZE, status, q, cursor: cursors.at(-1) }),
+      get("v1/jobs/counts", { q }),
+      get("v1/workers"),
+    ]);
+    if (asked !== filters) return 0;
     showJobs(page.data);
-    refill(paging, page.next_cursor, (next) => pager(status, cursors, next));
+    statuses.update(q, counts);
+    refill(paging, [filters, cursors, page.next_cursor], () => pager(PATH, filters, cursors, page.next_cursor));
     refill(workers, live.data, workerList);
+    restorePlace();
     return page.data.some(isActive) ? BUSY_MS : IDLE_MS;
   }
 
-  poll(refresh, { signal, onProblem: (problem) => fill(list, notice("error", problem.message)) });
+  noteAddress();
+  const wake = poll(refresh, {
+    signal,
+    onProblem: (problem) => refill(list, problem.code, () => problemNotice(problem)),
+  });
   return html(
     "div.page",
-    html("div.heading", html("h1", "Jobs"), filters(status)),
-    list,
+    html("div.heading", html("h1", "Jobs"), html("a.button.plain", { href: "#/sweeps" }, "Sweeps")),
+    html("div.finder", search, statuses.element),
+    html("div.card.flush", listHead, list),
     paging,
+    html("div.stack.at-foot", refusal, chosen),
     card("Workers", null, workers),
   );
 }
