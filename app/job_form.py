@@ -1,4 +1,4 @@
-"""The form that starts a job. Each of its uploads comes as files, or as the id of an earlier one."""
+"""The form that starts a job or a sweep. Each of its uploads comes as files, or as the id of an earlier one."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 from app.receive import MAX_NAME_LENGTH, Part, receive
 from app.routes.datasets import DATASET, staged_dataset
 from app.routes.models import BESIDE_MODEL, MODEL, new_model, staged_model
-from app.service import Service, submission_of
+from app.service import Service
 from onnxfit.config.job import Config
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.errors import Refusal, Upload
@@ -62,8 +62,7 @@ class JobForm:
         """The uploads that came as files."""
         return [role for role in _ID_FIELDS if role in self.parts]
 
-    def submission(self, config: Config, key: str | None) -> Submission:
-        submission = submission_of(self.text("name"), config, key, self.checksums)
+    def with_filenames(self, submission: Submission) -> Submission:
         model_filename, dataset_filename = map(self.text, _FILENAME_FIELDS.values())
         return replace(submission, model_filename=model_filename, dataset_filename=dataset_filename)
 

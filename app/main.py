@@ -35,6 +35,7 @@ def create_api(service: Service, max_uploads: int) -> FastAPI:
     api.add_middleware(RequestMiddleware, service=service, max_uploads=max_uploads)
     for routes in (train, models, datasets, preview, jobs, artifacts, sweeps, example, session, health):
         api.include_router(routes.router)
+    api.include_router(sweeps.form_router)
     install_page(api)
     if service.settings.access.keys:  # last, as FastAPI describes the routes anew whenever one is added
         _describe_keys(api.openapi())

@@ -19,7 +19,7 @@ from workers.logs import logged_as
 
 logger = logging.getLogger(__name__)
 MAX_JSON_BYTES = 1 << 20
-_UPLOADS = ("/v1/train", "/v1/models", "/v1/datasets")
+_UPLOADS = ("/v1/train", "/v1/train/sweep", "/v1/models", "/v1/datasets")
 _JOB_ID = re.compile(r"job_[0-9a-f]{20}")
 _REQUEST_ID = re.compile(r"[\w.:-]{1,100}", re.ASCII)
 

@@ -34,10 +34,13 @@ class Ranking(BaseModel):
     why_not: str | None = None
 
     def best(self, jobs: Sequence[Job]) -> Job | None:
-        """Among equals, it is the first."""
+        return next(iter(self.ranked(jobs)), None)
+
+    def ranked(self, jobs: Sequence[Job]) -> list[Job]:
+        """Return those that have the figure, the best first. Equals keep their order."""
         metric = self.metric
         if metric is None:
-            return None
+            return []
         sign = -1 if metric.better == "higher" else 1
 
         def order(job: Job) -> tuple[float, float]:
@@ -45,7 +48,7 @@ class Ranking(BaseModel):
             loss = figures.get(self.tie_breaker) if self.tie_breaker else None
             return sign * figures[metric.name], float("inf") if loss is None else loss
 
-        return min((job for job in jobs if _figures(job).get(metric.name) is not None), key=order, default=None)
+        return sorted((job for job in jobs if _figures(job).get(metric.name) is not None), key=order)
 
 
 def _figures(job: Job) -> Json:

@@ -41,6 +41,8 @@ class Sweep(Body):
     """As it was given."""
     job_ids: list[str]
     """In the grid's order, with the last key changing fastest. A deleted job is left out."""
+    ranked_job_ids: list[str]
+    """Those that have the figure `ranked_by` so far, the best first."""
     best_job_id: str | None
     """The best so far, by the figures of its `result`. Null until a job has one, and without `ranked_by`."""
     ranked_by: MetricDefinition | None

@@ -27,6 +27,7 @@ __all__ = [
     "check_device",
     "describe_dataset",
     "describe_reading",
+    "describe_uploads",
     "inspect_all",
     "inspect_model",
     "list_gpus",
@@ -53,9 +54,15 @@ def preview(spec: JobSpec, folder: Path, network: Network | None = None) -> dict
 def inspect_all(spec: JobSpec, folder: Path, new: Collection[Upload]) -> dict[str, Any]:
     """Return the job's preview, and the reports of the uploads that are `new`."""
     network = Network.load(spec.model)
+    reports = describe_uploads(spec, new, network)
+    # `batchnorm.layers` can change a repair, which the model's own report must not show.
+    return reports | {"job": preview(spec, folder, None if spec.config.batchnorm.layers else network)}
+
+
+def describe_uploads(spec: JobSpec, new: Collection[Upload], network: Network | None) -> dict[str, Any]:
     reports = {}
     if "model" in new:
-        reports["model"] = describe_model(network)
+        reports["model"] = describe_model(network or Network.load(spec.model))
     if "dataset" in new:
         reports["dataset"] = describe_dataset(spec.dataset, spec.config.data)
     if spec.validation and "validation" in new:
@@ -63,8 +70,7 @@ def inspect_all(spec: JobSpec, folder: Path, new: Collection[Upload]) -> dict[st
             reports["validation"] = describe_dataset(spec.validation, spec.config.data)
         except Refusal as refusal:
             raise refusal.reworded(f"In the validation data: {refusal.detail}", upload="validation") from refusal
-    # `batchnorm.layers` can change a repair, which the model's own report must not show.
-    return reports | {"job": preview(spec, folder, None if spec.config.batchnorm.layers else network)}
+    return reports
 
 
 def write_repaired(files: ModelFiles, path: Path) -> dict[str, Path]:

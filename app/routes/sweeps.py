@@ -10,8 +10,9 @@ from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from app import schemas, sweep_schemas
+from app.job_form import MAIN_FILES, OTHER_FILES, TEXTS, JobForm
 from app.ranking import Ranking, decide_ranking
-from app.receive import MAX_NAME_LENGTH
+from app.receive import MAX_NAME_LENGTH, form_schema
 from app.service import CurrentService, IdempotencyKey, Service
 from app.views import readable
 from onnxfit.config.grid import GridPoint, grid_points
@@ -26,6 +27,9 @@ from workers.queue import dispatch
 from workers.sweeper import requeue_lost_jobs
 
 router = APIRouter(prefix="/v1/sweeps", tags=["sweeps"])
+form_router = APIRouter(prefix="/v1/train", tags=["sweeps"])
+_GRID = {"grid": "JSON: the values to try, by config key with dots."}
+_FORM = form_schema(MAIN_FILES | _GRID, OTHER_FILES | TEXTS, text=[*_GRID, *TEXTS])
 
 
 @router.post("", status_code=202)
@@ -52,6 +56,45 @@ async def create_sweep(
             sweep = await run_in_threadpool(_submit, service, submission, ids, checked)
     response.headers["Location"] = f"/v1/sweeps/{sweep.id}"
     return await run_in_threadpool(_current_view, service.store, sweep.id)
+
+
+@form_router.post("/sweep", status_code=202, openapi_extra=_FORM)
+async def upload_and_sweep(
+    request: Request, response: Response, service: CurrentService, key: IdempotencyKey = None
+) -> sweep_schemas.Sweep:
+    """Upload a model and a dataset, and start a sweep. A request that is refused leaves nothing behind."""
+    with service.store.files.scratch() as folder:
+        form = await JobForm.receive(request, service, folder, *_GRID)
+        name = form.text("name")
+        grid = _grid_in(form)
+        points = await run_in_threadpool(grid_points, _shared_config_in(form), grid)
+        submission = _submission_of(name, grid, points, key, form.checksums)
+        if (sweep := await run_in_threadpool(sweeps.repeated_sweep, service.store, submission)) is None:
+            spec = await form.spec(points[0].config)
+            reports = await service.checks.run(request, checks.describe_uploads, spec, form.sent, None)
+            checked = await _check(request, service, name, points, spec, folder)
+            checked = [replace(job, submission=form.with_filenames(job.submission)) for job in checked]
+            ids, new = form.records(reports)
+            sweep = await run_in_threadpool(_submit, service, submission, ids, checked, new)
+    response.headers["Location"] = f"/v1/sweeps/{sweep.id}"
+    return await run_in_threadpool(_current_view, service.store, sweep.id)
+
+
+def _grid_in(form: JobForm) -> dict[str, list[Any]]:
+    try:
+        grid = form.parts["grid"].json() if "grid" in form.parts else {}
+    except Refusal:
+        grid = None
+    if not (isinstance(grid, dict) and all(isinstance(values, list) for values in grid.values())):
+        detail = 'The grid must have a list of values for each setting, such as {"optimizer.lr": [0.01, 0.001]}.'
+        raise Refusal("invalid_grid", detail)
+    return grid
+
+
+def _shared_config_in(form: JobForm) -> dict[str, Any]:
+    if not isinstance(config := form.given_config, dict):
+        raise Refusal("invalid_config", 'The config must be an object, such as {"epochs": 5}.')
+    return config
 
 
 def _submission_of(
@@ -110,6 +153,7 @@ def _view(sweep: Sweep, jobs: Sequence[Job]) -> sweep_schemas.Sweep:
     derived = {
         "status": sweeps.status_of(sweep, jobs),
         "job_ids": [job.id for job in jobs],
+        "ranked_job_ids": [job.id for job in ranking.ranked(jobs)],
         "best_job_id": best and best.id,
         "ranked_by": ranking.metric,
         "unranked_reason": ranking.why_not,

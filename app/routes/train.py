@@ -4,7 +4,7 @@ from fastapi.concurrency import run_in_threadpool
 from app import schemas
 from app.job_form import MAIN_FILES, OTHER_FILES, TEXTS, JobForm
 from app.receive import form_schema
-from app.service import CurrentService, IdempotencyKey
+from app.service import CurrentService, IdempotencyKey, submission_of
 from app.views import job_view
 from onnxfit.config.job import parse_config
 from onnxfit.store import jobs
@@ -22,7 +22,7 @@ async def train(
     with service.store.files.scratch() as folder:
         form = await JobForm.receive(request, service, folder)
         config = parse_config(form.given_config)
-        submission = form.submission(config, key)
+        submission = form.with_filenames(submission_of(form.text("name"), config, key, form.checksums))
         job = await run_in_threadpool(jobs.repeated_job, service.store, submission)
         if job is None:
             spec = await form.spec(config)
