@@ -7,13 +7,13 @@ import os
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["Client", "ClientError", "JobError"]
+__all__ = ["Client", "ClientError", "JobError", "SweepError"]
 
 # Current ONNX Runtime reports on the models that it loads unless this is set before its import.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
-    from onnxfit.client import Client, ClientError, JobError
+    from onnxfit.client import Client, ClientError, JobError, SweepError
 else:
 
     def __getattr__(name: str) -> object:

@@ -23,6 +23,7 @@ def invent_metrics(data_dir, job_id):
         job.metric_definitions = INVENTED
         job.baseline = BEFORE
         job.metrics = {"loss": 1.5} | AFTER
+        job.result = job.result | {"metrics": job.metrics}
         for point in session.scalars(select(records.Point).filter_by(job_id=job_id)):
             if "val_loss" in point.figures:
                 of_the_step = {key: value for key, value in point.figures.items() if not key.startswith("val_")}

@@ -22,16 +22,18 @@ def _url(description: str) -> Any:
     return typer.Option("--url", envvar="ONNXFIT_URL", metavar="URL", help=description, rich_help_panel=_SERVICE)
 
 
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="An .onnx file, its folder, or hf://OWNER/NAME.")]
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="An .onnx file, its folder, hf://OWNER/NAME, or a model's or a job's id.")
+]
 Data = Annotated[
-    Path, typer.Argument(metavar="DATA", help="A folder or an archive of images, a table, texts, or arrays.")
+    str, typer.Argument(metavar="DATA", help="A folder or an archive of images, a table, texts, arrays, or an id.")
 ]
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="The job's id.")]
 
 ModelData = Annotated[Path | None, typer.Option(metavar="FILE", help="The model's weights, if they are elsewhere.")]
 Tokenizer = Annotated[Path | None, typer.Option(metavar="FILE", help="Its tokenizer.json, if that is elsewhere.")]
-Validation = Annotated[Path | None, typer.Option(metavar="DATA", help="Data to measure on, in place of a split.")]
-_Unlisted = Annotated[Path | None, typer.Option(hidden=True)]
+Validation = Annotated[str | None, typer.Option(metavar="DATA", help="Data to measure on, in place of a split.")]
+_Unlisted = Annotated[str | None, typer.Option(hidden=True)]
 Force = Annotated[bool, switch("--force", "Replace earlier results. Inputs are never replaced.")]
 AsJson = Annotated[bool, switch("--json", "Print only JSON on standard output.")]
 SaveTo = Annotated[Path | None, typer.Option("--output", "-o", metavar="DIR", help="Save the results there.")]
@@ -44,8 +46,8 @@ Url = Annotated[str | None, _url("The service; by default http://127.0.0.1:8000.
 ApiKey = Annotated[
     str | None, typer.Option(envvar="ONNXFIT_API_KEY", metavar="KEY", help="Its API key.", rich_help_panel=_SERVICE)
 ]
-Name = Annotated[str | None, typer.Option(metavar="TEXT", help="A name for the job.", rich_help_panel=_SERVICE)]
-Detach = Annotated[bool, switch("--detach", "Print the job's id; do not wait.", _SERVICE)]
+Name = Annotated[str | None, typer.Option(metavar="TEXT", help="A name to find it by.", rich_help_panel=_SERVICE)]
+Detach = Annotated[bool, switch("--detach", "Print its id; do not wait.", _SERVICE)]
 
 BatchSize = Annotated[int | None, setting("--batch-size", "Rows a step; 32.", "N")]
 MicroBatchSize = Annotated[int | None, setting("--micro-batch-size", "Rows in one pass, to save memory.", "N")]
@@ -81,6 +83,41 @@ class JobFlags:
     api_key: ApiKey = None
     name: Name = None
     detach: Detach = False
+
+
+@dataclass(frozen=True)
+class TrainingFlags:
+    """What `train` and `sweep` take beside those."""
+
+    epochs: Annotated[int | None, setting("--epochs", "Passes over the data; 3.", "N")] = None
+    lr: Annotated[float | None, setting("--lr", "The highest learning rate; chosen for the model.", "RATE")] = None
+    head_lr: Annotated[float | None, setting("--head-lr", "That of the head; chosen too, or --lr.", "RATE")] = None
+    replace_head: Annotated[bool, setting("--replace-head", "Start a new last layer, for new classes.")] = False
+    freeze: Annotated[list[str] | None, setting("--freeze", "Parameters not to train. Repeatable.", "GLOB")] = None
+    loss: Loss = None
+    lora: Annotated[bool, setting("--lora", "Keep the weights frozen, and train low-rank updates.")] = False
+    lora_rank: Annotated[int | None, setting("--lora-rank", "Their rank; 8. Implies --lora.", "N")] = None
+    lora_alpha: Annotated[float | None, setting("--lora-alpha", "They are scaled by it / rank; 16.", "X")] = None
+    lora_target: Annotated[
+        list[str] | None, setting("--lora-target", "The layers that get them. Repeatable.", "GLOB")
+    ] = None
+    micro_batch_size: MicroBatchSize = None
+
+    @property
+    def settings(self) -> dict[str, object]:
+        return {
+            "epochs": self.epochs,
+            "optimizer.lr": self.lr,
+            "optimizer.head_lr": self.head_lr,
+            "replace_head": self.replace_head or None,
+            "freeze": self.freeze or None,
+            "loss": self.loss,
+            "lora": {} if self.lora else None,
+            "lora.rank": self.lora_rank,
+            "lora.alpha": self.lora_alpha,
+            "lora.targets": self.lora_target or None,
+            "micro_batch_size": self.micro_batch_size,
+        }
 
 
 @dataclass(frozen=True)

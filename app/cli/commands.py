@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli import doctor, job_commands, model_commands, services
+from app.cli import doctor, job_commands, model_commands, services, sweep_commands
 from onnxfit import __version__
 from onnxfit.core.errors import Problem
 from workers.logs import configure_logging
@@ -11,6 +11,7 @@ from workers.logs import configure_logging
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 cli.add_typer(model_commands.cli)
 cli.add_typer(job_commands.cli)
+cli.add_typer(sweep_commands.cli)
 cli.add_typer(services.cli)
 cli.add_typer(doctor.cli)
 

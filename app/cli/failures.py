@@ -9,7 +9,7 @@ import typer
 
 from app.cli.remedies import show_remedies
 from app.cli.terminal import err, note, plain, print_json
-from onnxfit.client import ClientError, JobError
+from onnxfit.client import ClientError, JobError, SweepError
 from onnxfit.core.errors import Problem
 
 
@@ -28,7 +28,7 @@ class UsageError(Problem):
     """The command cannot be carried out as it was typed."""
 
 
-_ON_THIS_SIDE = ("invalid_url", "invalid_api_key", "invalid_file", "missing_model_data")
+_ON_THIS_SIDE = ("invalid_url", "invalid_api_key", "invalid_file", "invalid_usage", "missing_model_data")
 
 
 @contextmanager
@@ -52,8 +52,8 @@ def exit_code(error: BaseException) -> ExitCode:
     match error:
         case KeyboardInterrupt():
             return ExitCode.INTERRUPTED
-        case JobError():
-            return ExitCode.JOB_CANCELLED if error.job.status == "cancelled" else ExitCode.JOB_FAILED
+        case JobError() | SweepError():
+            return ExitCode.JOB_CANCELLED if error.code == "cancelled" else ExitCode.JOB_FAILED
         case UsageError() | OSError():
             return ExitCode.USAGE
         case ClientError(status=None) if error.code in _ON_THIS_SIDE:

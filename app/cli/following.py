@@ -42,7 +42,7 @@ class Follower:
     def follow(self, job: Job) -> None:
         try:
             job = self.wait(job)
-            files = self._save(job)
+            files = self.save(job)
             code = None if job.status == "succeeded" else exit_code(JobError(job))
         except (KeyboardInterrupt, ClientError, OSError) as error:
             if not self.temporary:
@@ -55,7 +55,7 @@ class Follower:
             with suppress(ClientError):  # it may have ended by itself
                 self.client.cancel(job)
             job = self.wait(job)
-            files = self._save(job)
+            files = self.save(job)
             code = ExitCode.INTERRUPTED
         self.show(job, files)
         if code:
@@ -92,7 +92,7 @@ class Follower:
             except JobError as error:
                 return error.job
 
-    def _save(self, job: Job) -> Files:
+    def save(self, job: Job) -> Files:
         if self.output is None:
             return {}
         with transfer("Downloading", "Saving") as update:

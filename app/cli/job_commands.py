@@ -15,12 +15,14 @@ from app.cli.client_options import setting, switch
 if TYPE_CHECKING:
     from onnxfit.client import Client
 
-cli = typer.Typer(name="jobs", help="List, watch, cancel, resume and download a service's jobs.", no_args_is_help=True)
+cli = typer.Typer(name="jobs", help="Find, watch, cancel, resume and download a service's jobs.", no_args_is_help=True)
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 
 @contextmanager
-def _client(url: str | None, api_key: str | None, as_json: bool, output: Path | None = None) -> Iterator["Client"]:
+def service_client(
+    url: str | None, api_key: str | None, as_json: bool, output: Path | None = None
+) -> Iterator["Client"]:
     from app.cli.connecting import remote_client
     from app.cli.destinations import check_folder
     from app.cli.failures import reported
@@ -33,18 +35,22 @@ def _client(url: str | None, api_key: str | None, as_json: bool, output: Path | 
 
 @cli.command("list")
 def list_jobs(
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[WORD]...", help="Each must be in the name, the id or a file's name.")
+    ] = None,
     status: Annotated[Status | None, typer.Option(metavar="STATUS", help="Such as running or failed.")] = None,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="The most jobs to list.")] = 20,
     as_json: options.AsJson = False,
     url: options.Url = None,
     api_key: options.ApiKey = None,
 ) -> None:
-    """List jobs, newest first."""
+    """List jobs, newest first: all, or those that have some words."""
     from app.cli.job_view import show_jobs
     from app.cli.terminal import note, print_json
 
-    with _client(url, api_key, as_json) as client:
-        jobs = list(islice(client.jobs(status=status), min(limit, sys.maxsize - 1) + 1))
+    with service_client(url, api_key, as_json) as client:
+        search = " ".join(words) if words else None
+        jobs = list(islice(client.jobs(status=status, search=search), min(limit, sys.maxsize - 1) + 1))
         if as_json:
             print_json([job.model_dump(mode="json") for job in jobs[:limit]])
         else:
@@ -52,7 +58,8 @@ def list_jobs(
         if len(jobs) > limit:
             note("There are more; raise --limit to see them.")
         elif not jobs:
-            note(f"{client.url} has no {status + ' ' if status else ''}jobs.")
+            wanted = f"{status} jobs" if status else "jobs"
+            note(f"{client.url} has no {wanted} with {search!r}." if search else f"{client.url} has no {wanted}.")
 
 
 @cli.command()
@@ -64,7 +71,7 @@ def show(
     from app.cli.tasks import EVALUATE, task_of
     from app.cli.terminal import print_json
 
-    with _client(url, api_key, as_json) as client:
+    with service_client(url, api_key, as_json) as client:
         job = client.job(job_id)
         if as_json:
             print_json(job.model_dump(mode="json"))
@@ -85,7 +92,7 @@ def watch(
     """Follow a job until it ends. Ctrl-C leaves it running."""
     from app.cli.following import Follower
 
-    with _client(url, api_key, as_json, output) as client:
+    with service_client(url, api_key, as_json, output) as client:
         Follower(client, as_json, output, force).follow(client.job(job_id))
 
 
@@ -96,7 +103,7 @@ def cancel(
     """Stop a job, and wait until it has saved its checkpoint."""
     from app.cli.following import Follower
 
-    with _client(url, api_key, as_json) as client:
+    with service_client(url, api_key, as_json) as client:
         follower = Follower(client, as_json)
         follower.show(follower.wait(client.cancel(job_id)), {})
 
@@ -119,7 +126,7 @@ def resume(
     from app.cli.following import Follower
     from app.cli.tasks import task_of
 
-    with _client(url, api_key, as_json) as client:
+    with service_client(url, api_key, as_json) as client:
         if output and not detach:
             task = task_of(client.job(job_id).config)
             check_destinations((output / name for name in task.artifacts), [], force)
@@ -150,7 +157,7 @@ def download(
     from app.cli.terminal import print_json
     from onnxfit.client import ClientError
 
-    with _client(url, api_key, as_json, output) as client:
+    with service_client(url, api_key, as_json, output) as client:
         job = client.job(job_id)
         with transfer("Downloading", "Saving") as update:
             files = client.download(job, output or job_id, names=names or None, overwrite=force, on_download=update)
@@ -160,3 +167,33 @@ def download(
             print_json(job_json(job, files))
         else:
             show_files(files)
+
+
+@cli.command()
+def keep_model(
+    job_id: options.JobId, as_json: options.AsJson = False, url: options.Url = None, api_key: options.ApiKey = None
+) -> None:
+    """Make a job's result a model on the service, which outlives the job, and print its id."""
+    from app.cli.terminal import print_json, say
+
+    with service_client(url, api_key, as_json) as client:
+        model = client.keep_model(job_id)
+        if as_json:
+            print_json(model.model_dump(mode="json"))
+        else:
+            say(model.id)
+
+
+@cli.command()
+def delete(
+    job_ids: Annotated[list[str], typer.Argument(metavar="JOB...", help="Their ids.")],
+    url: options.Url = None,
+    api_key: options.ApiKey = None,
+) -> None:
+    """Remove finished jobs with their files."""
+    from app.cli.terminal import note
+
+    with service_client(url, api_key, as_json=False) as client:
+        for job_id in dict.fromkeys(job_ids):
+            client.delete(job_id)
+            note(f"Deleted {job_id}.")

@@ -13,7 +13,7 @@ from app.cli.metric_view import Figures, Metrics
 from app.cli.remedies import show_remedies, show_warning
 from app.cli.tasks import EVALUATE, PREDICT, TRAIN, task_of
 from app.cli.terminal import count, duration, out, plain, print_table, say
-from onnxfit.client import Artifact, Job
+from onnxfit.client import Artifact, Job, JobResult
 from onnxfit.core.errors import listing
 
 Report = Mapping[str, Any]
@@ -38,7 +38,7 @@ _USES = {
 
 
 def show_outcome(job: Job, report: Report | None, files: Mapping[str, Path]) -> None:
-    say(_status(job, job.status.capitalize()) + plain(f"{_summary(job)}."))
+    say(status_text(job.status, job.status.capitalize()) + plain(f"{_summary(job)}."))
     if job.error:
         say(job.error.detail)
         show_remedies(job.error, to=out)
@@ -64,17 +64,19 @@ def show_files(files: Mapping[str, Path]) -> None:
 
 
 def show_job(job: Job, artifacts: Sequence[Artifact], report: Report | None) -> None:
-    say(plain(job.id, "bold"), _status(job, job.status) + plain(_summary(job)))
+    say(plain(job.id, "bold"), status_text(job.status) + plain(_summary(job)))
     facts = {
         "Name": job.name,
-        "Model": job.model_filename,
-        "Dataset": job.dataset_filename,
-        "Created": _local(job.created_at),
+        "Sweep": job.sweep_id,
+        "Model": _upload(job.model_filename, job.model_id),
+        "Dataset": _upload(job.dataset_filename, job.dataset_id),
+        "Validation": job.validation_dataset_id,
+        "Created": local_time(job.created_at),
         "Place in line": f"{job.queue_position:,}" if job.queue_position else None,
         "Settings": _settings(job.config),
         "Rate": job.data.get("rate_chosen"),
         "Time left": duration(job.progress.eta_seconds) if job.progress.eta_seconds else None,
-        "Artifacts": ", ".join(f"{artifact.name} ({decimal(artifact.size)})" for artifact in artifacts),
+        "Artifacts": _artifacts(artifacts),
     }
     print_table([plain(name, "dim"), value] for name, value in facts.items() if value)
     _show_results(job, report)
@@ -93,27 +95,57 @@ def show_jobs(jobs: Sequence[Job]) -> None:
         done = f" {job.progress.step * 100 // steps}%" if steps and job.status == "running" else ""
         place = f" #{job.queue_position}" if job.queue_position else ""
         name = job.name or job.model_filename or ""
-        return [job.id, _status(job, job.status + done + place), _result(job), _local(job.created_at), name]
+        return [
+            job.id,
+            status_text(job.status, job.status + done + place),
+            _result(job),
+            local_time(job.created_at),
+            name,
+        ]
 
     print_table(map(row, jobs), "Job", "Status", "Result", "Created", "Name", indent=0)
 
 
-def _status(job: Job, text: str) -> Text:
-    return Text.assemble(plain(text, f"bold {_COLOURS.get(job.status, '')}"))
+def status_text(status: str, text: str | None = None) -> Text:
+    return Text.assemble(plain(text or status, f"bold {_COLOURS.get(status, '')}"))
 
 
-def _local(moment: datetime) -> str:
+def figures_of(job: Job) -> Figures:
+    """Return those of the model that can be downloaded, or those of a finished evaluation."""
+    if job.result:
+        return job.result.metrics
+    return job.metrics if job.status == "succeeded" else {}
+
+
+def local_time(moment: datetime) -> str:
     return f"{moment.astimezone():%b %d %H:%M}"
+
+
+def _upload(filename: str | None, upload_id: str) -> str:
+    return f"{filename} ({upload_id})" if filename else upload_id
+
+
+def _artifacts(artifacts: Sequence[Artifact]) -> str:
+    """Name the steps only where they differ."""
+    steps = {artifact.step for artifact in artifacts} - {None}
+
+    def described(artifact: Artifact) -> str:
+        step = f", step {artifact.step:,}" if len(steps) > 1 and artifact.step is not None else ""
+        return f"{artifact.name} ({decimal(artifact.size)}{step})"
+
+    return ", ".join(map(described, artifacts))
 
 
 def _result(job: Job) -> str:
     if task_of(job.config) is PREDICT and job.status == "succeeded":
         return count(_rows(job), "prediction")
     metrics = Metrics(job)
-    key = metrics.headline(job.metrics)
+    figures = figures_of(job) or job.metrics
+    key = metrics.headline(figures)
     if key is None:
         return ""
-    return f"{metrics.label(key, validation_prefix='')} {metrics.format(key, job.metrics[key])}"
+    origin = f" at step {job.result.step:,}" if job.result and job.status != "succeeded" else ""
+    return f"{metrics.label(key, validation_prefix='')} {metrics.format(key, figures[key])}{origin}"
 
 
 def _rows(job: Job) -> int:
@@ -124,8 +156,8 @@ def _summary(job: Job) -> str:
     pieces = []
     if job.progress.step:
         pieces.append(_how_far(job))
-    if job.started_at and job.finished_at:
-        pieces.append(f"in {duration((job.finished_at - job.started_at).total_seconds())}")
+    if seconds := _run_seconds(job):
+        pieces.append(f"{'in' if job.status == 'succeeded' else 'after'} {duration(seconds)}")
     if job.device:
         pieces.append(f"on {job.device}")
     if job.engine and task_of(job.config).changes_model:
@@ -133,8 +165,17 @@ def _summary(job: Job) -> str:
     return "".join(f" {piece}" for piece in pieces)
 
 
+def _run_seconds(job: Job) -> float | None:
+    """An older service does not count them. Its clock times tell them only for a single attempt."""
+    if job.run_seconds is None and job.attempt == 1 and job.started_at and job.finished_at:
+        return (job.finished_at - job.started_at).total_seconds()
+    return job.run_seconds
+
+
 def _how_far(job: Job) -> str:
     progress = job.progress
+    if job.status == "succeeded" and job.result and job.result.stopped_early:
+        return f"with an early stop after {progress.epoch:,} of {count(job.config['epochs'], 'epoch')}"
     if progress.step < progress.steps:
         unit = "step" if progress.epochs else "batch"
         return f"at {unit} {progress.step:,} of {progress.steps:,}"
@@ -157,7 +198,9 @@ def _settings(config: Mapping[str, Any]) -> str:
 
 def _show_results(job: Job, report: Report | None) -> None:
     task = task_of(job.config)
-    if report is None:
+    if job.result and report is None:
+        _show_model(job, job.result)
+    elif report is None:
         if job.metrics:
             heading = "After" if job.status == "succeeded" else "Latest"
             Metrics(job).show_comparison("", job.baseline, job.metrics, heading)
@@ -167,6 +210,31 @@ def _show_results(job: Job, report: Report | None) -> None:
         say(f"Predicted {count(_rows(job), 'row')}.")
     else:
         _show_changes(Metrics(job), report)
+
+
+def _show_model(job: Job, result: JobResult) -> None:
+    """The figures are those of model.onnx. A job that has gone on since has others."""
+    metrics = Metrics(job)
+    if result.metrics:
+        metrics.show_comparison(
+            "", job.baseline, result.metrics, "After" if job.status == "succeeded" else "model.onnx"
+        )
+    if job.status != "succeeded":
+        say()
+        say(f"model.onnx is from an earlier run, at step {result.step:,}. It stays until the job succeeds again.")
+        key = metrics.headline(job.metrics)
+        if key and job.progress.step != result.step:
+            say(f"The job's latest {metrics.label(key)} is {metrics.format(key, job.metrics[key])}.")
+    elif result.epoch != job.progress.epoch:
+        say()
+        _say_best_epoch(result.epoch)
+
+
+def _say_best_epoch(epoch: int) -> None:
+    if epoch:
+        say(f"The model is that of epoch {epoch:,}, which had the lowest validation loss.")
+    else:
+        say("The model has the starting weights, since no epoch had a lower validation loss.")
 
 
 def _show_evaluation(metrics: Metrics, measured: Report) -> None:
@@ -181,8 +249,8 @@ def _show_changes(metrics: Metrics, report: Report) -> None:
         after = _figures(measured["after"])
         metrics.show_comparison(_measured_rows(measured), before, after, "After")
     say()
-    if report["best_epoch"]:
-        say(f"The model is that of epoch {report['best_epoch']}, which had the lowest validation loss.")
+    if report["best_epoch"] is not None:
+        _say_best_epoch(report["best_epoch"])
     if updated := [layer for layer in report["batchnorm"] if layer["mode"] == "train"]:
         most = max(updated, key=lambda layer: layer["drift"]["mean"] or 0)
         moved = f"The mean of {most['name']!r} moved most, by {most['drift']['mean'] or 0:.2f} standard deviations."

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from app.cli import client_options as options
-from app.cli.client_options import EvaluateFlags, JobFlags, PredictFlags, setting, switch
+from app.cli.client_options import EvaluateFlags, JobFlags, PredictFlags, TrainingFlags, setting, switch
 from app.cli.flags import with_groups
 
 cli = typer.Typer()
@@ -23,38 +23,27 @@ def _run_job(job: JobFlags, settings: dict[str, object]) -> None:
 
 @cli.command()
 @with_groups
-def train(
+def train(training: TrainingFlags, job: JobFlags) -> None:
+    """Train a model on a dataset, and save the result."""
+    _run_job(job, training.settings)
+
+
+@cli.command()
+@with_groups
+def sweep(
     *,
-    epochs: Annotated[int | None, setting("--epochs", "Passes over the data; 3.", "N")] = None,
-    lr: Annotated[float | None, setting("--lr", "The highest learning rate; chosen for the model.", "RATE")] = None,
-    head_lr: Annotated[float | None, setting("--head-lr", "That of the head; chosen too, or --lr.", "RATE")] = None,
-    replace_head: Annotated[bool, setting("--replace-head", "Start a new last layer, for new classes.")] = False,
-    freeze: Annotated[list[str] | None, setting("--freeze", "Parameters not to train. Repeatable.", "GLOB")] = None,
-    loss: options.Loss = None,
-    lora: Annotated[bool, setting("--lora", "Keep the weights frozen, and train low-rank updates.")] = False,
-    lora_rank: Annotated[int | None, setting("--lora-rank", "Their rank; 8. Implies --lora.", "N")] = None,
-    lora_alpha: Annotated[float | None, setting("--lora-alpha", "They are scaled by it / rank; 16.", "X")] = None,
-    lora_target: Annotated[
-        list[str] | None, setting("--lora-target", "The layers that get them. Repeatable.", "GLOB")
+    grid: Annotated[
+        list[str] | None, setting("--grid", "Values to try, as lr=0.01,0.001. Repeatable.", "KEY=A,B")
     ] = None,
-    micro_batch_size: options.MicroBatchSize = None,
+    training: TrainingFlags,
     job: JobFlags,
 ) -> None:
-    """Train a model on a dataset, and save the result."""
-    settings: dict[str, object] = {
-        "epochs": epochs,
-        "optimizer.lr": lr,
-        "optimizer.head_lr": head_lr,
-        "replace_head": replace_head or None,
-        "freeze": freeze or None,
-        "loss": loss,
-        "lora": {} if lora else None,
-        "lora.rank": lora_rank,
-        "lora.alpha": lora_alpha,
-        "lora.targets": lora_target or None,
-        "micro_batch_size": micro_batch_size,
-    }
-    _run_job(job, settings)
+    """Train with every combination of some settings, rank the results, and save the best."""
+    from app.cli.failures import reported
+    from app.cli.submitting import run_sweep
+
+    with reported(job.as_json):
+        run_sweep(job, training.settings, grid or [])
 
 
 @cli.command()
@@ -94,13 +83,13 @@ def inspect(
     """Show what a model holds, and whether it can be trained."""
     from app.cli.connecting import any_client
     from app.cli.failures import reported
-    from app.cli.model_source import found_model
+    from app.cli.model_source import found_model, service_for
     from app.cli.model_view import show_model
     from app.cli.terminal import err, print_json
 
     with reported(as_json):
         found = found_model(model, model_data, tokenizer)
-        with any_client(url, api_key) as client:
+        with any_client(service_for(url, model), api_key) as client:
             with err.status("Reading the model"):
                 report = client.inspect(found)
             if as_json:
@@ -126,7 +115,7 @@ def repair(
     from app.cli.connecting import any_client
     from app.cli.destinations import check_destinations, repaired_files, unused_name
     from app.cli.failures import reported
-    from app.cli.model_source import found_model
+    from app.cli.model_source import found_model, local_files, name_of, service_for
     from app.cli.model_view import show_repaired
     from app.cli.terminal import err, print_json
     from onnxfit.client.sidecars import find_sidecars
@@ -134,9 +123,9 @@ def repair(
     with reported(as_json):
         found = found_model(model, model_data, tokenizer)
         if output is None or output.is_dir():
-            output = unused_name(str((output or Path()) / f"{found.name}-repaired"), ".onnx")
-        check_destinations(repaired_files(output, found.files), found.files, force)
-        with any_client(url, api_key) as client:
+            output = unused_name(str((output or Path()) / f"{name_of(found)}-repaired"), ".onnx")
+        check_destinations(repaired_files(output, local_files(found)), local_files(found), force)
+        with any_client(service_for(url, model), api_key) as client:
             with err.status("Repairing the model"):
                 report = client.repair(found, output, overwrite=force)
             sidecar = next(iter(find_sidecars(output).values()), None)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.filesize import decimal
@@ -13,10 +13,11 @@ from app.cli.metric_view import Metrics
 from app.cli.remedies import show_warning
 from app.cli.tasks import TRAIN, task_of
 from app.cli.terminal import duration, err, note
-from onnxfit.client import Job
+from onnxfit.client import Client, Job, Notice, Sweep
 
 _LOG_SECONDS = 10
 _SHORT_WAIT_SECONDS = 3
+_WAITS = ("no_worker", "disk_full")
 
 
 def _bar() -> Progress:
@@ -34,9 +35,9 @@ def _bar() -> Progress:
 
 
 @contextmanager
-def transfer(doing: str, afterwards: str) -> Iterator[Callable[[int, int], None]]:
+def transfer(doing: str, afterwards: str, first: str | None = None) -> Iterator[Callable[[int, int], None]]:
     with _bar() as bar:
-        task = bar.add_task(doing, total=None, detail="")
+        task = bar.add_task(first or doing, total=None, detail="")
 
         def update(done: int, total: int) -> None:
             nonlocal task
@@ -62,9 +63,27 @@ class JobProgress:
     def show_warnings(self, job: Job) -> None:
         for warning in job.warnings:
             is_left_for_the_end = warning.about == "result" and job.finished
-            if warning.detail not in self._warned and not is_left_for_the_end:
-                self._warned.add(warning.detail)
-                show_warning(warning, to=err)
+            if not is_left_for_the_end:
+                self._show_once(warning)
+
+    def show_shared_warnings(self, jobs: Sequence[Job]) -> None:
+        """Show those that all these jobs have, and leave their results for the end."""
+        if not jobs:
+            return
+        for warning in jobs[0].warnings:
+            if warning.about == "job" and all(warning in job.warnings for job in jobs):
+                self._show_once(warning)
+
+    def show_waits(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            for warning in job.warnings:
+                if warning.code in _WAITS:
+                    self._show_once(warning)
+
+    def _show_once(self, warning: Notice) -> None:
+        if warning.detail not in self._warned:
+            self._warned.add(warning.detail)
+            show_warning(warning, to=err)
 
     @contextmanager
     def shown(self) -> Iterator[Callable[[Job], None]]:
@@ -100,6 +119,35 @@ class JobProgress:
             note(f"{place}: {figures}" if figures else place)
 
 
+@contextmanager
+def sweep_progress(client: Client, jobs: JobProgress) -> Iterator[Callable[[Sweep], None]]:
+    """Show how many jobs have ended, and how far one of the running ones is. `jobs` says what they wait for."""
+    logged_at = -math.inf
+    with _bar() as bar:
+        task = bar.add_task("Waiting", total=None, detail="")
+
+        def update(sweep: Sweep) -> None:
+            nonlocal logged_at
+            if sweep.finished:
+                return
+            total = len(sweep.job_ids)
+            ended = total - sweep.counts["queued"] - sweep.counts["running"]
+            active = list(client.jobs(sweep=sweep, status="running" if sweep.counts["running"] else "queued"))
+            jobs.show_waits(active)
+            shares = [job.progress.step / (job.progress.steps or 1) for job in active]
+            stage = f"{ended} of {total} jobs done"
+            detail = ""
+            if active:
+                oldest = active[-1]
+                detail = ", ".join(filter(None, [_stage(oldest), _figures(oldest, with_time=False)]))
+            bar.update(task, description=stage, completed=ended + sum(shares), total=total, detail=detail)
+            if bar.disable and time.monotonic() - logged_at >= _LOG_SECONDS:
+                logged_at = time.monotonic()
+                note(f"{stage}. {detail}".strip())
+
+        yield update
+
+
 def place_in_line(job: Job) -> str:
     return "next in line" if job.queue_position == 1 else f"number {job.queue_position:,} in line"
 
@@ -113,7 +161,7 @@ def _stage(job: Job) -> str:
     return f"Epoch {job.progress.epoch:,}/{job.progress.epochs:,}" if job.progress.step else "Preparing"
 
 
-def _figures(job: Job) -> str:
+def _figures(job: Job, with_time: bool = True) -> str:
     metrics = Metrics(job)
     shown = ("loss", metrics.headline(job.metrics))
     pieces = [
@@ -121,6 +169,6 @@ def _figures(job: Job) -> str:
         for key in dict.fromkeys(shown)
         if key in job.metrics
     ]
-    if job.progress.eta_seconds:
+    if with_time and job.progress.eta_seconds:
         pieces.append(f"{duration(job.progress.eta_seconds)} left")
     return ", ".join(pieces)

@@ -11,7 +11,7 @@ from onnxfit.client import ClientError, Failure, Notice, Remedy
 
 _WHOLE = ("loss", "data.augment")
 """A remedy has all of such a setting, whose form may change."""
-_FLAGS = {
+FLAGS = {
     "epochs": "--epochs",
     "batch_size": "--batch-size",
     "micro_batch_size": "--micro-batch-size",
@@ -37,8 +37,8 @@ _REPEATED = ("freeze", "data.target", "data.text", "lora.targets")
 
 def show_remedies(problem: ClientError | Failure, to: Console) -> None:
     show_changes(problem.remedies, to)
-    if problem.setting in _FLAGS and not problem.remedies:
-        say(f"  The flag for `{problem.setting}` is {_FLAGS[problem.setting]}.", to=to)
+    if problem.setting in FLAGS and not problem.remedies:
+        say(f"  The flag for `{problem.setting}` is {FLAGS[problem.setting]}.", to=to)
 
 
 def show_warning(warning: Notice, to: Console) -> None:
@@ -54,8 +54,8 @@ def show_changes(remedies: Iterable[Remedy], to: Console) -> None:
 
 def _flags_in_the_way(config: Mapping[str, object]) -> list[str]:
     """Return the flags that would undo this change, if they stayed in the command."""
-    flagged = [(path, value) for path, value in _flattened(config) if path in _FLAGS]
-    return [_FLAGS[path] for path, value in flagged if path in _REPEATED or not _fits_a_flag(value)]
+    flagged = [(path, value) for path, value in _flattened(config) if path in FLAGS]
+    return [FLAGS[path] for path, value in flagged if path in _REPEATED or not _fits_a_flag(value)]
 
 
 def _fits_a_flag(value: object) -> bool:
@@ -85,7 +85,7 @@ def _flattened(config: Mapping[str, object], prefix: str = "") -> Iterator[tuple
 
 
 def _words(path: str, value: object) -> list[str]:
-    flag = _FLAGS.get(path)
+    flag = FLAGS.get(path)
     if flag is None or not _fits_a_flag(value) or (path in _WHOLE and isinstance(value, list)):
         return ["--set", f"{path}={json.dumps(value, ensure_ascii=False)}"]
     if value is True:

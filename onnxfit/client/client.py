@@ -1,43 +1,23 @@
 import json
-import math
 import os
-import time
-import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
-from urllib.parse import quote
-
-import httpx
+from typing import Any, Self, TypedDict, TypeVar, Unpack
 
 from onnxfit.client.connection import Connection
 from onnxfit.client.downloads import download_artifacts, refuse_to_replace
-from onnxfit.client.errors import ClientError, JobError
-from onnxfit.client.folders import dataset_part
-from onnxfit.client.form import Form, OnBytes
-from onnxfit.client.models import FilePath, FoundModel, find_model
+from onnxfit.client.errors import ClientError, JobError, SweepError
+from onnxfit.client.form import OnBytes
+from onnxfit.client.ids import job_route, model_route, sweep_route
+from onnxfit.client.models import FilePath, Model, files_or_id
+from onnxfit.client.polling import poll_until_finished
 from onnxfit.client.repaired import download_repaired
-from onnxfit.client.results import Artifact, Event, Job, ModelReport, Point, Result
+from onnxfit.client.results import Artifact, Event, Job, ModelReport, Page, Point, Result, Sweep
+from onnxfit.client.uploader import Inputs, Uploader
 from onnxfit.core.errors import listing
 
 T = TypeVar("T")
-Model = FilePath | FoundModel
-"""An .onnx file, a zip, a folder, or `hf://OWNER/NAME`."""
 DEFAULT_URL = "http://127.0.0.1:8000"
-_FIRST_POLL_SECONDS = 0.05
-_SLOWEST_POLL_SECONDS = 0.5
-_LARGE_UPLOAD_BYTES = 8 << 20
-
-
-class _Page(Result, Generic[T]):
-    data: list[T]
-    next_cursor: str | None = None
-    has_more: bool = False
-
-
-class _Stored(Result):
-    id: str
 
 
 class SubmitOptions(TypedDict, total=False):
@@ -53,7 +33,9 @@ class SubmitOptions(TypedDict, total=False):
 
 
 class Client:
-    """Trains and runs models on an onnxfit service. Wherever a method takes a job, its id will do.
+    """Trains and runs models on an onnxfit service. Wherever a method takes a job or a sweep, its id will do.
+
+    A model or a dataset may be the id of an earlier upload, and a model may be a job that has made one.
 
     `url` and `api_key` default to ONNXFIT_URL and ONNXFIT_API_KEY. `timeout` is the longest silence in a request, and
     `retry_seconds` is how long a service that has gone away is waited for.
@@ -64,6 +46,7 @@ class Client:
     ) -> None:
         url = url or os.environ.get("ONNXFIT_URL") or DEFAULT_URL
         self._connection = Connection(url, api_key or os.environ.get("ONNXFIT_API_KEY"), timeout, retry_seconds)
+        self._uploader = Uploader(self._connection)
 
     @property
     def url(self) -> str:
@@ -91,16 +74,11 @@ class Client:
         idempotency_key: str | None = None,
         on_upload: OnBytes | None = None,
     ) -> Job:
-        """Upload a model and a dataset, either of which may be a folder, and return the queued job."""
-        texts = {"config": _json(config or {})}
-        if name:
-            texts["name"] = name
-        parts = {"dataset": dataset_part(Path(dataset))}
-        if validation:
-            parts["validation"] = dataset_part(Path(validation))
-        parts |= find_model(model, model_data, tokenizer).parts("model")
-        form = Form(texts, parts, on_upload)
-        return self._connection.parse(Job, self._upload("/v1/train", form, idempotency_key or str(uuid.uuid4())))
+        """Upload a model and a dataset, unless the service has them, and return the queued job."""
+        inputs = Inputs(files_or_id(model, model_data, tokenizer), dataset, validation)
+        texts = {"config": _json(config or {}), "name": name or ""}
+        response = self._uploader.submit("/v1/train", inputs, texts, idempotency_key, on_upload)
+        return self._connection.parse(Job, response)
 
     def recalibrate(self, model: Model, dataset: FilePath, **options: Unpack[SubmitOptions]) -> Job:
         """Submit a job that measures the BatchNormalization statistics anew. It needs no labels."""
@@ -118,20 +96,10 @@ class Client:
         self, job: Job | str, *, timeout: float | None = None, on_update: Callable[[Job], object] | None = None
     ) -> Job:
         """Return the job once it has succeeded, or raise a `JobError`. After a `TimeoutError` the job goes on."""
-        deadline = math.inf if timeout is None else time.monotonic() + timeout
-        pause = _FIRST_POLL_SECONDS
-        while True:
-            job = self._connection.get(Job, _route(job), deadline=deadline)
-            if on_update:
-                on_update(job)
-            if job.status == "succeeded":
-                return job
-            if job.finished:
-                raise JobError(job)
-            if (left := deadline - time.monotonic()) <= 0:
-                raise TimeoutError(f"Job {job.id} is still {job.status}.")
-            time.sleep(min(pause, left))
-            pause = min(1.2 * pause, _SLOWEST_POLL_SECONDS)
+        job = poll_until_finished(self._connection, Job, job_route(job), timeout, on_update)
+        if job.status != "succeeded":
+            raise JobError(job)
+        return job
 
     def download(
         self,
@@ -143,7 +111,7 @@ class Client:
         on_download: OnBytes | None = None,
     ) -> dict[str, Path]:
         """Save the artifacts that the job has, or those in `names`, and return their paths by name."""
-        route = f"{_route(job)}/artifacts"
+        route = f"{job_route(job)}/artifacts"
         if isinstance(names, str):
             names = [names]
 
@@ -161,35 +129,33 @@ class Client:
 
     def job(self, job: Job | str) -> Job:
         """Return the job as it is now."""
-        return self._connection.get(Job, _route(job))
+        return self._connection.get(Job, job_route(job))
 
-    def jobs(self, *, status: str | None = None) -> Iterator[Job]:
-        """Yield the jobs, newest first. Pages are fetched as they are needed."""
-        cursor = None
-        while True:
-            page = self._connection.get(_Page[Job], "/v1/jobs", status=status, cursor=cursor)
-            yield from page.data
-            if not (cursor := page.next_cursor):
-                return
+    def jobs(
+        self, *, status: str | None = None, search: str | None = None, sweep: Sweep | str | None = None
+    ) -> Iterator[Job]:
+        """Yield the jobs, newest first. Each word of `search` must be in the name, the id or a file's name."""
+        sweep_id = sweep.id if isinstance(sweep, Sweep) else sweep
+        return self._connection.listed(Page[Job], "/v1/jobs", status=status, q=search, sweep_id=sweep_id)
 
     def metrics(self, job: Job | str, *, after: int = 0) -> list[Point]:
         """Return the figures and the learning rate of every training step after that one."""
-        return self._all(_Page[Point], f"{_route(job)}/metrics", after, lambda point: point.step)
+        return self._all(Page[Point], f"{job_route(job)}/metrics", after, lambda point: point.step)
 
     def events(self, job: Job | str, *, after: int = 0) -> list[Event]:
         """Return the job's log, after the event with that id."""
-        return self._all(_Page[Event], f"{_route(job)}/events", after, lambda event: event.id)
+        return self._all(Page[Event], f"{job_route(job)}/events", after, lambda event: event.id)
 
     def artifacts(self, job: Job | str) -> list[Artifact]:
-        return self._connection.get(_Page[Artifact], f"{_route(job)}/artifacts").data
+        return self._connection.get(Page[Artifact], f"{job_route(job)}/artifacts").data
 
     def report(self, job: Job | str) -> dict[str, Any]:
         """Return the content of a succeeded job's report.json, which has the figures of each output and class."""
-        return self._connection.get(Result, f"{_route(job)}/artifacts/report.json").model_dump()
+        return self._connection.get(Result, f"{job_route(job)}/artifacts/report.json").model_dump()
 
     def cancel(self, job: Job | str) -> Job:
         """Stop a job. A running job stays so until it has saved its checkpoint."""
-        return self._connection.parse(Job, self._connection.send("POST", f"{_route(job)}/cancel", repeatable=True))
+        return self._connection.parse(Job, self._connection.send("POST", f"{job_route(job)}/cancel", repeatable=True))
 
     def resume(
         self, job: Job | str, *, epochs: int | None = None, engine: str | None = None, device: str | None = None
@@ -199,20 +165,63 @@ class Client:
         body = {key: value for key, value in changes.items() if value is not None}
         connection = self._connection
         response = connection.send(
-            "POST", f"{_route(job)}/resume", repeatable=False, json=body, timeout=connection.patient
+            "POST", f"{job_route(job)}/resume", repeatable=False, json=body, timeout=connection.patient
         )
         return connection.parse(Job, response)
 
     def delete(self, job: Job | str) -> None:
         """Remove a finished job with its artifacts."""
-        self._connection.send("DELETE", _route(job), repeatable=False)
+        self._connection.send("DELETE", job_route(job), repeatable=False)
+
+    def keep_model(self, job: Job | str) -> ModelReport:
+        """Make the job's result a model on the service, with no download. It outlives the job."""
+        return self._uploader.keep_result(job if isinstance(job, str) else job.id)
+
+    def submit_sweep(
+        self, model: Model, dataset: FilePath, grid: Mapping[str, Sequence[Any]], **options: Unpack[SubmitOptions]
+    ) -> Sweep:
+        """Start a job for each combination of the grid's values, whose keys are those of the config, with dots."""
+        if unknown := options.keys() - SubmitOptions.__annotations__.keys():
+            raise TypeError(f"submit_sweep() has no option {listing(sorted(unknown))}")
+        found = files_or_id(model, options.get("model_data"), options.get("tokenizer"))
+        inputs = Inputs(found, dataset, options.get("validation"))
+        texts = {"grid": _json(grid), "config": _json(options.get("config") or {}), "name": options.get("name") or ""}
+        key = options.get("idempotency_key")
+        response = self._uploader.submit("/v1/train/sweep", inputs, texts, key, options.get("on_upload"))
+        return self._connection.parse(Sweep, response)
+
+    def wait_sweep(
+        self, sweep: Sweep | str, *, timeout: float | None = None, on_update: Callable[[Sweep], object] | None = None
+    ) -> Sweep:
+        """Return the sweep once it has succeeded, or raise a `SweepError`. After a `TimeoutError` it goes on."""
+        sweep = poll_until_finished(self._connection, Sweep, sweep_route(sweep), timeout, on_update)
+        if sweep.status != "succeeded":
+            raise SweepError(sweep)
+        return sweep
+
+    def sweep(self, sweep: Sweep | str) -> Sweep:
+        """Return the sweep as it is now."""
+        return self._connection.get(Sweep, sweep_route(sweep))
+
+    def sweeps(self) -> Iterator[Sweep]:
+        """Yield the sweeps, newest first."""
+        return self._connection.listed(Page[Sweep], "/v1/sweeps")
+
+    def cancel_sweep(self, sweep: Sweep | str) -> Sweep:
+        """Stop its unfinished jobs. The others keep their results."""
+        response = self._connection.send("POST", f"{sweep_route(sweep)}/cancel", repeatable=True)
+        return self._connection.parse(Sweep, response)
+
+    def delete_sweep(self, sweep: Sweep | str) -> None:
+        """Remove a finished sweep with all of its jobs."""
+        connection = self._connection
+        connection.send("DELETE", sweep_route(sweep), repeatable=False, timeout=connection.patient)
 
     def inspect(
         self, model: Model, *, model_data: FilePath | None = None, tokenizer: FilePath | None = None
     ) -> ModelReport:
         """Report what can be trained in a model, and what its BatchNormalization needs. The upload is not kept."""
-        with self._uploaded(find_model(model, model_data, tokenizer)) as (report, _):
-            return report
+        return self._uploader.use_model(files_or_id(model, model_data, tokenizer), lambda report: report)
 
     def repair(
         self,
@@ -229,11 +238,14 @@ class Client:
         """
         if not overwrite:
             refuse_to_replace(Path(destination))
-        with self._uploaded(find_model(model, model_data, tokenizer)) as (report, route):
-            download_repaired(self._connection, f"{route}/repaired", Path(destination), overwrite)
+
+        def save(report: ModelReport) -> ModelReport:
+            download_repaired(self._connection, f"{model_route(report.id)}/repaired", Path(destination), overwrite)
             return report
 
-    def _all(self, kind: type[_Page[T]], route: str, after: int, position: Callable[[T], int]) -> list[T]:
+        return self._uploader.use_model(files_or_id(model, model_data, tokenizer), save)
+
+    def _all(self, kind: type[Page[T]], route: str, after: int, position: Callable[[T], int]) -> list[T]:
         found: list[T] = []
         while True:
             page = self._connection.get(kind, route, after=position(found[-1]) if found else after)
@@ -241,38 +253,10 @@ class Client:
             if not page.has_more:
                 return found
 
-    @contextmanager
-    def _uploaded(self, model: FoundModel) -> Iterator[tuple[ModelReport, str]]:
-        response = self._upload("/v1/models", Form({}, model.parts("file"), None), idempotency_key=None)
-        route = f"/v1/models/{self._connection.parse(_Stored, response).id}"
-        try:
-            yield self._connection.parse(ModelReport, response), route
-        finally:
-            with suppress(ClientError):
-                self._connection.send("DELETE", route, repeatable=False, deadline=0)
-
-    def _upload(self, route: str, form: Form, idempotency_key: str | None) -> httpx.Response:
-        connection = self._connection
-        if form.size > _LARGE_UPLOAD_BYTES:  # a wrong key should show before the upload, and not after it
-            connection.get(_Page[Job], "/v1/jobs", limit=1)
-        headers = dict(form.headers)
-        if idempotency_key:
-            headers["Idempotency-Key"] = idempotency_key
-        return connection.send(
-            "POST", route, repeatable=bool(idempotency_key), content=form, headers=headers, timeout=connection.patient
-        )
-
 
 def _with_task(task: str, options: SubmitOptions) -> SubmitOptions:
     config = options.get("config") or {}
     return {**options, "config": {**config, "task": task}}
-
-
-def _route(job: Job | str) -> str:
-    job_id = job.id if isinstance(job, Job) else job.strip()
-    if not job_id.strip("."):  # it would be another route
-        raise ClientError("job_not_found", f"There is no job {job_id!r}.", 404)
-    return f"/v1/jobs/{quote(job_id, safe='', errors='replace')}"
 
 
 def _named(artifacts: list[Artifact], names: Sequence[str]) -> list[Artifact]:
@@ -288,6 +272,8 @@ def _json(config: Mapping[str, Any]) -> str:
     def plain(value: Any) -> Any:
         if isinstance(value, Mapping):
             return dict(value)
+        if isinstance(value, range):
+            return list(value)
         if hasattr(value, "tolist"):  # NumPy's numbers and arrays, such as a dataset's mean
             return value.tolist()
         raise TypeError(f"The config holds {value!r}, which JSON cannot express.")

@@ -5,7 +5,7 @@ import logging
 import math
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import httpx
@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from onnxfit import __version__
 from onnxfit.client.errors import ClientError
-from onnxfit.client.results import Failure
+from onnxfit.client.results import Failure, Page
 from onnxfit.core.errors import one_line
 
 T = TypeVar("T")
@@ -44,6 +44,15 @@ class Connection:
     def get(self, kind: type[T], path: str, *, deadline: float = math.inf, **query: str | int | None) -> T:
         given = {key: value for key, value in query.items() if value is not None}
         return self.parse(kind, self.send("GET", path, repeatable=True, deadline=deadline, params=given))
+
+    def listed(self, kind: type[Page[T]], path: str, **query: str | None) -> Iterator[T]:
+        """Yield every entry of a list. Its pages are fetched as they are needed."""
+        cursor = None
+        while True:
+            page = self.get(kind, path, deadline=math.inf, cursor=cursor, **query)
+            yield from page.data
+            if not (cursor := page.next_cursor):
+                return
 
     def send(
         self, method: str, path: str, *, repeatable: bool, deadline: float = math.inf, **request: Any

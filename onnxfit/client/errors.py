@@ -1,7 +1,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from onnxfit.client.results import Failure, Job, Remedy
+from onnxfit.client.results import Failure, Job, Remedy, Sweep
 from onnxfit.core.errors import Refusal
 
 
@@ -42,6 +42,18 @@ class JobError(ClientError):
         super().__init__(error.code, error.detail, remedies=error.remedies, setting=error.setting, upload=error.upload)
         self.job = job
         self.args = (job,)  # what pickle builds it from
+
+
+class SweepError(ClientError):
+    """The `sweep` that was waited for has the code `cancelled`, or `sweep_failed` if none of its jobs succeeded."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        if sweep.status == "cancelled":
+            super().__init__(code="cancelled", detail="The sweep is cancelled.")
+        else:
+            super().__init__(code="sweep_failed", detail="No job of the sweep succeeded. Each has its error.")
+        self.sweep = sweep
+        self.args = (sweep,)  # what pickle builds it from
 
 
 @contextmanager

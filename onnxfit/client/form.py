@@ -1,6 +1,7 @@
 """A multipart body that streams, knows its length, and gives the same bytes each time that it is sent."""
 
 import errno
+import hashlib
 import io
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -25,6 +26,12 @@ class Part:
     filename: str
     size: int
     chunks: Callable[[], Iterable[bytes]]
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        for chunk in self.chunks():
+            digest.update(chunk)
+        return digest.hexdigest()
 
 
 def file_part(path: Path) -> Part:
@@ -66,9 +73,10 @@ class Form:
     """httpx's multipart encoding of the parts, which reports how far it has been sent."""
 
     def __init__(self, texts: Mapping[str, str], parts: Mapping[str, Part], on_upload: OnBytes | None) -> None:
-        data = {field: _encodable(text) for field, text in texts.items()}
         files = {field: (_encodable(part.filename), cast(IO[bytes], _PartFile(part))) for field, part in parts.items()}
-        request = httpx.Request("POST", "", data=data, files=files)
+        # As files without names, the texts make a multipart body also where there are no others.
+        fields = {field: (None, _encodable(text)) for field, text in texts.items()}
+        request = httpx.Request("POST", "", files=[*fields.items(), *files.items()])
         self._body = cast(Iterable[bytes], request.stream)
         self._on_upload = on_upload
         self.size = int(request.headers["Content-Length"])

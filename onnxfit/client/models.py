@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onnxfit.client import hub
-from onnxfit.client.errors import as_client_error
+from onnxfit.client.errors import ClientError, as_client_error
 from onnxfit.client.form import Part, file_part, readable_size, zip_part
+from onnxfit.client.ids import id_in
+from onnxfit.client.results import Job, ModelReport
 from onnxfit.client.sidecars import find_sidecars, holds, is_zip, sidecar_names
 from onnxfit.core.model_folder import COMPANIONS, ONNX_FOLDER, TOKENIZER, choose_model, companion_places, onnx_files
 
@@ -39,6 +41,24 @@ class FoundModel:
             "tokenizer": self.companions.get(TOKENIZER),
         }
         return {key: file_part(path) for key, path in paths.items() if path}
+
+
+Model = FilePath | FoundModel | ModelReport | Job
+"""An .onnx file, a zip, a folder or `hf://OWNER/NAME`; or a model or a job on the service, or its id."""
+
+
+def files_or_id(model: Model, model_data: FilePath | None, tokenizer: FilePath | None) -> FoundModel | str:
+    """Return the files of a model on this machine or on the Hub, or else its id on the service."""
+    if isinstance(model, ModelReport | Job):
+        model_id = model.id
+    elif given_id := id_in(model):
+        model_id = given_id
+    else:
+        return find_model(model, model_data, tokenizer)
+    if model_data or tokenizer:
+        detail = f"{model_id} is on the service with its own weights and tokenizer, and takes no others."
+        raise ClientError("invalid_usage", detail, upload="model")
+    return model_id
 
 
 def find_model(

@@ -1,13 +1,22 @@
 """What the service answers. A newer service's fields are kept, and its new statuses and roles are plain text."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict
+
+T = TypeVar("T")
+_FINISHED = ("succeeded", "failed", "cancelled")
 
 
 class Result(BaseModel):
     model_config = ConfigDict(extra="allow", frozen=True, protected_namespaces=())
+
+
+class Page(Result, Generic[T]):
+    data: list[T]
+    next_cursor: str | None = None
+    has_more: bool = False
 
 
 class Remedy(Result):
@@ -54,6 +63,17 @@ class MetricDefinition(Result):
     """`number`, or `percent` for a share from 0 to 1."""
 
 
+class JobResult(Result):
+    """The model.onnx that can be downloaded now."""
+
+    step: int
+    epoch: int
+    """0 for the starting weights."""
+    metrics: dict[str, float | None]
+    stopped_early: bool
+    recalibrated: bool
+
+
 class Job(Result):
     id: str
     name: str | None = None
@@ -62,6 +82,7 @@ class Job(Result):
     queue_position: int | None = None
     """Its place in line while it is queued: 1 is next."""
     attempt: int
+    sweep_id: str | None = None
     model_id: str
     model_filename: str | None = None
     dataset_id: str
@@ -74,6 +95,8 @@ class Job(Result):
     """How the dataset is read."""
     progress: Progress
     metrics: dict[str, float | None]
+    """The latest figures. After a resume they move on, while the model stays that of `result`."""
+    result: JobResult | None = None
     baseline: dict[str, float | None]
     """The metrics before the job."""
     metric_definitions: list[MetricDefinition] = []
@@ -85,10 +108,38 @@ class Job(Result):
     created_at: datetime
     started_at: datetime | None = None
     finished_at: datetime | None = None
+    run_seconds: float | None = None
+    """In all attempts, without the waits between them."""
 
     @property
     def finished(self) -> bool:
-        return self.status in ("succeeded", "failed", "cancelled")
+        return self.status in _FINISHED
+
+
+class Sweep(Result):
+    id: str
+    name: str | None = None
+    status: str
+    """As a job's. Once all jobs have ended, it has succeeded if any has, unless it was cancelled."""
+    grid: dict[str, list[Any]]
+    job_ids: list[str]
+    """In the grid's order, with the last key changing fastest."""
+    ranked_job_ids: list[str]
+    """Those that have the figure `ranked_by`, the best first."""
+    best_job_id: str | None
+    ranked_by: MetricDefinition | None
+    """Its `name` is the key in a job's figures. Without one, `unranked_reason` says why."""
+    unranked_reason: str | None = None
+    counts: dict[str, int]
+    """Its jobs by status."""
+    model_id: str
+    dataset_id: str
+    validation_dataset_id: str | None = None
+    created_at: datetime
+
+    @property
+    def finished(self) -> bool:
+        return self.status in _FINISHED
 
 
 class Point(Result):
@@ -120,6 +171,10 @@ class Artifact(Result):
     name: str
     size: int
     sha256: str
+    step: int | None = None
+    """The training step that the file is from."""
+    metrics: dict[str, float | None] = {}
+    """The figures of its weights."""
 
 
 class Tensor(Result):
@@ -161,8 +216,18 @@ class Tokenizer(Result):
     has_chat_template: bool
 
 
+class ModelFile(Result):
+    role: str
+    """`model`, `model_data` or `tokenizer`."""
+    filename: str | None
+    size: int | None
+    sha256: str
+
+
 class ModelReport(Result):
+    id: str
     filename: str
+    files: list[ModelFile] = []
     inputs: list[Tensor]
     outputs: list[Tensor]
     opset: int

@@ -1,4 +1,4 @@
-"""Runs every snippet of the pages on the command line and the client."""
+"""Runs every snippet of the pages on the command line, the client and sweeps."""
 
 import re
 import subprocess
@@ -22,8 +22,8 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 def snippets(page, language, url):
     found = re.findall(r"```(\w+)\n(.*?)```", (DOCS / page).read_text(), re.S)
-    assert {kind for kind, _ in found} == {language}
-    return "".join(text for _, text in found).replace("http://127.0.0.1:8000", url)
+    assert {kind for kind, _ in found} <= {"sh", "python"}
+    return "".join(text for kind, text in found if kind == language).replace("http://127.0.0.1:8000", url)
 
 
 @pytest.fixture
@@ -43,6 +43,7 @@ def test_the_commands_run(url, demo_output):
         "model-recalibrated/model.onnx",
         "repaired.onnx",
         "two-epochs/model.onnx",
+        "tuned-further/model.onnx",
     ):
         onnx.checker.check_model(demo_output / model)
 
@@ -73,6 +74,18 @@ def test_the_python_runs(url, demo_output, monkeypatch, capsys):
     shown = capsys.readouterr().out
     assert "result/model.onnx\nLoss " in shown
     assert "answers/predictions.csv\n422 invalid_config" in shown
+
+
+def test_the_sweeps_run(url, demo_output, monkeypatch):
+    variables = environment(ONNXFIT_URL=url, ONNXFIT_API_KEY=API_KEY, PATH=str(Path(COMMAND).parent))
+    script = snippets("sweeps.md", "sh", url)
+    subprocess.run(["/bin/sh", "-ec", script], check=True, cwd=demo_output, env=variables, timeout=300)
+    monkeypatch.setenv("ONNXFIT_API_KEY", API_KEY)
+    with chdir(demo_output):
+        exec(snippets("sweeps.md", "python", url), names := {})
+    names["client"].close()
+    for folder in ("best", "best-optimizer", "best-rate"):
+        onnx.checker.check_model(demo_output / folder / "model.onnx")
 
 
 def test_every_exit_code_is_listed():

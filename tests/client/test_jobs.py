@@ -124,7 +124,8 @@ def test_results_tolerate_a_newer_service(trained):
 
 
 @pytest.mark.parametrize(
-    "name", ["Job", "MetricDefinition", "Progress", "Point", "Event", "Artifact", "ModelReport", "BatchNormLayer"]
+    "name",
+    ["Job", "MetricDefinition", "Progress", "Point", "Event", "Artifact", "ModelReport", "ModelFile", "BatchNormLayer"],
 )
 def test_every_field_of_a_result_is_one_of_the_apis(name):
     assert set(getattr(results, name).model_fields) <= set(getattr(schemas, name).model_fields)

@@ -18,7 +18,6 @@ COMPUTED = {
     *(f"{mapper.class_.noun}_not_found" for mapper in Base.registry.mappers if issubclass(mapper.class_, Listed)),
     *(code for code, _ in placing._CHANGES.values()),
     *("bad_request", "not_found", "method_not_allowed"),  # the names of FastAPI's own statuses
-    "cancelled",  # a status, as the code of a `JobError`
 }
 
 
