@@ -53,6 +53,7 @@ lint: $(MAIN)/test.done
 
 docs: $(MAIN)/installed.done
 	$(MAIN)/bin/python -m scripts.operators_page
+	$(MAIN)/bin/python -m scripts.codes_page
 
 # The tests' models are committed, so this is only for a new one. The golden results depend on the old ones.
 exports: $(EXPORTERS)/installed.done $(OPTIMUM)/installed.done

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import onnx
@@ -107,14 +108,16 @@ class Forward:
         _, needed = self.g.needed_for(outputs.values())
         return self.g.model([*inputs.values(), *(x for name, x in self.weights.items() if name in needed)], outputs)
 
-    def runner(self, inputs: Tensors, outputs: Tensors, device: Device = CPU) -> Callable[[Arrays], Arrays]:
+    def runner(
+        self, inputs: Tensors, outputs: Tensors, device: Device = CPU, options: Any = None
+    ) -> Callable[[Arrays], Arrays]:
         """Return a function from a batch to the outputs.
 
         The weights are fed, as the runtime copies a constant. So a batch may bring other values for some.
         """
         graph = self.graph(inputs, outputs)
         weights = {item.name: self._tensors[item.name] for item in graph.graph.input[len(inputs) :]}
-        session = open_session(graph, device)
+        session = open_session(graph, device, options=options)
         names = [*inputs, *weights]
         return lambda batch: run_session(session, weights | {name: batch[name] for name in names if name in batch})
 

@@ -17,7 +17,8 @@ from onnxfit.core.rows import FIRST, NOWHERE, RowLayout, rows_of
 from onnxfit.model.quantisation import is_quantised
 from onnxfit.model.reference import confirm, relative_error
 from onnxfit.runtime.errors import runtime_errors_refused
-from onnxfit.runtime.sessions import node_failures_explained
+from onnxfit.runtime.memory import trim_heap
+from onnxfit.runtime.sessions import node_failures_explained, passing_options
 
 _ROW_BY_ROW_TOLERANCE = 1e-4  # both sides run the same kernels
 _QUANTISED_TOLERANCE = 5e-2  # rounding moves a value here and there by a whole step
@@ -43,7 +44,7 @@ class Compiled:
         inputs = forward.inputs_like(example, rows)
         outputs = forward(inputs)
         with runtime_errors_refused():
-            runner = forward.runner(inputs, outputs)
+            runner = forward.runner(inputs, outputs, options=passing_options())
 
         def run(batch: Arrays) -> Arrays:
             try:
@@ -51,6 +52,8 @@ class Compiled:
                     return runner(batch)
             except Problem as problem:  # at this point, the request can still be refused
                 raise Refusal(problem.code, problem.detail, upload="model") from problem
+            finally:
+                trim_heap()
 
         return run, [name for name, tensor in outputs.items() if tensor.static_shape is None]
 
@@ -153,7 +156,7 @@ def _lift(plain: Compiled, trial: _Trial, sample: Rows, rows: int, draws: bool, 
     """Take the first way to run more rows than the trial's that gives what the model gives group by group."""
     own_rows = trial.rows
     notices = trial.confirm(plain, sample.first(own_rows))
-    more_rows = own_rows * PROBE_ROWS
+    more_rows = own_rows * (PROBE_ROWS if own_rows < PROBE_ROWS else 2)  # the probe's memory grows with its rows
     feeds = sample.varied(more_rows)
     expected = trial.predict(feeds)
 

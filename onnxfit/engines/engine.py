@@ -11,6 +11,7 @@ from onnxfit.core.arrays import Arrays
 from onnxfit.engines.buffers import BoundGraph, Buffer
 from onnxfit.engines.program import FACTORS, Program, gradient_name, update_graph
 from onnxfit.engines.state import State
+from onnxfit.runtime.memory import trim_heap
 from onnxfit.runtime.sessions import Device
 
 
@@ -39,6 +40,7 @@ class Engine(ABC):
         self.buffers |= self._batches[0]
         self._open(state, folder)
         self._update = BoundGraph(update_graph(program), self.buffers, device)
+        trim_heap()  # The graphs were there, in several forms.
 
     @staticmethod
     @abstractmethod

@@ -67,7 +67,7 @@ class OnDeviceEngine(Engine):
         """Return the options of its session."""
         model = self.pass_graph(self._program)
         fuse(model, self._device)
-        _place_accumulators(model.graph)
+        _place_accumulators(model.graph)  # fusion has moved them
         onnx.save(model, path)
         options = session_options(self._device.threads)
         register_operators(options, model)

@@ -16,7 +16,7 @@ from onnxfit.model.inference import in_declared_types, label_for_runtime, part_f
 from onnxfit.model.ml.text import text_restorer
 from onnxfit.model.outline import is_large, to_proto
 from onnxfit.runtime.errors import RUNTIME_ERRORS
-from onnxfit.runtime.sessions import open_session, run_session, session_options
+from onnxfit.runtime.sessions import open_session, passing_options, run_session
 
 _GUESSED_ROWS = 2
 
@@ -75,10 +75,8 @@ def _run_in_runtime(proto: onnx.ModelProto, feeds: Arrays) -> Arrays | None:
     relabelled = onnx.ModelProto()
     relabelled.CopyFrom(proto)
     label_for_runtime(relabelled)
-    options = session_options()
-    options.enable_cpu_mem_arena = False  # Each result would keep the arena alive, with the casts of float16 weights.
     try:
-        return run_session(open_session(relabelled, options=options), feeds)
+        return run_session(open_session(relabelled, options=passing_options()), feeds)
     except RUNTIME_ERRORS:
         return None
 

@@ -70,10 +70,19 @@ def session_options(threads: int = 0, shares_memory: bool = False) -> Any:
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
     # An idle session's threads would otherwise spin, and take the cores from the one that runs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # The runtime's plans of memory keep a dead tensor for its next use, or take a second block. Its arena needs less.
+    options.enable_mem_pattern = False
+    options.enable_mem_reuse = False
     if shares_memory:
         _register_shared_arena()
         options.add_session_config_entry("session.use_env_allocators", "1")
-        options.enable_mem_pattern = False  # A pattern takes one block of its own size, which no other session fits.
+    return options
+
+
+def passing_options() -> Any:
+    """Return the options for a probe, whose session and results must not keep its working memory."""
+    options = session_options()
+    options.enable_cpu_mem_arena = False
     return options
 
 

@@ -8,10 +8,11 @@ import onnx
 import pytest
 
 from onnxfit.compiler.builder import Builder
+from onnxfit.compiler.gradients.walk import gradients
 from onnxfit.compiler.tape import Origin
 from onnxfit.compiler.tensor import BOOL, FLOAT
 from onnxfit.core.errors import Problem
-from onnxfit.kernels.fused import fusion
+from onnxfit.kernels.fused import fusion, recomputing
 from onnxfit.kernels.registry import backend_for
 from onnxfit.runtime.native import compiler_fault
 from onnxfit.runtime.sessions import CPU, Device, node_failures_explained, open_session, run_once, run_session
@@ -26,6 +27,7 @@ BACKEND = backend_for(CPU, training_ops=False)
 @pytest.fixture(autouse=True)
 def fuse_small_graphs(monkeypatch):
     monkeypatch.setattr(fusion, "LEAST_ELEMENTS", 0)
+    monkeypatch.setattr(recomputing, "LEAST_PEAK", 0)
 
 
 def fused(g, inputs, outputs):
@@ -146,6 +148,31 @@ def test_an_activation_is_computed_again_for_its_gradient_and_not_kept():
     model = fused(g, [x, bias, weight], {"d": (y * gate * (1 - gate)).sum([0])})
     assert operators(model) == {"Tiles": 2, "MatMul": 1}
     assert [len(node.output) for node in model.graph.node] == [1, 1, 1]
+
+
+def test_what_a_product_reads_in_both_passes_is_computed_for_each(monkeypatch):
+    def network(g):
+        x, weight = g.input("x", FLOAT, [8, 8, 32]), g.input("w", FLOAT, [32, 32])
+        for _ in range(6):
+            x = (x @ weight).apply("Tanh") * 0.5
+        return [g.input("x", FLOAT, [8, 8, 32]), weight], {"d": gradients(x.sum().reshape([]), [weight])[weight]}
+
+    def activations_kept(model):
+        """Count those that a node of the first half writes and a product of the second half reads."""
+        nodes = list(model.graph.node)
+        memory = {node.output[0]: node.input[0] for node in nodes if node.op_type == "Reshape"}
+        turn = [position for position, node in enumerate(nodes) if node.op_type == "MatMul"][5]
+        early = {name for node in nodes[:turn] if node.op_type == "Tiles" for name in node.output}
+        return len(early & {memory.get(name, name) for node in nodes[turn + 1 :] for name in node.input})
+
+    g = Builder(BACKEND)
+    model = fused(g, *network(g))
+    plain = Builder()
+    assert_same(model, plain.model(*network(plain)), {"x": normal(8, 8, 32), "w": normal(32, 32, scale=0.3)})
+    assert activations_kept(model) <= 1
+    monkeypatch.setattr(recomputing, "LEAST_PEAK", math.inf)
+    g = Builder(BACKEND)
+    assert activations_kept(fused(g, *network(g))) == 5
 
 
 def test_a_tensor_of_an_unforeseen_size_stops_the_run_and_names_the_node():

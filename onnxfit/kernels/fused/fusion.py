@@ -8,8 +8,9 @@ from onnx import helper
 
 from onnxfit.compiler.tensor import FLOAT
 from onnxfit.kernels.fused.dataflow import Dataflow
+from onnxfit.kernels.fused.recomputing import with_recomputation
 from onnxfit.kernels.fused.rewriting import Rewriting
-from onnxfit.kernels.native.calls import load_loops
+from onnxfit.kernels.native.calls import OPERATOR, load_loops
 from onnxfit.kernels.nchwc.layout import channel_block
 from onnxfit.runtime.native import compiler_fault
 from onnxfit.runtime.sessions import Device
@@ -39,15 +40,18 @@ def fuse(model: onnx.ModelProto, device: Device) -> None:
     for node in rewriting.calls:
         node.domain = domain
 
-    returned = {output.name for output in graph.output}
-    nodes = onnx.GraphProto(node=rewriting.nodes)
+    returned = [output.name for output in graph.output]
+    nodes = with_recomputation(rewriting.nodes, flow.tensors, returned)
     for field in ("node", "value_info"):
         graph.ClearField(field)
-    graph.node.extend(nodes.node)
+    graph.node.extend(nodes)
     graph.initializer.extend(flow.tensors.added)
     _drop_unread_constants(graph)
-    shapes = {name: shape for name, shape in rewriting.written.items() if name not in returned}
-    graph.value_info.extend(helper.make_tensor_value_info(name, FLOAT, shape) for name, shape in shapes.items())
+    # The runtime cannot infer what a loop gives.
+    written = {name: None for node in nodes if node.op_type == OPERATOR for name in node.output}
+    for name in returned:
+        written.pop(name, None)
+    graph.value_info.extend(helper.make_tensor_value_info(x, FLOAT, flow.tensors.shapes[x]) for x in written)
     model.opset_import.append(helper.make_opsetid(domain, 1))
 
 

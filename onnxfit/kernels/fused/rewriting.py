@@ -7,7 +7,6 @@ import onnx
 from onnx import helper
 
 from onnxfit.compiler.tensor import BOOL
-from onnxfit.core.arrays import Shape
 from onnxfit.kernels.fused.access import Access
 from onnxfit.kernels.fused.chains import Chain, Scheduler
 from onnxfit.kernels.fused.dataflow import Dataflow, Plain
@@ -24,8 +23,6 @@ class Rewriting:
         """Those of the nodes that call a loop. They have no domain yet."""
         self.bodies: dict[str, int] = {}
         """The source of each loop, with its number."""
-        self.written: dict[str, Shape] = {}
-        """The outputs of the loops, whose shapes the runtime cannot infer."""
         self._flow = flow
         self._tensors = flow.tensors
         self._holders: dict[str, str] = {}
@@ -100,7 +97,6 @@ class Rewriting:
         else:
             name = self._holders[memory] = self._flow.views.get(memory, memory)
         node.output.append(name)
-        self.written[name] = self._tensors.shapes[name]
         return partial.walk if partial else nest.walk(Access.strided(memory, [formula.size], [1]))
 
     def _finish_sum(self, formula: Formula) -> None:
