@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Generic, TypeVar
 
+import onnx
+
 from onnxfit.compiler.tape import Call, Gradients, TapeEntry
 from onnxfit.compiler.tensor import Tensor
 
@@ -62,6 +64,8 @@ class Backend:
     native: bool = False
     """Whether its graphs may call loops that this process compiles."""
     kernels: tuple[AnyKernel, ...] = field(default=(), repr=False)
+    stopwatch: Callable[[onnx.ModelProto], float] | None = field(default=None, compare=False)
+    """Gives the seconds that a graph takes on the device, if that is at hand."""
 
     def find(self, kind: type[_K], call: Call) -> _K | None:
         """Return the first kernel of this kind that matches the call."""

@@ -215,6 +215,10 @@ class Builder:
         self._count += 1
         return f"~{self._count}"
 
+    def is_input(self, x: Tensor) -> bool:
+        """Only `fresh_name` gives a name with a tilde in front."""
+        return not x.name.startswith("~")
+
     def needed_for(self, outputs: Iterable[Tensor]) -> tuple[list[onnx.NodeProto], dict[str, Tensor]]:
         """Return the nodes that compute the outputs, in order, and every tensor on the way."""
         tensors = {tensor.name: tensor for tensor in outputs}

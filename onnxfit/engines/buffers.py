@@ -25,6 +25,8 @@ class Buffer:
     value: OrtValue
     host: Array | None = None
     """The array whose memory the value uses. It must live as long as the value."""
+    owner: object = None
+    """What else the value's memory belongs to."""
 
     @classmethod
     def of(cls, array: Array, device: Device) -> "Buffer":
@@ -59,14 +61,21 @@ class BoundGraph:
     """
 
     def __init__(
-        self, graph: onnx.ModelProto, buffers: Mapping[str, Buffer], device: Device, shares_memory: bool = False
+        self,
+        graph: onnx.ModelProto,
+        buffers: Mapping[str, Buffer],
+        device: Device,
+        shares_memory: bool = False,
+        captures: bool = False,
     ) -> None:
         fuse(graph, device)
         _protect_old_values(graph.graph)
-        self._session = open_session(graph, device, options=session_options(device.threads, shares_memory))
+        options = session_options(device.threads, shares_memory)
+        self._session = open_session(graph, device, options=options, captures=captures)
         inputs = {item.name: buffers[item.name] for item in graph.graph.input}
         outputs = {item.name: buffers[item.name.removeprefix(_NEXT)] for item in graph.graph.output}
-        self._buffers = [*inputs.values(), *outputs.values()]
+        self._read = list(inputs.values())  # the vectors below do not keep their buffers alive
+        self.written = list(outputs.values())
         self._arguments = (
             RunOptions(),
             list(inputs),

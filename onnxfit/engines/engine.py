@@ -8,8 +8,9 @@ import numpy as np
 import onnx
 
 from onnxfit.core.arrays import Arrays
-from onnxfit.engines.buffers import BoundGraph, Buffer
-from onnxfit.engines.program import FACTORS, Program, gradient_name, update_graph
+from onnxfit.engines.buffers import Buffer
+from onnxfit.engines.program import FACTORS, Program, Updated, gradient_name, update_graph
+from onnxfit.engines.replay import bound_run
 from onnxfit.engines.state import State
 from onnxfit.runtime.memory import trim_heap
 from onnxfit.runtime.sessions import Device
@@ -34,12 +35,11 @@ class Engine(ABC):
         frozen = dict.fromkeys(x.name for each in self._programs for x in each.frozen)
         self.buffers = {name: Buffer.of(tensors[name], device) for name in frozen}
         """Every tensor on the device, by name. Another session there may read them."""
-        self.buffers |= {name: Buffer.of(state.untrained[name], device) for name in program.slot_shapes}
         self.buffers[FACTORS] = Buffer.of(self._factors(0, 0, 1, 1), device)
         self._batches = list(map(self._batch_buffers, self._programs))
         self.buffers |= self._batches[0]
-        self._open(state, folder)
-        self._update = BoundGraph(update_graph(program), self.buffers, device)
+        updated = self._open(state, folder)
+        self._update = bound_run(update_graph(program, updated), self.buffers, device)
         trim_heap()  # The graphs were there, in several forms.
 
     @staticmethod
@@ -47,8 +47,8 @@ class Engine(ABC):
     def pass_graph(program: Program) -> onnx.ModelProto: ...
 
     @abstractmethod
-    def _open(self, state: State, folder: Path) -> None:
-        """Add the buffers of the parameters, of their gradients, and of what a pass updates."""
+    def _open(self, state: State, folder: Path) -> list[Updated]:
+        """Add the buffers of the state and of the gradients. Return those that the optimizer is to update."""
 
     @abstractmethod
     def _run_pass(self, shape: int, is_first: bool) -> tuple[float, float]:
@@ -73,7 +73,7 @@ class Engine(ABC):
         self._learning_rate = learning_rate
         head_rate = learning_rate if head_rate is None else head_rate
         self.buffers[FACTORS].write(self._factors(learning_rate, head_rate, self.steps_taken, weight))
-        self._update.run()
+        self._update()
         return loss / weight
 
     def state(self) -> State:

@@ -20,7 +20,7 @@ from onnxfit.core.errors import listing
 from onnxfit.engines.buffers import Buffer, value_vector
 from onnxfit.engines.checkpoint import write_checkpoint
 from onnxfit.engines.engine import Engine
-from onnxfit.engines.program import LOSS, WEIGHT, Program, gradient_name
+from onnxfit.engines.program import LOSS, WEIGHT, Program, Updated, gradient_name
 from onnxfit.engines.state import State
 from onnxfit.kernels.fused.fusion import fuse
 from onnxfit.runtime import cuda
@@ -42,7 +42,7 @@ class OnDeviceEngine(Engine):
         inputs = [*program.batch, *program.frozen]
         return module_graph(inputs, outputs, program.gradients, program.updates, shapes=True)
 
-    def _open(self, state: State, folder: Path) -> None:
+    def _open(self, state: State, folder: Path) -> list[Updated]:
         program = self._program
         graph, checkpoint = folder / "training_model.onnx", folder / "engine.checkpoint"
         self._options = self._write_graph(graph)
@@ -61,7 +61,9 @@ class OnDeviceEngine(Engine):
             self.buffers[x.name] = Buffer(OrtValue(self._state.get_parameter(x.name).data))
         for x in program.gradients:
             self.buffers[gradient_name(x.name)] = Buffer(OrtValue(self._state.get_parameter(x.name).grad))
+        self.buffers |= {name: Buffer.of(state.untrained[name], self._device) for name in program.slot_shapes}
         self._feeds = value_vector(self.buffers[x.name] for x in (*program.batch, *program.frozen))
+        return program.updated
 
     def _write_graph(self, path: Path) -> Any:
         """Return the options of its session."""

@@ -6,9 +6,11 @@ import numpy as np
 import onnx
 
 from onnxfit.compiler.tensor import FLOAT
-from onnxfit.engines.buffers import BoundGraph, Buffer, in_place_graph
+from onnxfit.engines.buffers import Buffer, in_place_graph
 from onnxfit.engines.engine import Engine
-from onnxfit.engines.program import LOSS, WEIGHT, Program, gradient_name
+from onnxfit.engines.flat import flat_buffers
+from onnxfit.engines.program import LOSS, WEIGHT, Program, Updated, gradient_name
+from onnxfit.engines.replay import bound_run
 from onnxfit.engines.state import State
 
 _KEEP = "onnxfit/keep"
@@ -33,21 +35,26 @@ class PortableEngine(Engine):
             outputs |= {gradient_name(parameter.name): gradient for parameter, gradient in program.gradients.items()}
         return in_place_graph(g, inputs, outputs, updates)
 
-    def _open(self, state: State, folder: Path) -> None:
+    def _open(self, state: State, folder: Path) -> list[Updated]:
         program, tensors = self._program, state.tensors
-        for x in (*program.gradients, *program.updates):
-            self.buffers[x.name] = Buffer.of(tensors[x.name], self._device)
-        for x in program.gradients:
-            self.buffers[gradient_name(x.name)] = Buffer.zeros(x.shape, self._device)
+        if program.loss.g.backend.cuda:
+            buffers, updated = flat_buffers(program, tensors, self._device)
+        else:
+            buffers = {gradient_name(x.name): Buffer.zeros(x.shape, self._device) for x in program.gradients}
+            updated = program.updated
+        self.buffers |= buffers
+        for name in program.state_shapes.keys() - buffers.keys():
+            self.buffers[name] = Buffer.of(tensors[name], self._device)
         for name in (LOSS, WEIGHT, _KEEP):
             self.buffers[name] = Buffer.zeros([], self._device)
-        self._graphs = [
-            BoundGraph(self.pass_graph(each), self.buffers | batch, self._device, bool(program.other_shapes))
+        self._runs = [
+            bound_run(self.pass_graph(each), self.buffers | batch, self._device, bool(program.other_shapes))
             for each, batch in zip(self._programs, self._batches, strict=True)
         ]
+        return updated
 
     def _run_pass(self, shape: int, is_first: bool) -> tuple[float, float]:
         if self._program.accumulates:
             self.buffers[_KEEP].write(np.array(not is_first, np.float32))
-        self._graphs[shape].run()
+        self._runs[shape]()
         return float(self.buffers[LOSS].read()), float(self.buffers[WEIGHT].read())

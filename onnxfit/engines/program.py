@@ -25,6 +25,15 @@ LEAST_WEIGHT = 1e-30
 
 
 @dataclass(frozen=True)
+class Updated:
+    """A parameter, or several that lie end to end. Its gradient and its slots are named after it."""
+
+    name: str
+    shape: Shape
+    is_head: bool
+
+
+@dataclass(frozen=True)
 class Program:
     batch: list[Tensor]
     frozen: list[Tensor]
@@ -56,6 +65,10 @@ class Program:
         return [factor for each in rates for factor in self.optimizer.factors(each, step)]
 
     @property
+    def updated(self) -> list[Updated]:
+        return [Updated(x.name, x.shape, x.name in self.head) for x in self.gradients]
+
+    @property
     def slot_shapes(self) -> dict[str, Shape]:
         slots = self.optimizer.slots
         return {slot_name(slot, parameter.name): parameter.shape for parameter in self.gradients for slot in slots}
@@ -77,8 +90,13 @@ def gradient_name(parameter: str) -> str:
     return f"{parameter}_grad.accumulation.buffer"  # as the on-device API expects it
 
 
-def update_graph(program: Program) -> onnx.ModelProto:
-    """Return the graph that divides, clips and updates. It takes the program's factors, and then the weight."""
+def update_graph(program: Program, updated: Sequence[Updated] = ()) -> onnx.ModelProto:
+    """Return the graph that divides, clips and updates. It takes the program's factors, and then the weight.
+
+    It updates the parameters one by one, unless it is given the flat buffers that hold them.
+    """
+    updated = updated or program.updated
+    head = {x.name for x in updated if x.is_head}
     backend = program.loss.g.backend
     is_fused = not backend.cuda and is_worth_fusing(_NODES_IN_ADAMW * sum(x.size for x in program.gradients))
     g = Builder() if is_fused else Builder(backend)  # a loop uses all threads, and the runtime's AdamW only one
@@ -87,13 +105,13 @@ def update_graph(program: Program) -> onnx.ModelProto:
     *all_factors, weight = numbers.unstack(0)
     count = len(optimizer.factors(1, 1))
 
-    parameters = [g.input(x.name, FLOAT, x.shape) for x in program.gradients]
+    parameters = [g.input(x.name, FLOAT, x.shape) for x in updated]
     totals = {x: g.input(gradient_name(x.name), FLOAT, x.shape) for x in parameters}
     gradients = {x: total / weight for x, total in totals.items()} if program.accumulates else totals
 
     updates: dict[Tensor, Tensor] = {}
     for parameter, gradient in clipped(gradients, program.clip_grad_norm).items():
         slots = [g.input(slot_name(slot, parameter.name), FLOAT, parameter.shape) for slot in optimizer.slots]
-        factors = all_factors[count:] if parameter.name in program.head else all_factors[:count]
+        factors = all_factors[count:] if parameter.name in head else all_factors[:count]
         updates |= zip([parameter, *slots], optimizer.update(parameter, gradient, slots, factors), strict=True)
     return in_place_graph(g, [numbers, *totals.values()], {}, updates)

@@ -3,7 +3,10 @@
 from dataclasses import replace
 
 from onnxfit.compiler.backend import AnyKernel, Backend
-from onnxfit.kernels import adamw, cuda, cudnn, products
+from onnxfit.kernels import adamw, products
+from onnxfit.kernels.cuda import conv as cuda_conv
+from onnxfit.kernels.cuda import cudnn, forms, gather
+from onnxfit.kernels.cuda import pool as cuda_pool
 from onnxfit.kernels.nchwc import conv, elementwise, groups, pool, reduce, shapes, winograd
 from onnxfit.kernels.nchwc.layout import channel_block
 from onnxfit.runtime.sessions import Device
@@ -11,8 +14,11 @@ from onnxfit.runtime.sessions import Device
 # Where two kernels match, the earlier one is taken.
 KERNELS: list[AnyKernel] = [
     *adamw.KERNELS,
-    *cuda.KERNELS,
+    *forms.KERNELS,
     *cudnn.KERNELS,
+    *cuda_conv.KERNELS,
+    *cuda_pool.KERNELS,
+    *gather.KERNELS,
     *products.KERNELS,
     *groups.KERNELS,
     *winograd.KERNELS,

@@ -25,8 +25,11 @@ IR_VERSION = 10
 
 Session: TypeAlias = onnxruntime.InferenceSession
 _NODE_FAILURE = re.compile(
-    r"while running (?P<op>\w+) node\. Name:'(?P<node>.*?)/\w+~\d+' Status Message: (?P<message>.*)", re.DOTALL
+    r"while running (?P<op>\w+) node\. Name:'(?P<node>.*?)/(?P<part>\w+)~\d+' Status Message: (?P<message>.*)",
+    re.DOTALL,
 )
+ID_CHECK = "IdCheck"
+"""In a node's name, this stands in place of its operator if it fails on an id outside of a Gather's table."""
 
 
 @dataclass(frozen=True)
@@ -103,12 +106,18 @@ def deployment_options(threads: int = 0) -> Any:
 
 
 def open_session(
-    model: onnx.ModelProto | Path, device: Device = CPU, fold_constants: bool = False, options: Any = None
+    model: onnx.ModelProto | Path,
+    device: Device = CPU,
+    fold_constants: bool = False,
+    options: Any = None,
+    captures: bool = False,
 ) -> Session:
+    """A session that `captures` records its first run on a GPU as a CUDA graph, and from then on replays that."""
     providers: list[Any] = ["CPUExecutionProvider"]
     if device.kind == "cuda":
         cuda.prepare(device.index, device.tf32)
-        providers.insert(0, (cuda.PROVIDER, {"device_id": device.index, "use_tf32": int(device.tf32)}))
+        settings = {"device_id": device.index, "use_tf32": int(device.tf32), "enable_cuda_graph": int(captures)}
+        providers.insert(0, (cuda.PROVIDER, settings))
     options = options or session_options(device.threads)
     if not isinstance(model, Path):
         register_operators(options, model)
@@ -133,7 +142,10 @@ def node_failures_explained() -> Iterator[None]:
         if not found or is_out_of_memory(error) or "alloc" in found["message"]:
             raise
         message = " ".join(found["message"].split())[:300]
-        detail = f"Node {found['node']!r} ({found['op']}) failed on a batch of the data: {message}"
+        op = found["op"]
+        if found["part"] == ID_CHECK:
+            op, message = "Gather", "an id lies outside of its table."
+        detail = f"Node {found['node']!r} ({op}) failed on a batch of the data: {message}"
         raise Problem("model_does_not_run", detail) from error
 
 

@@ -7,7 +7,7 @@ from onnxfit.compiler.backend import PLAIN
 from tests.compiler.gradients.cases import CASES, case, x
 from tests.kernels.cuda_graphs import STANDARD, assert_same, case_feeds, case_graph
 
-FAMILIES = ("Conv", "ConvTranspose", "Col2Im", "Sinh", "Cosh", "GatherND", "ScatterND")
+FAMILIES = ("Conv", "ConvTranspose", "Col2Im", "Sinh", "Cosh", "GatherND", "ScatterND", "Gather", "MaxPool")
 UNEVEN = [
     case("Conv", x(2, 2, 6, 6), x(3, 2, 3, 3), x(3), auto_pad="SAME_UPPER", strides=[2, 2]),
     case("Conv", x(2, 2, 7), x(4, 1, 3), pads=[3, 1], dilations=[2], group=2),

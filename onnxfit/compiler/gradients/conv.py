@@ -42,7 +42,7 @@ def _input_gradient(s: TapeEntry, dy: Tensor) -> Tensor:
     return s.g.op("ConvTranspose", dy, weight, output_padding=unread, **geometry(s))
 
 
-def _is_pointwise(s: TapeEntry, image: Tensor, response: Tensor) -> bool:
+def is_pointwise(s: TapeEntry, image: Tensor, response: Tensor) -> bool:
     return (
         s.attrs["group"] == 1
         and set(s[1].shape[2:]) == {1}
@@ -52,17 +52,17 @@ def _is_pointwise(s: TapeEntry, image: Tensor, response: Tensor) -> bool:
     )
 
 
-def _weight_gradient(s: TapeEntry, image: Tensor, response: Tensor) -> Tensor:
+def weight_gradient_by_convolution(s: TapeEntry, image: Tensor, response: Tensor) -> Tensor:
     """The rows of the batch become the channels that a convolution sums over."""
     rows, channels, *sizes = image.shape
     weight = s[1]
     group = s.attrs["group"]
-    if _is_pointwise(s, image, response):
+    if is_pointwise(s, image, response):
         left = response.swap(0, 1).reshape([weight.shape[0], -1])
         right = image.swap(0, 1).reshape([channels, -1])
-        return s.g.op("Gemm", left, right, transB=1).reshape(weight.shape)
+        return image.g.op("Gemm", left, right, transB=1).reshape(weight.shape)
     by_channel = image.reshape([rows, group, channels // group, -1]).transpose([2, 1, 0, 3])
-    swapped = s.g.op(
+    swapped = image.g.op(
         "Conv",
         by_channel.reshape([channels // group, group * rows, *sizes]),
         response.swap(0, 1),
@@ -76,7 +76,9 @@ def _weight_gradient(s: TapeEntry, image: Tensor, response: Tensor) -> Tensor:
 
 @rule("Conv", "ConvTranspose")
 def conv(
-    s: TapeEntry, dy: Tensor, weight_gradient: Callable[[TapeEntry, Tensor, Tensor], Tensor] = _weight_gradient
+    s: TapeEntry,
+    dy: Tensor,
+    weight_gradient: Callable[[TapeEntry, Tensor, Tensor], Tensor] = weight_gradient_by_convolution,
 ) -> Gradients:
     image, response = (s.x, dy) if s.op == "Conv" else (dy, s.x)
     return _input_gradient(s, dy), weight_gradient(s, image, response), bias_gradient(dy)
