@@ -6,7 +6,7 @@ from tests.web.steps import card, expect_status, field, shown_job, start_with
 
 def test_an_empty_rate_is_chosen_and_the_heads_is_sent(page, client, tmp_path):
     page.goto("/")
-    expect(field(page, "Learning rate")).to_have_attribute("placeholder", "Chosen for the model")
+    expect(field(page, "Learning rate")).to_have_attribute("placeholder", "Automatic")
     page.get_by_text("More settings").click()
     field(page, "The head’s rate").fill("0.0123")
     files = save(tmp_path, mlp(), mlp_data())

@@ -5,11 +5,11 @@ from tests.objectives.test_advice import merged
 
 APPLY = """async ([config, change]) => {
     const { SettingsForm } = await import("/static/new/settings.js");
-    const { flattened } = await import("/static/config.js");
-    const form = new SettingsForm(document.createElement("div"));
-    form.replace(flattened(config));
+    const { configSchema } = await import("/static/new/schema.js");
+    const form = new SettingsForm(await configSchema());
+    form.restore({ config });
     form.applyRemedy({ config: change });
-    return JSON.parse(JSON.stringify(form.config()));
+    return JSON.parse(form.json.value);
 }"""
 CHANGES = {
     "names with dots": (

@@ -48,8 +48,19 @@ def test_a_key_is_asked_for_once_and_then_everything_works(browser, files, guard
         press(other_tab, "Start the job")
         assert onnx.load_from_string(download(other_tab, "Download the model")).graph.node
 
+        sleeping_tab = page.context.new_page()
+        sleeping_tab.goto("/")
+        sleeping_tab.get_by_label("Choose the model").set_input_files(files["model"])
+        sign_in(sleeping_tab, KEY)
+        expect(card(sleeping_tab, "Model")).to_contain_text("It can be trained")
+        sleeping_tab.goto("/docs")
+
         press(page, "Sign out")
         expect(field(page, "API key")).to_be_visible()
+        sleeping_tab.go_back()
+        for tab in (other_tab, sleeping_tab):
+            expect(field(tab, "API key")).to_be_visible()
+            assert KEY not in tab.evaluate("JSON.stringify(sessionStorage)")
         assert page.context.cookies() == []
 
 

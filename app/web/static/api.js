@@ -21,7 +21,7 @@ async function authorized(send) {
 
 function request(path, options, read) {
   return authorized(async (credentials) => {
-    const signal = options.method ? undefined : AbortSignal.timeout(READ_TIMEOUT_MS);
+    const signal = options.method ? options.signal : AbortSignal.timeout(READ_TIMEOUT_MS);
     const headers = { ...credentials, ...options.headers };
     const response = await fetch(path, { ...options, headers, signal, cache: "no-store" }).catch(unreachable);
     if (!response.ok) throw problemOf(response.status, await response.text().catch(unreachable));
@@ -43,9 +43,9 @@ export const getFile = (path) =>
 export const getStart = (path, bytes) =>
   request(path, { headers: { Range: `bytes=0-${bytes - 1}` } }, (response) => response.text());
 
-export function post(path, body = {}, extraHeaders = {}) {
+export function post(path, body = {}, extraHeaders = {}, signal = undefined) {
   const headers = { "Content-Type": "application/json", ...extraHeaders };
-  return request(path, { method: "POST", body: JSON.stringify(body), headers }, asJson);
+  return request(path, { method: "POST", body: JSON.stringify(body), headers, signal }, asJson);
 }
 
 export const remove = (path) => request(path, { method: "DELETE" }, asJson);

@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 
 // Their keys are a user's names, which may hold dots.
-const KEPT_WHOLE = ["loss", "batchnorm.layers", "data.batch_axes", "data.constants"];
+const KEPT_WHOLE = ["loss", "batchnorm.layers", "data.batch_axes", "data.colours", "data.constants"];
 
 export const isObject = (value) => value !== null && typeof value === "object" && !Array.isArray(value);
 export const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
@@ -26,6 +26,22 @@ export function nested(settings) {
     group[keys.at(-1)] = value;
   }
   return config;
+}
+
+export const valueAt = (config, path) =>
+  path.split(".").reduce((group, key) => (isObject(group) ? group[key] : undefined), config);
+
+/** A copy with one value changed. Undefined removes the key, and every group that this leaves empty. */
+export function withValue(config, path, value) {
+  const [key, ...rest] = path.split(".");
+  const changed = { ...config, [key]: value };
+  if (rest.length) {
+    if (value === undefined && valueAt(config, path) === undefined) return config;
+    const group = withValue(isObject(config[key]) ? config[key] : {}, rest.join("."), value);
+    changed[key] = Object.keys(group).length ? group : undefined;
+  }
+  if (changed[key] === undefined) delete changed[key];
+  return changed;
 }
 
 /** Objects are merged key by key, while any other value replaces the old one. */

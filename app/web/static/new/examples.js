@@ -6,13 +6,13 @@ export const EXAMPLES = [
     name: "Telling shapes apart",
     model: ["cnn.onnx"],
     dataset: "shapes.npz",
-    settings: { epochs: 8, "optimizer.lr": 0.003 },
+    config: { epochs: 8, optimizer: { lr: 0.003 } },
   },
   {
     label: "Try a text example",
     name: "Sorting customers’ messages",
     model: ["classifier.onnx", "tokenizer.json"],
     dataset: "messages.csv",
-    settings: { epochs: 6, "optimizer.lr": 0.003 },
+    config: { epochs: 6, optimizer: { lr: 0.003 } },
   },
 ];

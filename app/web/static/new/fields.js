@@ -1,199 +1,132 @@
-// The settings that have a field of their own. Any other can be given as JSON.
+// Where each setting stands on the form, and what it is called. All else about it comes from the schema.
 
-const TEXT = { parse: (text) => text, format: String };
-// What is not a number is sent as it was typed, and the service says what is wrong with it.
-const numeric = (text) => (Number.isFinite(Number(text)) ? Number(text) : text);
-const NUMBER = { parse: numeric, format: String, inputmode: "decimal" };
-const items = (text, separator) =>
-  text
-    .split(separator)
-    .map((item) => item.trim())
-    .filter(Boolean);
-const joined = (value) => [value].flat().join(", ");
-const NAMES = { parse: (text) => items(text, ","), format: joined };
-const oneOrMany = (values) => (values.length === 1 ? values[0] : values);
-const NUMBERS = { parse: (text) => oneOrMany(items(text, /[\s,x×]+/).map(numeric)), format: joined };
+import { capitalised } from "../format.js";
 
-const text = (path, label, kind, options) => ({ type: "text", path, label, ...kind, ...options });
-const check = (path, label, options) => ({ type: "check", path, label, ...options });
-/** The first of the `[value, label]` choices is the default. */
-const choice = (path, label, choices, options) => ({ type: "choice", path, label, choices, ...options });
-
-const AUTO = ["auto", "Automatic"];
-const DETECTED = [null, "Automatic"];
-// A field with `tasks` is shown, and sent, only for those.
+/**
+ * `tasks` are those that have the field, and `when(dataset)` hides it for other data. `empty` says what no value
+ * means, `words` names choices, and `more` adds some. `help` replaces the schema's where that is about the JSON.
+ */
+const field = (path, label, ...options) => Object.assign({ path, label }, ...options);
 const training = { tasks: ["train"] };
 const changing = { tasks: ["train", "recalibrate"] };
-const augmentation = (name, label, options) =>
-  choice(
-    `data.augment.${name}`,
-    label,
-    [
-      [false, "No"],
-      [true, "Yes"],
-    ],
-    { ...training, ...options },
-  );
+const labelled = { tasks: ["train", "recalibrate", "evaluate"] };
+const half = { width: "half" };
+const automatic = { empty: "Automatic" };
+
+export const sourcesIn = (dataset) => (dataset?.columns ?? dataset?.arrays ?? []).map(({ name }) => name);
 
 export const MAIN_FIELDS = [
-  choice("task", "Task", [
-    ["train", "Train"],
-    ["recalibrate", "Only recalibrate BatchNorm"],
-    ["evaluate", "Evaluate"],
-    ["predict", "Predict"],
-  ]),
-  text("epochs", "Epochs", NUMBER, training),
-  text("batch_size", "Batch size", NUMBER),
-  text("optimizer.lr", "Learning rate", NUMBER, { ...training, empty: "Chosen for the model" }),
-  check("replace_head", "Replace the head", {
-    ...training,
-    hint: "Start a new last layer, sized to the dataset’s classes.",
-    wide: true,
+  field("task", "Task", { words: { recalibrate: "Only recalibrate BatchNorm" }, help: null }),
+  field("epochs", "Epochs", training),
+  field("batch_size", "Batch size"),
+  field("optimizer.lr", "Learning rate", training, { empty: "Automatic", help: null }),
+  field("replace_head", "Replace the head", training, { isCheckbox: true, width: "wide" }),
+];
+
+export const TARGET_FIELDS = [
+  field("data.target", "Target", labelled, half, {
+    offersSources: true,
+    when: (data) => sourcesIn(data).length > 0,
+    help: "What the model should give for a row.",
   }),
+  field("data.classes", "Classes", half, automatic, { when: Boolean }),
+];
+
+const LOSS_WORDS = {
+  cross_entropy: "Cross-entropy",
+  binary_cross_entropy: "Binary cross-entropy",
+  mse: "Mean squared error",
+  output: "The model’s output",
+};
+const SUMMED_LOSSES = [
+  ["cross_entropy", "dice"],
+  ["binary_cross_entropy", "dice"],
 ];
 
 export const FIELD_GROUPS = {
   Validation: [
-    text("validation_split", "Share held out", NUMBER, { ...training, hint: "Unless there is validation data." }),
-    text("early_stopping.patience", "Stop early after", NUMBER, {
-      ...training,
-      empty: "Never",
-      hint: "Epochs without progress.",
-    }),
-    text("seed", "Seed", NUMBER, changing),
+    field("validation_split", "Share held out", training),
+    field("early_stopping.patience", "Stop early after", training, { empty: "Never" }),
+    field("seed", "Seed", changing),
   ],
   Optimization: [
-    choice("loss", "Loss", [
-      AUTO,
-      ["cross_entropy", "Cross-entropy"],
-      ["binary_cross_entropy", "Binary cross-entropy"],
-      ["focal", "Focal"],
-      ["dice", "Dice"],
-      [["cross_entropy", "dice"], "Cross-entropy + Dice"],
-      [["binary_cross_entropy", "dice"], "Binary cross-entropy + Dice"],
-      ["mse", "Mean squared error"],
-      ["l1", "L1"],
-      ["huber", "Huber"],
-      ["detection", "Detection"],
-      ["next_token", "Next token"],
-      ["contrastive", "Contrastive"],
-      ["cosine_similarity", "Cosine similarity"],
-      ["output", "The model’s output"],
-    ]),
-    choice(
-      "optimizer.name",
-      "Optimizer",
-      [
-        ["adamw", "AdamW"],
-        ["sgd", "SGD"],
-      ],
-      training,
-    ),
-    text("optimizer.head_lr", "The head’s rate", NUMBER, {
-      ...training,
-      empty: "Chosen with the rate",
-      hint: "If you set only the learning rate, the head has that too.",
-    }),
-    text("optimizer.weight_decay", "Weight decay", NUMBER, { ...training, empty: "0.01; 0 for SGD" }),
-    text("optimizer.momentum", "SGD momentum", NUMBER, { ...training, empty: "0" }),
-    choice(
-      "schedule.name",
-      "Schedule",
-      [
-        ["cosine", "Cosine"],
-        ["linear", "Linear"],
-        ["constant", "Constant"],
-      ],
-      training,
-    ),
-    text("schedule.warmup_steps", "Warm-up steps", NUMBER, training),
-    text("clip_grad_norm", "Clip gradients at", NUMBER, { ...training, empty: "No limit" }),
-    choice(
-      "dropout",
-      "Dropout",
-      [
-        [true, "On"],
-        [false, "Off"],
-      ],
-      training,
-    ),
+    field("loss", "Loss", { words: LOSS_WORDS, more: SUMMED_LOSSES, help: null }),
+    field("optimizer.name", "Optimizer", training, { words: { adamw: "AdamW", sgd: "SGD" } }),
+    field("optimizer.head_lr", "The head’s rate", training, { empty: "Chosen with the rate" }),
+    field("optimizer.weight_decay", "Weight decay", training, automatic),
+    field("optimizer.momentum", "SGD momentum", training, automatic),
+    field("schedule.name", "Schedule", training),
+    field("schedule.warmup_steps", "Warm-up steps", training),
+    field("clip_grad_norm", "Clip gradients at", training, { empty: "No limit" }),
+    field("dropout", "Dropout", training, { words: { true: "On", false: "Off" }, help: null }),
   ],
   "What is trained": [
-    text("freeze", "Freeze", NAMES, {
-      ...training,
-      empty: "Nothing",
-      hint: "Names or globs, as in conv1, layer1.*",
-      half: true,
-    }),
-    text("train_only", "Train only", NAMES, { ...training, empty: "Everything", half: true }),
+    field("freeze", "Freeze", training, half, { empty: "Nothing" }),
+    field("train_only", "Train only", training, half, { empty: "Everything" }),
   ],
   LoRA: [
-    text("lora.rank", "Rank", NUMBER, { ...training, empty: "No LoRA", hint: "8 is usual. The weights stay frozen." }),
-    text("lora.alpha", "Alpha", NUMBER, { ...training, empty: "16", hint: "Updates are scaled by alpha ÷ rank." }),
-    text("lora.targets", "Layers", NAMES, {
-      ...training,
-      empty: "All but the head",
-      hint: "Names or globs, as in *query*, *value*",
-      half: true,
-    }),
+    field("lora.rank", "Rank", training, { empty: "No LoRA" }),
+    field("lora.alpha", "Alpha", training),
+    field("lora.targets", "Layers", training, half, { empty: "All but the head" }),
   ],
   BatchNorm: [
-    choice("batchnorm.mode", "Statistics", [AUTO, ["train", "Update"], ["frozen", "Keep"]], changing),
-    text("batchnorm.momentum", "Momentum", NUMBER, {
-      ...training,
-      empty: "The model’s",
-      hint: "The share that is kept.",
+    field("batchnorm.mode", "Statistics", changing, { words: { train: "Update", frozen: "Keep" } }),
+    field("batchnorm.momentum", "Momentum", training, { empty: "The model’s" }),
+    field("batchnorm.restore_folded", "Restore folded layers", training, {
+      words: { true: "Everywhere", false: "Nowhere" },
     }),
-    choice(
-      "batchnorm.restore_folded",
-      "Restore folded layers",
-      [AUTO, [true, "Everywhere"], [false, "Nowhere"]],
-      training,
-    ),
-    choice(
-      "batchnorm.recalibrate_after",
-      "Recalibrate at the end",
-      [
-        [false, "No"],
-        [true, "Yes"],
-      ],
-      training,
-    ),
+    field("batchnorm.recalibrate_after", "Recalibrate at the end", training),
   ],
   "Images and arrays": [
-    text("data.size", "Image size", NUMBERS, { empty: "The model’s", hint: "Height, width." }),
-    text("data.divide_by", "Divide by", NUMBER, { empty: "Automatic" }),
-    text("data.mean", "Mean", NUMBERS, { empty: "The model’s, or none", hint: "One, or one for each channel." }),
-    text("data.std", "Standard deviation", NUMBERS, { empty: "The model’s, or none" }),
-    choice("data.layout", "Channels", [DETECTED, ["channels_first", "First"], ["channels_last", "Last"]]),
-    augmentation("flip", "Flip at random"),
-    augmentation("crop", "Shift at random"),
-    augmentation("scale", "Zoom at random"),
-    augmentation("colour", "Change colours"),
-    augmentation("mosaic", "Mosaics of four", { hint: "For detectors." }),
+    field("data.size", "Image size", { empty: "The model’s" }),
+    field("data.divide_by", "Divide by", automatic),
+    field("data.mean", "Mean", { empty: "The model’s, or none" }),
+    field("data.std", "Standard deviation", { empty: "The model’s, or none" }),
+    field("data.layout", "Channels", { words: { channels_first: "First", channels_last: "Last" } }),
+    field("data.augment.flip", "Flip at random", training),
+    field("data.augment.crop", "Shift at random", training),
+    field("data.augment.scale", "Zoom at random", training),
+    field("data.augment.colour", "Change colours", training),
+    field("data.augment.mosaic", "Mosaics of four", training),
   ],
   Detectors: [
-    text("nms.min_score", "Lowest score", NUMBER, { hint: "mAP needs the unlikely boxes too. To show boxes, try 0.25." }),
-    text("nms.iou", "Most overlap", NUMBER, { hint: "The IoU with a better box of the same class." }),
-    text("nms.max_boxes", "Most boxes", NUMBER, { hint: "In one image." }),
+    field("nms.min_score", "Lowest score"),
+    field("nms.iou", "Most overlap"),
+    field("nms.max_boxes", "Most boxes"),
   ],
   Text: [
-    text("data.text", "Text columns", NAMES, { empty: "Automatic", hint: "One, or several for pairs." }),
-    text("data.max_length", "Most tokens", NUMBER, { empty: "The model’s limit", hint: "Longer texts are cut." }),
-    text("max_new_tokens", "New tokens", NUMBER, { tasks: ["predict"], hint: "The most that a language model adds." }),
+    field("data.text", "Text columns", automatic),
+    field("data.max_length", "Most tokens", { empty: "The model’s limit" }),
+    field("max_new_tokens", "New tokens", { tasks: ["predict"] }),
   ],
   Tables: [
-    text("data.target", "Target", TEXT, { empty: "Automatic", hint: "A column or an array." }),
-    choice("data.decimal", "Decimal mark", [DETECTED, [".", "Point"], [",", "Comma"]]),
-    choice("data.header", "First row", [DETECTED, [true, "Names the columns"], [false, "Is data"]]),
+    // A table inside an archive is not in the dataset's report, so its columns cannot be offered.
+    field("data.target", "Target column", labelled, automatic, { when: (data) => sourcesIn(data).length === 0 }),
+    field("data.features", "Feature columns", automatic),
+    field("data.decimal", "Decimal mark", { words: { ".": "Point", ",": "Comma" } }),
+    field("data.header", "First row", { words: { true: "Names the columns", false: "Is data" } }),
   ],
   "Where it runs": [
-    choice("device", "Device", [AUTO, ["cpu", "CPU"], ["cuda", "CUDA"]]),
-    choice("engine", "Engine", [AUTO, ["ondevice", "On-device"], ["portable", "Portable"]], changing),
-    text("micro_batch_size", "Micro-batch size", NUMBER, {
-      ...changing,
-      empty: "The whole batch",
-      hint: "Rows in one pass, to save memory.",
-    }),
+    field("device", "Device", { words: { cpu: "CPU", cuda: "CUDA" } }),
+    field("engine", "Engine", changing, { words: { ondevice: "On-device" } }),
+    field("micro_batch_size", "Micro-batch size", changing, { empty: "The whole batch" }),
   ],
 };
+
+const PLACED = [MAIN_FIELDS, TARGET_FIELDS, ...Object.values(FIELD_GROUPS)].flat();
+
+/** Every other setting that a field can hold, under its key. A new one appears here. */
+export function otherFields(schema) {
+  const isPlaced = ({ path }) => PLACED.some((placed) => placed.path === path);
+  const others = [...schema.settings.values()].filter((setting) => setting.kind !== "object" && !isPlaced(setting));
+  return others.map(({ path }) => field(path, path, automatic, path.startsWith("optimizer.") && training));
+}
+
+const USUAL_WORDS = { auto: "Automatic", true: "Yes", false: "No", rgb: "RGB", bgr: "BGR" };
+
+export function wordFor(field, choice) {
+  if (Array.isArray(choice)) return choice.map((part) => wordFor(field, part)).join(" + ");
+  return field.words?.[choice] ?? USUAL_WORDS[choice] ?? capitalised(String(choice).replaceAll("_", " "));
+}
+
+export const choicesOf = (field) => [...field.choices, ...(field.more ?? [])];

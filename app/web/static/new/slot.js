@@ -1,45 +1,127 @@
-// A place for one file: its drop zone, then its upload, then its report.
+// A place for one upload: its drop zone, then its transfer, then its report.
 
 import { get, upload } from "../api.js";
 import { fill, html, svg } from "../dom.js";
-import { ago, bytes } from "../format.js";
+import { bytes } from "../format.js";
 import { Problem } from "../problem.js";
 import { button, notice } from "../widgets.js";
-import { lacksTokenizer, modelForm } from "./model_files.js";
+import { reveal } from "./complaints.js";
+import { earlierMenu, filesIn } from "./earlier.js";
 
 const ARROW = "M12 15V4m0 0L7.5 8.5M12 4l4.5 4.5M4 15v3a2 2 0 0 0 2 2h12a2 2 0 0 0 2-2v-3";
-const RECENT = 20;
+const RECENT = 40;
+
+const filesOf = (form) => [form.file, form.model_data, form.tokenizer].filter(Boolean);
+const lacksTokenizer = ({ tokenizer, inputs }) => !tokenizer && inputs?.some(({ name }) => name === "input_ids");
 
 export class Slot {
   #body = html("div.stack.slot-body");
-  #problem = html("div");
+  /** Why the slot is empty. It stays until the slot gets another file. */
+  #refusal = html("div");
+  /** What a job or a later drop was told. */
+  #complaint = html("div");
   #earlier = html("div");
   #transfer = new AbortController();
   #kind;
-  /** The files that the shown report is about, by their form field, if they were sent from here. */
-  #sent = null;
-  /** Resolves to the report, or to null while there is no file. */
-  ready = Promise.resolve(null);
+  #listener;
+  /** The files that were chosen here, by their form field. */
+  #form = {};
+  /** What a reload needs: the upload's `id` once it has one, and its file's `name`. Null for an empty slot. */
+  state = null;
+  report = null;
+  wantsWeights = false;
+  /** Resolves once no transfer is under way. */
+  #settled = Promise.resolve();
 
-  /** `kind` has the `noun`, the API's `path`, a `hint`, `describe(report)`, and whether it takes files `besides`. */
-  constructor(kind) {
+  /**
+   * `kind` has the `noun`, the API's `path`, a `hint`, `describe(report)`, and whether it `isOptional`.
+   * `listener` has `onFiles(files)` for what was chosen, and `onChange()`.
+   */
+  constructor(kind, listener) {
     this.#kind = kind;
+    this.#listener = listener;
     const highlight = (on) => this.element.classList.toggle("dragging", on);
-    const ondrop = (event) => {
-      highlight(false);
-      this.#drop(event.dataTransfer);
+    const listeners = {
+      ondragover: () => highlight(true),
+      ondragleave: () => highlight(false),
+      ondrop: () => highlight(false),
     };
-    const listeners = { ondragover: () => highlight(true), ondragleave: () => highlight(false), ondrop };
-    this.element = html("div.stack.slot", listeners, this.#body, this.#problem);
-    this.clear();
+    this.element = html("div.stack.slot", listeners, this.#body, this.#refusal, this.#complaint);
+    this.#showZone();
+  }
+
+  get isRefused() {
+    return this.#refusal.hasChildNodes();
+  }
+
+  async settled() {
+    for (let awaited; awaited !== this.#settled;) await (awaited = this.#settled);
   }
 
   clear() {
     this.#begin(null);
-    const { noun, hint, besides } = this.#kind;
+    this.#showZone();
+  }
+
+  /** Takes an upload that the service already has. */
+  use(report) {
+    this.#begin({ id: report.id, name: report.filename }, report);
+    const change = button("Change", () => this.#startOver(), "quiet");
+    change.ariaLabel = `Change the ${this.#kind.noun}`;
+    fill(this.#body, fileLines(filesIn(report), change), this.#kind.describe(report));
+  }
+
+  /** Takes a `state`, or only the `id` of an upload. */
+  restore(state) {
+    if (!state) return this.clear();
+    const signal = this.#begin(state);
+    if (!state.id) return this.#refuse(`${state.name} was not uploaded. Choose it again.`);
+    fill(this.#body, html("p.hint", "Loading…"));
+    this.#settled = this.#fetch(state, signal);
+  }
+
+  async offerEarlier() {
+    const { data } = await get(this.#kind.path, { limit: RECENT });
+    const take = (report) => {
+      this.use(report);
+      this.#body.querySelector("button").focus();
+    };
+    fill(this.#earlier, earlierMenu(this.#kind.noun, data, take));
+  }
+
+  /** Files without a model join the one that is here, or wait for one. */
+  send(form) {
+    if (form.file) this.#send(this.#form.file ? form : { ...this.#form, ...form });
+    else if (this.#form.file) this.#send({ ...this.#form, ...form });
+    else if (this.report) this.complain(`Drop ${filesOf(form)[0].name} together with its model.`);
+    else this.#wait({ ...this.#form, ...form });
+  }
+
+  /** For files that were not sent. An empty slot keeps the reason. */
+  turnAway(text) {
+    if (this.state) this.complain(text);
+    else this.#refuse(text);
+  }
+
+  complain(text, ...actions) {
+    fill(this.#complaint, notice("error", text, actions));
+    this.show();
+  }
+
+  withdrawComplaint() {
+    fill(this.#complaint);
+  }
+
+  show() {
+    reveal(this.element);
+    this.element.querySelector(".notice.error")?.scrollIntoView({ block: "nearest" });
+  }
+
+  #showZone() {
+    const { noun, hint } = this.#kind;
     const zone = html(
       "label.drop",
-      this.#picker(`Choose the ${noun}`, (files) => this.send(files), besides),
+      picker(`Choose the ${noun}`, this.#listener.onFiles, true),
       svg("svg", { viewBox: "0 0 24 24", "aria-hidden": "true" }, svg("path", { d: ARROW })),
       html("strong", `Drop the ${noun} here, or `, html("span.link", "choose a file")),
       html("span.hint", hint),
@@ -47,56 +129,40 @@ export class Slot {
     fill(this.#body, zone, this.#earlier);
   }
 
-  /** Takes a file that the service already has. */
-  use(report) {
-    this.#begin(report);
-    const change = button("Change", () => this.#startOver(), "quiet");
-    change.ariaLabel = `Change the ${this.#kind.noun}`;
-    fill(this.#body, fileLine(report.filename, bytes(report.size), change), this.#kind.describe(report));
+  async #fetch(state, signal) {
+    try {
+      const report = await get(`${this.#kind.path}/${encodeURIComponent(state.id)}`);
+      if (!signal.aborted) this.use(report);
+    } catch (problem) {
+      if (!(problem instanceof Problem)) throw problem;
+      if (signal.aborted) return;
+      const gone = `${state.name ?? `The ${this.#kind.noun}`} has been deleted. Upload it again.`;
+      const retry = problem.isPassing && button("Try again", () => this.restore(state));
+      this.#refuse(problem.status === 404 ? gone : problem.message, retry);
+    }
   }
 
-  async offerEarlier() {
-    const { data } = await get(this.#kind.path, { limit: RECENT });
-    const distinct = data.filter(
-      (report, index) => data.findIndex((other) => other.sha256 === report.sha256) === index,
-    );
-    const options = distinct.map((report) => html("option", `${report.filename} · ${ago(report.created_at)}`));
-    const onchange = ({ target }) => {
-      this.use(distinct[target.selectedIndex - 1]);
-      target.selectedIndex = 0;
-      this.#body.querySelector("button").focus();
-    };
-    const label = `Or use an earlier ${this.#kind.noun}`;
-    fill(
-      this.#earlier,
-      options.length > 0 && html("select", { "aria-label": label, onchange }, html("option", label), options),
-    );
+  #wait(form) {
+    this.clear();
+    this.#form = form;
+    const forget = button("Remove", () => this.#startOver(), "quiet");
+    this.#body.prepend(fileLines(filesOf(form), forget, "Waits for its model."));
   }
 
-  send(files) {
-    const form = this.#kind.besides ? modelForm(files) : files.length === 1 && { file: files[0] };
-    if (!form) this.showProblem("Put these files into one zip, and drop that.");
-    else if (form.file) this.#sendForm(form);
-    else if (this.#sent) this.#sendForm({ ...this.#sent, tokenizer: form.tokenizer });
-    else this.showProblem("Drop the tokenizer together with its model.");
-  }
-
-  #sendForm(form) {
-    this.#begin(null);
-    this.ready = this.#upload(form, this.#transfer.signal);
+  #send(form) {
+    const signal = this.#begin({ name: form.file.name });
+    this.#form = form;
+    reveal(this.element);
+    const empty = filesOf(form).find(({ size }) => size === 0);
+    if (empty) this.#refuse(`${empty.name} is empty.`);
+    else this.#settled = this.#upload(form, signal);
   }
 
   async #upload(form, signal) {
-    const [bar, state] = [html("progress", { max: 1, value: 0, "aria-label": "Upload" }), html("span", "Uploading…")];
-    fill(
-      this.#body,
-      fileLine(
-        form.file.name,
-        state,
-        button("Cancel", () => this.#startOver(), "quiet"),
-      ),
-      bar,
-    );
+    const bar = html("progress", { max: 1, value: 0, "aria-label": "Upload" });
+    const state = html("span", "Uploading…");
+    const cancel = button("Cancel", () => this.#startOver(), "quiet");
+    fill(this.#body, fileLines(filesOf(form), cancel, state), bar);
     const onProgress = (sent, total) => {
       state.textContent = sent < total ? `${bytes(sent)} of ${bytes(total)}` : "Reading it…";
       if (sent < total) bar.value = sent / total;
@@ -105,78 +171,73 @@ export class Slot {
     try {
       const report = await upload(this.#kind.path, form, onProgress, signal);
       this.use(report);
-      this.#sent = form;
-      if (this.#kind.besides && lacksTokenizer(report)) this.#offerTokenizer(form);
-      return report;
+      this.#form = form;
+      if (lacksTokenizer(report)) this.#offerTokenizer();
     } catch (problem) {
-      if (signal.aborted) return null;
+      if (signal.aborted) return;
       if (!(problem instanceof Problem)) throw problem;
-      this.#refused(problem, form);
-      return null;
+      this.#uploadRefused(problem, form);
     }
   }
 
-  #offerTokenizer(form) {
-    const adder = this.#adder("Add the tokenizer", form, "tokenizer");
+  #offerTokenizer() {
+    const adder = this.#adder("Add the tokenizer", "tokenizer");
     this.#body.append(notice("warning", "To give it plain text, add its tokenizer.json.", adder));
   }
 
   /** A button that sends the form again, with one more file. */
-  #adder(label, form, field) {
-    const picker = this.#picker(label, ([file]) => this.#sendForm({ ...form, [field]: file }));
-    return html("label.button.plain", picker, label);
+  #adder(label, field) {
+    const input = picker(label, ([file]) => this.send({ [field]: file }));
+    return html("label.button.plain", input, label);
   }
 
-  #refused(problem, form) {
-    this.clear();
-    const wantsWeights = ["invalid_model_data", "missing_model_data"].includes(problem.code);
-    this.showProblem(
+  #uploadRefused(problem, form) {
+    this.wantsWeights = ["invalid_model_data", "missing_model_data"].includes(problem.code);
+    this.#refuse(
       problem.message,
-      wantsWeights && this.#adder("Add the weights file", form, "model_data"),
-      problem.code === "invalid_tokenizer" && this.#adder("Add another tokenizer", form, "tokenizer"),
-      problem.isPassing && button("Try again", () => this.#sendForm(form)),
+      this.wantsWeights && this.#adder("Add the weights file", "model_data"),
+      problem.code === "invalid_tokenizer" && this.#adder("Add another tokenizer", "tokenizer"),
+      problem.isPassing && button("Try again", () => this.#send(form)),
     );
   }
 
-  showProblem(text, ...actions) {
-    fill(this.#problem, notice("error", text, actions));
-    const details = this.element.closest("details");
-    if (details) details.open = true;
-    this.#problem.scrollIntoView({ block: "nearest" });
+  #refuse(text, ...actions) {
+    const files = filesOf(this.#form);
+    const leaveOut = this.#kind.isOptional && button("Go on without it", () => this.#startOver());
+    this.#showZone();
+    if (files.length) this.#body.prepend(fileLines(files, null, "Not uploaded."));
+    fill(this.#refusal, notice("error", text, actions, leaveOut));
+    this.show();
   }
 
-  clearProblem() {
-    fill(this.#problem);
-  }
-
-  get hasProblem() {
-    return this.#problem.hasChildNodes();
-  }
-
-  #begin(report) {
+  #begin(state, report = null) {
     this.#transfer.abort();
     this.#transfer = new AbortController();
-    this.ready = Promise.resolve(report);
-    this.#sent = null;
-    this.clearProblem();
+    Object.assign(this, { state, report, wantsWeights: false });
+    this.#form = {};
+    fill(this.#refusal);
+    this.withdrawComplaint();
+    this.#listener.onChange();
+    return this.#transfer.signal;
   }
 
   #startOver() {
     this.clear();
     this.#body.querySelector("input").focus();
-  }
-
-  #drop({ items, files }) {
-    const isFolder = [...items].some((item) => item.webkitGetAsEntry()?.isDirectory);
-    if (isFolder) this.showProblem("That is a folder. Make a zip of it, and drop that.");
-    else if (files.length) this.send([...files]);
-  }
-
-  #picker(label, take, multiple = false) {
-    const onchange = ({ target }) => target.files.length && take([...target.files]);
-    return html("input.unseen", { type: "file", multiple, "aria-label": label, onchange });
+    this.offerEarlier().catch(() => null); // the older menu still works
   }
 }
 
-const fileLine = (name, state, action) =>
-  html("div.file", html("div", html("strong", name), html("p.hint", state)), action);
+function picker(label, take, multiple = false) {
+  const onchange = ({ target }) => {
+    const files = [...target.files];
+    target.value = ""; // so that the same file can be chosen again
+    if (files.length) take(files);
+  };
+  return html("input.unseen", { type: "file", multiple, "aria-label": label, onchange });
+}
+
+function fileLines(files, action, state) {
+  const line = ({ name, size }) => html("p", html("strong", name), " ", size != null && html("span.hint", bytes(size)));
+  return html("div.file", html("div", files.map(line), state && html("p.hint", state)), action);
+}
