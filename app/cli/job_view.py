@@ -103,7 +103,7 @@ def show_jobs(jobs: Sequence[Job]) -> None:
             name,
         ]
 
-    print_table(map(row, jobs), "Job", "Status", "Result", "Created", "Name", indent=0)
+    print_table(map(row, jobs), "Job", "Status", "Result", "Created", "Name", indent=0, ids=0)
 
 
 def status_text(status: str, text: str | None = None) -> Text:

@@ -16,7 +16,7 @@ from app.cli.model_source import found_model, local_files, name_of, service_for
 from app.cli.progress import transfer
 from app.cli.sweep_following import SweepFollower
 from app.cli.tasks import task_of
-from app.cli.terminal import command, count, note, plain
+from app.cli.terminal import command, count, note, plain, warn
 from onnxfit.client import Client, ClientError, Job
 from onnxfit.client.client import SubmitOptions
 from onnxfit.client.ids import id_in, is_job_id
@@ -75,6 +75,8 @@ def run_sweep(flags: JobFlags, settings: Mapping[str, object], axes: Sequence[st
         client = follower.client
         with request.sending(client, "sweep") as options:
             sweep = client.submit_sweep(request.model, flags.data, grid, **options)
+        if sweep.unranked_reason:
+            warn(f"No job will be named the best. {sweep.unranked_reason}")
         if flags.detach:
             SweepFollower(follower).leave(sweep)
             return

@@ -11,7 +11,7 @@ from app.cli.job_view import show_outcome, show_verdicts
 from app.cli.progress import sweep_progress
 from app.cli.sweep_view import in_rank_order, show_sweep
 from app.cli.tasks import task_of
-from app.cli.terminal import command, err, note, out, plain, print_json, say, warn
+from app.cli.terminal import command, err, note, out, plain, print_json, say
 from onnxfit.client import Client, ClientError, Job, Sweep, SweepError
 
 
@@ -100,7 +100,7 @@ class SweepFollower:
         if not self.follower.temporary:
             note("Nothing is saved. To get a job's files:", self._command("jobs", "download", "JOB"))
             return {}
-        warn("No job is the best, and all end with this command. So each one's files are saved.")
+        note("No job is the best, so each one's files are saved:")
         saved: Files = {}
         for job in self.client.jobs(sweep=sweep, status="succeeded"):
             files = self.client.download(job, output / job.id)

@@ -37,7 +37,7 @@ def show_sweeps(sweeps: Sequence[Sweep]) -> None:
         name = sweep.name or ", ".join(sweep.grid)
         return [sweep.id, status_text(sweep.status), tally(sweep), local_time(sweep.created_at), name]
 
-    print_table(map(row, sweeps), "Sweep", "Status", "Jobs", "Created", "Name", indent=0)
+    print_table(map(row, sweeps), "Sweep", "Status", "Jobs", "Created", "Name", indent=0, ids=0)
 
 
 def _show_table(sweep: Sweep, jobs: Sequence[Job]) -> None:
@@ -56,8 +56,8 @@ def _show_table(sweep: Sweep, jobs: Sequence[Job]) -> None:
         return [*(plain(cell, style) for cell in cells), remark]
 
     headings = ["#", *setting_names, *labels.values(), "Time", "Job", ""]
-    first_figure = 1 + len(setting_names)
-    print_table(map(row, jobs), *headings, right=[0, *range(first_figure, first_figure + len(labels) + 1)])
+    id_column = len(headings) - 2
+    print_table(map(row, jobs), *headings, right=[0, *range(1 + len(setting_names), id_column)], ids=id_column)
 
 
 def _settings(sweep: Sweep, jobs: Sequence[Job]) -> tuple[list[str], dict[str, list[str]]]:

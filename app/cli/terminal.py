@@ -45,13 +45,16 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2), flush=True)
 
 
-def print_table(rows: Iterable[Iterable[object]], *headings: str, right: Iterable[int] = (), indent: int = 2) -> None:
+def print_table(
+    rows: Iterable[Iterable[object]], *headings: str, right: Iterable[int] = (), indent: int = 2, ids: int | None = None
+) -> None:
+    """`ids` is a column that is never folded, so that its cells can be copied."""
     cells = [[cell if isinstance(cell, Text) else plain(cell) for cell in row] for row in rows]
     if not cells:
         return
     table = Table(box=None, show_header=bool(headings), header_style="dim", padding=(0, 0, 0, 2), pad_edge=bool(indent))
     for index, heading in enumerate(headings or [""] * len(cells[0])):
-        table.add_column(heading, justify="right" if index in right else "left", overflow="fold")
+        table.add_column(heading, justify="right" if index in right else "left", overflow="fold", no_wrap=index == ids)
     for row in cells:
         table.add_row(*row)
     for line in out.render_lines(table, pad=False):
