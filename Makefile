@@ -90,7 +90,7 @@ bench-service: $(MAIN)/test.done
 bench-text: $(MAIN)/installed.done benchmarks/models/text.done
 	$(MAIN)/bin/python -m benchmarks.text $(BENCH_FLAGS)
 
-bench-models: $(MAIN)/demo.done $(PORTABLE)/test.done benchmarks/models/pytorch.done benchmarks/models/keras.done
+bench-models: $(MAIN)/demo.done $(PORTABLE)/test.done benchmarks/models/speed/exported.done benchmarks/models/keras.done
 	$(MAIN)/bin/python -m benchmarks.real_models --deploy-python $(PORTABLE)/bin/python
 	$(MAIN)/bin/python -m benchmarks.compile_time
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from benchmarks import MODELS
 from benchmarks.opened import compiled, opened
+from benchmarks.speed.cases import CASES
 from onnxfit.config.job import parse_config
 from onnxfit.config.spec import JobSpec
 from onnxfit.core.uploads import DatasetFile, ModelFiles
@@ -17,6 +17,9 @@ from onnxfit.runtime.installed import installed_runtime
 from onnxfit.runtime.sessions import Device
 
 REPEATS = 3
+SIDE = 32
+"""Large enough that every chain gets compiled loops, as a real model does."""
+CONFIG = {"batch_size": 8, "optimizer": {"lr": 1e-3}}
 
 
 def measure(model: ModelFiles, side: int, config: dict[str, Any], folder: Path) -> tuple[float, float]:
@@ -44,7 +47,7 @@ def residual_chain(blocks: int) -> onnx.ModelProto:
         for i in range(blocks)
     )
     model = onnx.parser.parse_model(
-        '<ir_version: 8, opset_import: ["": 17]> chain (float[n, 3, 4, 4] x0) => (float[n, 3] y) '
+        f'<ir_version: 8, opset_import: ["": 17]> chain (float[n, 3, {SIDE}, {SIDE}] x0) => (float[n, 3] y) '
         f"{{ {nodes} pooled = GlobalAveragePool(x{blocks}) y = Flatten(pooled) }}"
     )
     rng = np.random.default_rng(0)
@@ -57,13 +60,12 @@ def residual_chain(blocks: int) -> onnx.ModelProto:
 
 
 def main(folder: Path) -> None:
-    resnet = ModelFiles(MODELS / "resnet50.onnx", MODELS / "resnet50.onnx.data")
-    compiling, opening = measure(resnet, 224, {"replace_head": True}, folder)
+    compiling, opening = measure(ModelFiles(CASES["resnet50"].path), 224, CONFIG, folder)
     print(f"ResNet-50: {compiling:.2f} s to compile, {opening:.2f} s to open the engine")
     first = None
-    for blocks in (25, 100, 400):
+    for blocks in (50, 500):
         onnx.save(model := residual_chain(blocks), folder / "chain.onnx")
-        seconds = np.array(measure(ModelFiles(folder / "chain.onnx"), 4, {}, folder))
+        seconds = np.array(measure(ModelFiles(folder / "chain.onnx"), SIDE, CONFIG, folder))
         per_node = seconds / len(model.graph.node)
         first = per_node if first is None else first
         compile_ratio, open_ratio = per_node / first

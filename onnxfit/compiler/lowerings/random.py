@@ -18,10 +18,11 @@ def _noise(n: ModelNode) -> Noise:
 def dropout(n: ModelNode) -> list[Tensor]:
     """It is active whatever `training_mode` says, since the model for inference holds no Dropout."""
     ratio = n[1].reshape([]) if n.optional(1) else n.x.like(0.5)
-    if ratio.value is not None and ratio.value == 0 and n.outputs == 1:
+    drops_nothing = ratio.value is not None and ratio.value == 0
+    if drops_nothing and n.outputs == 1:
         return [n.x]
     kept = _noise(n).uniform(_shape(n)) > ratio
-    if ratio.value is not None and ratio.value == 0:
+    if drops_nothing:
         return [n.x, kept]
     return [n.x * (kept.cast() / n.g.op("Max", 1 - ratio, ratio.like(1e-12))), kept]
 
