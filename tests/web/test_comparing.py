@@ -32,10 +32,10 @@ def test_jobs_that_are_chosen_in_the_list_are_compared(page, client, trained):
 
     expect(settings_that_differ(page)).to_have_text(["epochs", "optimizer.lr"])
     _, headings, *rows = cells(card(page, "Jobs"))
-    assert headings[2:4] == ["Accuracy", "Loss"]
+    assert headings[:4] == ["Accuracy", "Loss", "epochs", "optimizer.lr"]
     accuracies = [f"{job['metrics']['val_accuracy']:.1%}" for job in (slow, fast)]
-    assert [row[1:3] for row in rows] == [["2", "0.001"], ["3", "0.05"]]
-    assert [row[3].split() for row in rows] == [[accuracies[0]], [accuracies[1], "(best)"]]
+    assert [row[3:5] for row in rows] == [["2", "0.001"], ["3", "0.05"]]
+    assert [row[1].split() for row in rows] == [[accuracies[0]], [accuracies[1], "(best)"]]
     expect(page.locator(".notice")).to_have_count(0)
 
     curves = card(page, "Curves")
@@ -86,7 +86,7 @@ def test_a_sweep_names_its_best_job_and_is_deleted_with_its_jobs(refused_page, c
     page.get_by_role("link", name="Sweeps").click()
     page.get_by_role("link", name="Three rates").click()
     expect_status(page, "Succeeded")
-    rates = [f"optimizer.lr = {rate}" for rate in (0.05, 0.003, 0.0001)]
+    rates = [f"optimizer.lr={rate}" for rate in (0.05, 0.003, 0.0001)]
     expect(card(page, "Jobs").get_by_role("link")).to_have_text(rates)
     expect(card(page, "Best job")).to_contain_text(rates[0])
     expect(card(page, "Curves").locator("path.line")).to_have_count(3)
@@ -110,7 +110,7 @@ def test_a_sweep_shows_its_progress_and_is_cancelled_as_one(page, client, traine
     page.goto("/#/jobs?status=running")
     page.get_by_role("link", name="Its sweep").click()
     expect(page.locator(".progress-line")).to_contain_text("1 of 3 jobs ended1 queued · 1 running · 1 succeeded")
-    expect(card(page, "Best so far")).to_contain_text("epochs = 1")
+    expect(card(page, "Best so far")).to_contain_text("epochs=1")
     press(page, "Cancel the sweep")
     expect(page.locator(".lead")).to_contain_text("1 succeeded · 2 cancelled")
     expect_status(page, "Cancelled")

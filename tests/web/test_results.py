@@ -1,5 +1,6 @@
 """A job's page says which model its figures and its downloads belong to."""
 
+import hashlib
 import re
 from datetime import timedelta
 
@@ -19,6 +20,7 @@ from tests.web.steps import (
     field,
     open_new_job,
     press,
+    shown_job,
     start_job,
     tile,
 )
@@ -101,3 +103,20 @@ def test_a_recalibrated_model_has_its_own_point_beside_the_curve(page, client, t
     expect(tile(page, "Validation loss").locator("strong")).to_have_text(figures[1])
     card(page, "Loss").get_by_role("img").press("End")
     expect(card(page, "Loss").get_by_role("status")).to_contain_text("Validation{}Model to download{}".format(*figures))
+
+
+def test_a_result_becomes_the_model_of_the_next_job(page, client, trained):
+    page.goto(f"/#/jobs/{trained['id']}")
+    press(page, "Use this model")
+    press(page, "Set up the job")
+    press(page, "Start the job")
+    expect_status(page, "Succeeded")
+    further = shown_job(page, client)
+    stored = client.get(f"/v1/models/{further['model_id']}").json()
+    assert stored["sha256"] == hashlib.sha256(artifact(client, trained, "model.onnx")).hexdigest()
+    assert further["dataset_id"] == trained["dataset_id"]
+
+    press(page, "Use this model")
+    field(page, "What next").select_option("Predict with it")
+    press(page, "Set up the job")
+    expect(field(page, "Task").locator("option:checked")).to_have_text("Predict")

@@ -54,7 +54,10 @@ export class Plot {
     new ResizeObserver(() => this.#draw()).observe(this.#image);
   }
 
-  /** Each series has `points` as `[x, y]` from left to right, a CSS `style`, and a `name` if it is in the legend. */
+  /**
+   * Each series has `points` as `[x, y]` from left to right, a CSS `style`, and a `name` if it is in the legend.
+   * With the option `firstOnTop`, earlier series cover later ones.
+   */
   show(series, options = {}) {
     Object.assign(this.#options, options);
     const isDrawable = ([, y]) => Number.isFinite(y) && (y > 0 || !this.#options.log);
@@ -68,7 +71,7 @@ export class Plot {
 
   #draw() {
     const width = this.#image.clientWidth;
-    const { height, log, includeZero, tick } = this.#options;
+    const { height, log, includeZero, tick, firstOnTop } = this.#options;
     const values = this.#series.flatMap((one) => one.points.map(([, y]) => y));
     if (!width || !values.length) {
       this.#scales = null;
@@ -92,7 +95,7 @@ export class Plot {
         svg("text", { x: left - LABEL_GAP, y: y.at(value) + 4, "text-anchor": "end" }, tick(value)),
       ]),
       x.ticks.map((value) => svg("text", { x: x.at(value), y: height - 4, "text-anchor": "middle" }, plainTick(value))),
-      this.#series.map((one) => this.#paths(one)),
+      (firstOnTop ? this.#series.toReversed() : this.#series).map((one) => this.#paths(one)),
       this.#cursor,
     );
     this.#readOut(this.#pointed);

@@ -3,7 +3,7 @@
 import { html, refill } from "../dom.js";
 import { History } from "../job/history.js";
 import { titleOf } from "../status.js";
-import { card, notice } from "../widgets.js";
+import { card, notice, prose } from "../widgets.js";
 import { JointCurves } from "./curves.js";
 import { Drawn, MOST_CURVES } from "./drawn.js";
 import { fairness } from "./fairness.js";
@@ -47,12 +47,13 @@ export class Comparison {
     );
   }
 
-  async show(jobs, { bestId = null, nameOf = titleOf } = {}) {
+  /** `isExplained` means that the view has said already why the jobs cannot be compared. */
+  async show(jobs, { bestId = null, nameOf = titleOf, isExplained = false } = {}) {
     await this.#uploads.load(jobs);
     this.#drawn.follow(jobs);
     const drawn = jobs.filter((job) => this.#drawn.styleOf(job));
     await Promise.all(drawn.map((job) => unlessDeleted(this.#historyOf(job).follow(job))));
-    this.#shown = { jobs, bestId, titles: distinctTitles(jobs, nameOf) };
+    this.#shown = { jobs, bestId, isExplained, titles: distinctTitles(jobs, nameOf) };
     this.#draw();
   }
 
@@ -62,19 +63,19 @@ export class Comparison {
   }
 
   #draw() {
-    const { jobs, bestId, titles } = this.#shown;
+    const { jobs, bestId, isExplained, titles } = this.#shown;
     const { notes, allows } = fairness(jobs, this.#uploads);
     const settings = differingSettings(jobs, this.#uploads);
     const lookOf = (job) => ({ title: titles.get(job.id), style: this.#drawn.styleOf(job), isBest: job.id === bestId });
-    refill(this.#notes, notes, () => notes.map((note) => notice("warning", note)));
+    refill(this.#notes, isExplained ? [] : notes, (shown) => shown.map((note) => notice("warning", note)));
     this.#table.show(jobs, settings, allows, lookOf);
     const hints = [
       jobs.length > 1 && !settings.length && "These jobs have the same files and settings.",
-      jobs.some((job) => job.result?.recalibrated || job.result?.epoch < job.progress.epoch) &&
-        "A result is that of the job’s model, which need not be the end of its curve.",
+      jobs.some((job) => job.config.task === "train" && job.result?.recalibrated) &&
+        "With `batchnorm.recalibrate_after`, results are measured after the end of the curve.",
       jobs.length > MOST_CURVES && `The boxes choose up to ${MOST_CURVES} jobs to draw.`,
     ];
-    refill(this.#hint, hints, () => hints.filter(Boolean).join(" "));
+    refill(this.#hint, hints, () => prose(hints.filter(Boolean).join(" ")));
     const curves = jobs
       .filter((job) => this.#drawn.styleOf(job))
       .map((job) => ({

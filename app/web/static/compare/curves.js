@@ -75,6 +75,6 @@ export class JointCurves {
       marked,
       points: pointsOf(job, history),
     }));
-    this.#plotted.plot.show(series, { log: this.#logScale.checked });
+    this.#plotted.plot.show(series, { log: this.#logScale.checked, firstOnTop: true });
   }
 }

@@ -4,6 +4,11 @@ import { listing } from "../format.js";
 import { figuresOf } from "../metrics.js";
 import { settingText } from "./settings.js";
 
+const TARGET_KEYS = ["table", "file_column", "label_separator", "colours"];
+const MADE_FROM_LOSS = ["loss", "perplexity"];
+// Such a loss is taken over a whole pass, so it depends on the number of rows in one.
+const SPANS_BATCH = /contrastive|detection|"output"/;
+
 const distinct = (values) => [...new Set(values.map((value) => JSON.stringify(value)))];
 const differ = (jobs, read) => distinct(jobs.map(read)).length > 1;
 
@@ -25,6 +30,14 @@ function measuredOn(job, uploads) {
   return { file: dataset, rows: [job.data.validation_rows, job.config.seed] };
 }
 
+function targetsOf({ data, config }) {
+  return [
+    Object.values(data.targets ?? {}),
+    data.class_names?.toSorted(),
+    TARGET_KEYS.map((key) => config.data[key] ?? null),
+  ];
+}
+
 function otherData(jobs, uploads) {
   const files = jobs.map((job) => measuredOn(job, uploads).file);
   if (differ(files, (file) => file.content)) {
@@ -35,22 +48,34 @@ function otherData(jobs, uploads) {
   if (differ(jobs, (job) => measuredOn(job, uploads).rows)) {
     return "These jobs were measured on different rows of the dataset, as `seed` and `validation_split` choose them.";
   }
-  if (differ(jobs, ({ data }) => [Object.values(data.targets ?? {}), data.class_names?.toSorted()])) {
-    return "These jobs have different targets or classes.";
+  if (differ(jobs, targetsOf)) return "These jobs have different targets or classes.";
+  const languageModels = jobs.filter((job) => job.metric_definitions.some(({ name }) => name === "perplexity"));
+  if (
+    differ(languageModels, (job) => [uploads.of(job).model.tokenizer, job.config.data.text, job.config.data.max_length])
+  ) {
+    return "These jobs cut their texts into different tokens.";
   }
   return null;
 }
 
+function otherLoss(jobs) {
+  const losses = [...new Set(jobs.map((job) => settingText(job.config.loss)))];
+  if (losses.length > 1) return `These jobs have different losses (${listing(losses, 4)})`;
+  const spansBatch = jobs.some((job) => SPANS_BATCH.test(JSON.stringify(job.config.loss)));
+  const rowsInPass = ({ config }) => Math.min(config.batch_size, config.micro_batch_size ?? Infinity);
+  return spansBatch && differ(jobs, rowsInPass) && "These jobs have batches of different sizes";
+}
+
 /** `notes` say what cannot be compared and why, and `allows` whether a metric can. */
 export function fairness(allJobs, uploads) {
-  const jobs = allJobs.filter((job) => job.metric_definitions.length > 0);
-  const cause = otherData(jobs, uploads);
-  const losses = [...new Set(jobs.map((job) => settingText(job.config.loss)))];
+  const jobs = allJobs.filter((job) => job.config.task !== "predict" && job.metric_definitions.length > 0);
+  const ofData = otherData(jobs, uploads);
+  const ofLoss = otherLoss(jobs);
   const areAllOnTrainingRows = jobs.length > 0 && jobs.every(isOnTrainingRows);
   const notes = [
-    cause && `${cause} Their figures are not comparable.`,
-    losses.length > 1 && `These jobs have different losses (${listing(losses, 4)}), so their loss is not comparable.`,
+    ofData && `${ofData} Their figures are not comparable.`,
+    ofLoss && `${ofLoss}, so their loss is not comparable.`,
     areAllOnTrainingRows && "There is no validation data. A lower training loss need not mean a better model.",
   ];
-  return { notes: notes.filter(Boolean), allows: (name) => !cause && (name !== "loss" || losses.length === 1) };
+  return { notes: notes.filter(Boolean), allows: (name) => !ofData && !(ofLoss && MADE_FROM_LOSS.includes(name)) };
 }

@@ -1,12 +1,15 @@
 // A row for each job, with the settings that differ beside its results.
 
 import { html, refill } from "../dom.js";
-import { MISSING } from "../format.js";
+import { count, MISSING } from "../format.js";
 import { formatOf, mostTellingFirst } from "../metrics.js";
 import { standing } from "../outcome.js";
 import { badge, hasOlderResult, timeTaken } from "../status.js";
-import { scroller } from "../widgets.js";
+import { folded, scroller } from "../widgets.js";
 import { figureOf, isOnTrainingRows } from "./fairness.js";
+
+const MAIN_RESULTS = 2;
+const LONGEST_OPEN_SETTING = 80;
 
 /** The definitions of all jobs, each once: the leading metric, then the loss, then the rest. */
 export function metricsOf(jobs) {
@@ -35,21 +38,47 @@ function resultColumn(jobs, metric, isComparable) {
   return { title: metric.label, cells: jobs.map(cell) };
 }
 
-function resultColumns(jobs, allows) {
+/** The main results come first, so that no number of settings pushes them out of sight. */
+function columnGroups(jobs, settings, allows) {
   const metrics = metricsOf(jobs).filter(({ name }) => jobs.some((job) => figureOf(job, name) !== undefined));
+  const results = metrics.map((metric) => resultColumn(jobs, metric, allows(metric.name)));
   const times = jobs.map((job) => ({ text: (job.finished_at && timeTaken(job)) ?? MISSING }));
-  return [...metrics.map((metric) => resultColumn(jobs, metric, allows(metric.name))), { title: "Took", cells: times }];
+  const groups = [
+    { title: "Results", kind: "result", columns: results.slice(0, MAIN_RESULTS) },
+    { title: "Settings that differ", kind: "setting", columns: settings },
+    { title: "More", kind: "result", columns: [...results.slice(MAIN_RESULTS), { title: "Took", cells: times }] },
+  ];
+  return groups.filter(({ columns }) => columns.length > 0);
+}
+
+/** A model may be from long before the end of its job. */
+function modelOrigin(job) {
+  if (!job.result || !isFinal(job) || job.config.task !== "train") return null;
+  const epoch = `Results of epoch ${count(job.result.epoch)}`;
+  if (hasOlderResult(job)) return `${epoch}, from an earlier run`;
+  return job.result.epoch < job.config.epochs && epoch;
 }
 
 function state(job) {
-  if (job.status === "succeeded") return null;
-  return [badge(job.status), standing(job), hasOlderResult(job) && html("p.hint", "Figures of an earlier run")];
+  const hasWarning = isFinal(job) && job.warnings.some(({ about }) => about === "result");
+  return [
+    job.status !== "succeeded" && [badge(job.status), standing(job)],
+    modelOrigin(job) && html("p.hint", modelOrigin(job)),
+    hasWarning && html("p.hint.caution", "Has a warning about its result"),
+  ];
+}
+
+function settingCell(text) {
+  const isLong = text?.length > LONGEST_OPEN_SETTING;
+  return html("td.setting", isLong ? folded("Show", text) : (text ?? MISSING));
 }
 
 function resultCell({ text, isBest, remark }) {
   const value = isBest ? html("strong.better", text, html("span.unseen", " (best)")) : text;
   return html("td.result", value, html("p.hint", remark));
 }
+
+const CELLS = { setting: settingCell, result: resultCell };
 
 /** Its link and its box are made once, so that they keep the focus while the figures change. */
 class Row {
@@ -67,7 +96,7 @@ class Row {
     this.element = html("tr", this.heading);
   }
 
-  update(job, { title, style, isBest }, settings, results) {
+  update(job, { title, style, isBest }, cells) {
     this.#box.checked = Boolean(style);
     this.#box.disabled = job.config.task !== "train";
     this.#box.className = style ?? "";
@@ -75,26 +104,20 @@ class Row {
     refill(this.#link, title, (text) => text);
     refill(this.#crown, isBest, () => isBest && html("span.badge.good", "Best"));
     refill(this.#state, job, state);
-    const drawn = JSON.stringify([settings, results]);
+    const drawn = JSON.stringify(cells);
     if (drawn === this.#drawnCells) return;
     this.#drawnCells = drawn;
     while (this.heading.nextSibling) this.heading.nextSibling.remove();
-    this.element.append(...settings.map((text) => html("td.setting", text ?? MISSING)), ...results.map(resultCell));
+    this.element.append(...cells.map(({ kind, content }) => CELLS[kind](content)));
   }
 }
 
-function headings({ settings, results }) {
-  const group = (title, columns, kind) =>
-    columns.length > 0 && html(`th.${kind}`, { scope: "colgroup", colspan: columns.length }, title);
-  const heading = (kind) => (title) => html(`th.${kind}`, { scope: "col" }, title);
+function headings(groups) {
+  const ofGroup = ({ title, kind, titles }) => html(`th.${kind}`, { scope: "colgroup", colspan: titles.length }, title);
+  const ofColumns = ({ kind, titles }) => titles.map((title) => html(`th.${kind}`, { scope: "col" }, title));
   return [
-    html(
-      "tr.groups",
-      html("th.corner", { scope: "col", rowspan: 2 }, "Job"),
-      group("Settings that differ", settings, "setting"),
-      group("Results", results, "result"),
-    ),
-    html("tr", settings.map(heading("setting")), results.map(heading("result"))),
+    html("tr.groups", html("th.corner", { scope: "col", rowspan: 2 }, "Job"), groups.map(ofGroup)),
+    html("tr", groups.map(ofColumns)),
   ];
 }
 
@@ -111,13 +134,13 @@ export class JobTable {
 
   /** `lookOf` gives a job's `title`, the `style` of its curve if it is drawn, and whether it `isBest`. */
   show(jobs, settings, allows, lookOf) {
-    const results = resultColumns(jobs, allows);
-    const titles = (columns) => columns.map(({ title }) => title);
-    refill(this.#head, { settings: titles(settings), results: titles(results) }, headings);
+    const groups = columnGroups(jobs, settings, allows);
+    const titled = groups.map(({ columns, ...group }) => ({ ...group, titles: columns.map(({ title }) => title) }));
+    refill(this.#head, titled, headings);
     this.#rows = new Map(jobs.map((job) => [job.id, this.#rows.get(job.id) ?? new Row(job, this.#onToggle)]));
     for (const [index, job] of jobs.entries()) {
-      const cells = (columns) => columns.map((column) => column.cells[index]);
-      this.#rows.get(job.id).update(job, lookOf(job), cells(settings), cells(results));
+      const cellsOf = ({ kind, columns }) => columns.map(({ cells }) => ({ kind, content: cells[index] }));
+      this.#rows.get(job.id).update(job, lookOf(job), groups.flatMap(cellsOf));
     }
     refill(this.#body, [...this.#rows.keys()], () => [...this.#rows.values()].map((row) => row.element));
   }

@@ -47,6 +47,7 @@ export class Uploads {
       name: report.filename,
       content: checksums.join(),
       mark: checksums.map((checksum) => checksum.slice(0, MARK_LENGTH)).join(" "),
+      tokenizer: report.files?.find(({ role }) => role === "tokenizer")?.sha256,
       hasOwnSplit: report.validation_rows > 0,
     };
   }

@@ -25,6 +25,9 @@ const USES = {
     "Graphs and checkpoint to go on training with ONNX Runtime’s on-device API. Start at its `manifest.json`.",
 };
 
+// Such a file has no weights, so a figure beside it would only repeat the model's.
+const DESCRIPTION = /\.(json|png)$/;
+
 export const artifactPath = (job, name) => `${jobPath(job.id)}/artifacts/${encodeURIComponent(name)}`;
 
 /** Which step a file is from, with that file's own figure. */
@@ -33,7 +36,7 @@ function origin(job, { name, step, metrics }) {
   const hasSteps = job.config.task === "train" && step != null;
   const isValidated = Object.keys(metrics).some((key) => key.startsWith("val_"));
   const rows = isValidated ? "validation" : "training";
-  const headline = headlineOf(job.metric_definitions, metrics);
+  const headline = !DESCRIPTION.test(name) && headlineOf(job.metric_definitions, metrics);
   const parts = [
     isOlder && "From the earlier run",
     hasSteps && `Step ${count(step)}`,

@@ -15,7 +15,7 @@ function olderResult(job) {
   const ending = status === "failed" ? "failed" : "was cancelled";
   const sentences = [
     `The model to download is from the earlier run: ${resultPlace(result)}${headline ? `, with ${headline}` : ""}.`,
-    "The figures on this page are that model’s, except for the curves.",
+    "The metrics and pictures below are that model’s, while the curves go on.",
     `The later run ${ending} at step ${count(progress.step)}, and made no model.`,
     status === "cancelled" && "Resume it to get one.",
   ];

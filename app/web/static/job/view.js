@@ -59,7 +59,7 @@ function notices(job) {
 }
 
 /** The files of a job that has ended stay as they are until this changes. */
-const stageOf = (job) => `${job.attempt} ${job.status}`;
+const stageOf = (job) => `${job.attempt} ${job.status} ${job.result?.step}`;
 
 const artifactsOf = async (job) => (await get(`${jobPath(job.id)}/artifacts`)).data;
 
@@ -115,14 +115,14 @@ export function jobView({ id, signal }) {
     refill(about, [job.device, job.engine, job.attempt], () => subtitle(job));
     const onProblem = (problem) => fill(refusal, problemNotice(problem));
     const hadFocus = buttons.contains(document.activeElement);
-    refill(buttons, [isActive(job) || job.status, job.attempt], () => actions(job, artifacts, { onChange, onProblem }));
+    refill(buttons, isActive(job) ? job.attempt : stageOf(job), () => actions(job, artifacts, { onChange, onProblem }));
     if (hadFocus && !buttons.contains(document.activeElement)) buttons.lastChild.focus();
     refill(progress, [job.status, job.queue_position, job.progress], () => isActive(job) && progressLine(job));
-    refill(warnings, { id: job.id, error: job.error, warnings: job.warnings }, notices);
-    refill(origin, [job.attempt, job.status], () => provenance(job));
+    refill(warnings, [job.error, job.warnings], () => notices(job));
+    refill(origin, stageOf(job), () => provenance(job));
     refill(figures, job, () => tiles(job, report));
     const cards = () => !isActive(job) && [results(job, report), galleryCard(gallery), predictionsCard(predictions)];
-    refill(charts, [job.attempt, job.status], cards);
+    refill(charts, stageOf(job), cards);
     refill(pictures, batch?.url ?? null, () => batchCard(batch));
     refill(files, [job.status, artifacts], () => downloads(job, artifacts));
     refill(settings, job.config, () => details(job));

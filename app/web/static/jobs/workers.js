@@ -12,6 +12,7 @@ function describe(worker) {
 }
 
 export function workerList(workers) {
-  if (!workers.length) return notice("warning", "No worker is running, so jobs wait. Start one with `onnxfit worker`.");
+  if (!workers.length)
+    return notice("warning", "No worker is running, so jobs wait. Whoever runs the service can start one.");
   return html("ul.rows", workers.map(describe));
 }

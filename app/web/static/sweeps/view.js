@@ -37,11 +37,11 @@ function progressLine(sweep, jobs) {
   );
 }
 
-/** All its jobs wait for the same thing, so each reason is given once. */
+/** Many of its jobs wait for the same thing, so each reason is given once. */
 function waits(jobs) {
-  const warnings = jobs.filter((job) => job.status === "queued").flatMap((job) => job.warnings);
-  const reasons = warnings.filter(({ code }) => code === "no_worker" || code === "disk_full");
-  return [...new Set(reasons.map(({ detail }) => detail))];
+  const isWait = ({ code }) => code === "no_worker" || code === "disk_full";
+  const reasons = (job) => job.warnings.filter(isWait).map(({ detail }) => detail);
+  return [...new Set(jobs.filter((job) => job.status === "queued").flatMap(reasons))];
 }
 
 export function sweepView({ id, signal }) {
@@ -82,13 +82,17 @@ export function sweepView({ id, signal }) {
     refill(buttons, isActive(sweep) || sweep.counts, () => action(sweep));
     fill(progress, isActive(sweep) && progressLine(sweep, jobs));
     refill(warnings, waits(jobs), (details) => details.map((detail) => notice("warning", detail)));
-    refill(best, [isActive(sweep), bestJob?.id, bestJob?.attempt, bestJob?.status], () => bestCard(sweep, bestJob));
+    refill(best, [sweep.counts, bestJob?.id, bestJob?.result], () => bestCard(sweep, bestJob, jobs));
   }
 
   async function refresh() {
     const sweep = await get(sweepPath(id));
     const { data: jobs } = await get("v1/jobs", { sweep_id: id, limit: MOST_COMPARED });
-    await comparison.show(ranked(sweep, jobs), { bestId: sweep.best_job_id, nameOf: (job) => nameInSweep(sweep, job) });
+    await comparison.show(ranked(sweep, jobs), {
+      bestId: sweep.best_job_id,
+      nameOf: (job) => nameInSweep(sweep, job),
+      isExplained: Boolean(sweep.unranked_reason),
+    });
     if (signal.aborted) return null;
     show(sweep, jobs);
     restorePlace();
