@@ -46,6 +46,7 @@ DROPS = [
     ("dataset", "m.onnx photos.zip", {"model": "m.onnx", "dataset": "photos.zip"}),
     ("model", "photos.zip hub.zip", {"model": "hub.zip", "dataset": "photos.zip"}),
     (None, "w.bin tokenizer.json m.onnx d.json", {"model": "m.onnx w.bin tokenizer.json", "dataset": "d.json"}),
+    ("model", "m.onnx d.xlsx", {"model": "m.onnx", "dataset": "d.xlsx"}),
     ("dataset", "m.onnx.data", {"model": "m.onnx.data"}),
     ("dataset", "iris.data", {"dataset": "iris.data"}),
     ("validation", "d.npz", {"validation": "d.npz"}),

@@ -18,5 +18,6 @@ export function layerList({ parameters }, freeze) {
     return html("li", html("div", html("code", name), about), adder);
   }
   const title = layers.size === 1 ? "The model’s layer" : `The model’s ${count(layers.size)} layers`;
-  return layers.size > 0 && folded(title, scroller("The model’s layers", html("ul.rows.layers", [...layers].map(row))));
+  const list = html("ul.rows.layers", [...layers].map(row));
+  return layers.size > 0 && folded(title, scroller("The model’s layers", list));
 }

@@ -8,6 +8,7 @@ const BY_NAME = [
   ["tokenizer", /tokenizer.*\.json$/i],
   ["dataset", /\.(csv|tsv|txt|parquet|jsonl|ndjson|json|npz|npy|tar|tgz|gz|bz2|xz)$/i],
 ];
+const MAYBE_WEIGHTS = /\.(data|bin|weights?)$|^[^.]*$/i;
 const VALIDATION = /(^|[^a-z])(val|valid|validation|dev|test)([^a-z]|$)/i;
 
 /** A zip lists its members at its end. */
@@ -26,8 +27,10 @@ async function roleOf(file, { place, isAlone, wantsWeights }) {
   if (isMeantAsData) return named === "folder_file" ? "dataset" : (named ?? "dataset");
   if (named) return named;
   if (/\.zip$/i.test(file.name)) return (isAlone && place) || (await holdsModel(file)) ? "model" : "dataset";
-  if (isAlone && place && !wantsWeights && !/\.data$/i.test(file.name)) return "model";
-  return /\.safetensors$/i.test(file.name) || (await isText(file)) ? "dataset" : "model_data";
+  if (MAYBE_WEIGHTS.test(file.name)) return (await isText(file)) ? "dataset" : "model_data";
+  if (isAlone && wantsWeights) return "model_data";
+  // The service says what is wrong with a file of another kind.
+  return isAlone && place ? "model" : "dataset";
 }
 
 function datasetPlaces(datasets, place) {

@@ -33,6 +33,8 @@ function textValues(field) {
     echo();
   }
   input.addEventListener("input", echo);
+  // Enter after one value would start the sweep without the others.
+  input.addEventListener("keydown", (event) => event.key === "Enter" && event.preventDefault());
   return { input, element, values, typed: () => input.value, restore };
 }
 
@@ -117,17 +119,17 @@ export class SweepForm {
   /** As those of the settings' form. */
   mistakes() {
     const found = this.#active.map(({ field, input, values }) => {
-      const [wrong] = values().flatMap((value) => mistakeIn(field, value) ?? []);
+      const [mistake] = values().flatMap((value) => mistakeIn(field, value) ?? []);
       return {
         input,
         path: field.path,
-        text: values().length ? wrong : "Give it values, or remove it from the sweep.",
+        text: values().length ? mistake : "Give it values, or remove it from the sweep.",
       };
     });
-    if (this.jobCount > this.#maxJobs) {
-      found.at(-1).text ??= `These are ${count(this.jobCount)} jobs, and a sweep has at most ${this.#maxJobs}.`;
-    }
-    return found.filter(({ text }) => text);
+    const wrong = found.filter(({ text }) => text);
+    if (wrong.length || this.jobCount <= this.#maxJobs) return wrong;
+    const text = `These are ${count(this.jobCount)} jobs, and a sweep has at most ${this.#maxJobs}.`;
+    return [{ input: found.at(-1).input, text }];
   }
 
   #isForTask = ({ tasks }) => !tasks || tasks.includes(this.#task);

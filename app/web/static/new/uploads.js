@@ -64,6 +64,11 @@ export class Uploads {
         if (form) this.slots[name].send(form);
         else this.slots[name].turnAway(complaint);
       }
+      if (places.validation?.form && this.slots.validation.element.hidden) {
+        this.slots.dataset.complain(
+          `A prediction takes one dataset, so it leaves out ${places.validation.form.file.name}.`,
+        );
+      }
     };
     const unreadable = (error) => {
       const text = error instanceof Problem ? error.message : "A file cannot be read. Choose it again.";
