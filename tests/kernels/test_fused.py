@@ -13,6 +13,7 @@ from onnxfit.compiler.tape import Origin
 from onnxfit.compiler.tensor import BOOL, FLOAT
 from onnxfit.core.errors import Problem
 from onnxfit.kernels.fused import fusion, recomputing
+from onnxfit.kernels.nchwc import winograd
 from onnxfit.kernels.registry import backend_for
 from onnxfit.runtime.native import compiler_fault
 from onnxfit.runtime.sessions import CPU, Device, node_failures_explained, open_session, run_once, run_session
@@ -184,6 +185,23 @@ def test_a_tensor_of_an_unforeseen_size_stops_the_run_and_names_the_node():
     assert run_once(model, {"x": normal(8)})["y"].shape == (8,)
     with pytest.raises(Problem, match=r"'behind'.*depends on the data"), node_failures_explained():
         run_once(model, {"x": np.ones(8, np.float32)})
+
+
+@pytest.mark.skipif(not BACKEND.block, reason="needs an x86-64 CPU")
+def test_a_fused_loop_does_not_take_the_name_of_a_convolutions_loop(monkeypatch):
+    """Each kind has its own numbers, and the runtime refuses two nodes of one name."""
+    monkeypatch.setattr(winograd, "LEAST_GAIN", -math.inf)
+
+    def network(g):
+        inputs = x, weight = g.input("x", FLOAT, [1, 16, 4, 4]), g.input("w", FLOAT, [16, 16, 3, 3])
+        y = g.op("Conv", x, weight, group=1, kernel_shape=[3, 3], strides=[1, 1], dilations=[1, 1], pads=[1] * 4)
+        for _ in range(40):
+            y = (y @ x).apply("Tanh")
+        return inputs, {"y": y}
+
+    g, plain = Builder(BACKEND), Builder()
+    feeds = {"x": np.tile(np.eye(4, dtype=np.float32), (1, 16, 1, 1)), "w": normal(16, 16, 3, 3, scale=0.02)}
+    assert_same(fused(g, *network(g)), plain.model(*network(plain)), feeds)
 
 
 NETWORK = make_model(

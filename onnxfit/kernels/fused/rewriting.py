@@ -63,7 +63,7 @@ class Rewriting:
         bools = {x for x in inputs if self._tensors.types[x] == BOOL and not self._flow.is_computed_here(x)}
         node = helper.make_node(OPERATOR, [self._holder(name) for name in inputs], [])
         self.nodes.append(node)
-        node.name = f"{chain.formulas[0].origin}/{OPERATOR}~{len(self.calls)}"
+        node.name = f"{chain.formulas[0].origin}/Fused~{len(self.calls)}"  # the builder numbers its own calls
         self.calls.append(node)
         unfinished: list[Formula] = []
         walks = [*map(nest.walk, reads), *(self._add_output(node, nest, x, unfinished) for x in chain.outputs)]
