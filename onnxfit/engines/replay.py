@@ -19,8 +19,8 @@ Run = Callable[[], None]
 
 _TOLERANCE = 1e-3
 """Of what a run changes in a tensor. A GPU sums in no fixed order."""
-_NOISE = 1e-6
-"""Of the largest change in any tensor. A gradient that should be zero consists of rounding errors."""
+_NOISE = 1e-4
+"""Of the median change, since dropout's counters change by millions. A gradient of zero consists of rounding errors."""
 
 
 def bound_run(
@@ -75,4 +75,4 @@ class CheckedReplay:
 def _agree(before: Sequence[Array], expected: Sequence[Array], found: Sequence[Array]) -> bool:
     changes = np.array([np.linalg.norm(new - old) for old, new in zip(before, expected, strict=True)])
     errors = np.array([np.linalg.norm(a - b) for a, b in zip(expected, found, strict=True)])
-    return bool((errors <= _TOLERANCE * changes + _NOISE * changes.max()).all())
+    return bool((errors <= _TOLERANCE * changes + _NOISE * np.median(changes)).all())

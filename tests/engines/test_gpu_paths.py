@@ -106,3 +106,23 @@ def test_a_replay_is_taken_only_if_it_gives_the_same(capture):
         run()
         assert total.read().tolist() == [step * (step + 1) / 2] * 2
     assert len(ordinary_runs) == (2 if capture == "sound" else 5)
+
+
+def test_the_counters_of_dropout_hide_no_wrong_gradient_in_a_replay():
+    """They change by millions in each pass."""
+    counters, loss, gradient, batch = (Buffer.zeros([2], CPU) for _ in range(4))
+
+    def run_on(values):
+        counters.write(counters.read() + 4_000_000)
+        loss.write(values)
+        gradient.write(values / 100)
+
+    def open_replay():
+        first = batch.read().copy()
+        return lambda: run_on(first)
+
+    run = CheckedReplay(lambda: run_on(batch.read()), open_replay, [counters, loss, gradient])
+    for step in range(1, 5):
+        batch.write(np.full(2, step, np.float32))
+        run()
+        assert loss.read().tolist() == [step] * 2
