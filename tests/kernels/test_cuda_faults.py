@@ -61,6 +61,7 @@ DILATED = {"kernel_shape": [3, 2], "dilations": [2, 3], "pads": [1, 1, 2, 0]}
 POOLS = {
     "masked": (MASKED, {"kernel_shape": [2, 2], "strides": [2, 2]}),
     "masked, with uneven padding": (MASKED, {"kernel_shape": [2, 2], "pads": [1, 0, 0, 1]}),
+    "of values in the billions": (IMAGE * np.float32(1e9), {"kernel_shape": [2, 2], "strides": [2, 2]}),
     "dilated": (IMAGE, DILATED),
     "dilated and masked": (MASKED, DILATED),
     "dilated, with its indices by column": (IMAGE, DILATED | {"outputs": 2, "storage_order": 1}),

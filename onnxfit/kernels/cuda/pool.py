@@ -18,6 +18,8 @@ from onnxfit.compiler.tensor import FLOAT, Tensor
 
 _LARGEST = 2.0**23
 """In the search for indices, the values beyond this tie. Up to here, a float still changes when 1 is taken from it."""
+_SCALE = 2.0**-40
+"""A power of two keeps the order exactly, and with this one only values beyond 2⁶³ tie."""
 
 
 def _padded(x: Tensor, axes: list[Window], fill: float) -> tuple[Tensor, list[Window]]:
@@ -40,7 +42,7 @@ def _values(x: Tensor, axes: list[Window]) -> Tensor:
 
 def _indices(x: Tensor, axes: list[Window], storage_order: int) -> Tensor:
     g = x.g
-    clipped = g.op("Clip", x, x.like(-_LARGEST), x.like(_LARGEST))
+    clipped = g.op("Clip", x * _SCALE, x.like(-_LARGEST), x.like(_LARGEST))
     if not any(axis.dilation > 1 and axis.before for axis in axes):
         return g.ops("MaxPool", [clipped], explicit(axes) | {"storage_order": storage_order}, outputs=2)[1]
 
