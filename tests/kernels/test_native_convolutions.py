@@ -1,12 +1,14 @@
 """The convolutions that call loops of our own, against the plain form."""
 
+import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from onnxfit.core.errors import Refusal
 from onnxfit.kernels.nchwc import correlation, winograd
-from tests.kernels.test_nchwc import NCHWC, assert_same, geometries, spelled
+from onnxfit.runtime.sessions import run_once
+from tests.kernels.test_nchwc import NCHWC, assert_same, geometries, spelled, step_graph
 from tests.support import normal
 
 pytestmark = [pytest.mark.skipif(not NCHWC.block, reason="needs an x86-64 CPU"), pytest.mark.usefixtures("compiler")]
@@ -32,6 +34,14 @@ def test_winograd_is_taken_where_it_gains(channels, side, is_taken):
     x = normal(8, channels, side, side)
     ops = assert_same("y = Conv<pads = [1, 1, 1, 1]>(x, w)", x, {"w": (channels, channels, 3, 3)})
     assert bool(ops["nchwc.FusedMatMul"]) == is_taken
+
+
+def test_a_pointwise_layer_whose_planes_have_one_size_and_two_shapes(monkeypatch):
+    monkeypatch.setattr(correlation, "LEAST_PRODUCTS", 0)
+    nodes = "y = ConvTranspose<dilations = [2, 2], output_padding = [1, 0], pads = [0, 0, 0, 1]>(x, w)"
+    x, dy = normal(2, 16, 3, 4), normal(2, 16, 4, 3, seed=9)
+    found = run_once(*step_graph(nodes, x, {"w": (16, 16, 1, 1)}, NCHWC))["d/w"]
+    np.testing.assert_allclose(found[..., 0, 0], np.einsum("nihw,nohw->io", x[..., :3], dy[:, :, :3]), atol=1e-5)
 
 
 @pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])

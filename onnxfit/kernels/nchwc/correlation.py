@@ -74,9 +74,10 @@ def correlate(image: Tensor, response: Tensor, axes: list[Window], counts: tuple
         (axis.length, count, axis.kernel, axis.stride, axis.dilation, axis.before)
         for axis, count in zip(axes, counts, strict=True)
     ]
-    if taps == 1 and all(axis.stride == 1 and not axis.before for axis in axes) and image_plane == response_plane:
-        if image_plane <= _LONGEST_LINE:  # short lines cost more than they compute
-            geometry = [(size, size, 1, 1, 1, 0) for size in (1, image_plane)]
+    keeps_plane = tuple(axis.length for axis in axes) == counts
+    is_pointwise = keeps_plane and taps == 1 and all(axis.stride == 1 and not axis.before for axis in axes)
+    if is_pointwise and image_plane <= _LONGEST_LINE:  # short lines cost more than they compute
+        geometry = [(size, size, 1, 1, 1, 0) for size in (1, image_plane)]
     call = TiledCall(
         loop=0,
         grid=(groups, outputs // block, inputs // block),
