@@ -5,6 +5,7 @@ import re
 from datetime import timedelta
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 from onnxfit.store import records
@@ -106,15 +107,18 @@ def test_a_recalibrated_model_has_its_own_point_beside_the_curve(page, client, t
 
 
 def test_a_result_becomes_the_model_of_the_next_job(page, client, trained):
-    page.goto(f"/#/jobs/{trained['id']}")
+    first = wait(client, start_job(client, trained, epochs=1, seed=5, validation_split=0.3, standardize_features=True))
+    page.goto(f"/#/jobs/{first['id']}")
     press(page, "Use this model")
     press(page, "Set up the job")
     press(page, "Start the job")
     expect_status(page, "Succeeded")
     further = shown_job(page, client)
     stored = client.get(f"/v1/models/{further['model_id']}").json()
-    assert stored["sha256"] == hashlib.sha256(artifact(client, trained, "model.onnx")).hexdigest()
-    assert further["dataset_id"] == trained["dataset_id"]
+    assert stored["sha256"] == hashlib.sha256(artifact(client, first, "model.onnx")).hexdigest()
+    assert further["dataset_id"] == first["dataset_id"]
+    assert further["baseline"]["val_loss"] == pytest.approx(first["metrics"]["val_loss"], rel=1e-4)  # the same rows
+    assert not further["config"]["standardize_features"]
 
     press(page, "Use this model")
     field(page, "What next").select_option("Predict with it")

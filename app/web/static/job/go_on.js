@@ -37,9 +37,9 @@ export function askForEpochs(job, onChange) {
 }
 
 /** An evaluation is not offered the training rows, on which the model would look better than it is. */
-function datasetsFor(task, { dataset_id: dataset, validation_dataset_id: validation }) {
-  if (task === "train") return validation ? { dataset, validation } : { dataset };
-  return task === "evaluate" && validation ? { dataset: validation } : {};
+function datasetsFor(task, { id: after, dataset_id: dataset, validation_dataset_id: validation }) {
+  if (task === "train") return validation ? { after, dataset, validation } : { after, dataset };
+  return task === "evaluate" && validation ? { after, dataset: validation } : {};
 }
 
 export function askToUseModel(job) {

@@ -4,11 +4,24 @@ import { get, jobPath } from "../api.js";
 import { changedSettings, defaultSettings, merged, nested } from "../config.js";
 import { remediesOf } from "../status.js";
 
+// With another split, the next job would be validated on rows that its model has trained on.
+const KEYS_OF_READING = ["data", "loss", "seed", "validation_split"];
+
 const upload = (id) => (id ? { id } : null);
 
-async function copyOf(jobId, remedyIndex) {
+async function withSettings(jobId) {
   const [job, defaults] = await Promise.all([get(jobPath(jobId)), defaultSettings()]);
-  const config = nested(changedSettings(job.requested_config, defaults));
+  return { job, config: nested(changedSettings(job.requested_config, defaults)) };
+}
+
+/** A job that goes on from another reads and splits the data as that one did. */
+async function sequelTo(jobId) {
+  const { config } = await withSettings(jobId);
+  return { config: Object.fromEntries(Object.entries(config).filter(([key]) => KEYS_OF_READING.includes(key))) };
+}
+
+async function copyOf(jobId, remedyIndex) {
+  const { job, config } = await withSettings(jobId);
   return {
     name: job.name ?? "",
     files: {
@@ -20,10 +33,14 @@ async function copyOf(jobId, remedyIndex) {
   };
 }
 
+function basis(query) {
+  if (query.get("from")) return copyOf(query.get("from"), query.get("remedy"));
+  return query.get("after") ? sequelTo(query.get("after")) : {};
+}
+
 /** A draft's state. The address's files and task replace those of the job that it copies. */
 export async function stateFrom(query) {
-  const jobId = query.get("from");
-  const { name = "", files = {}, config = {} } = jobId ? await copyOf(jobId, query.get("remedy")) : {};
+  const { name = "", files = {}, config = {} } = await basis(query);
   for (const place of ["model", "dataset", "validation"]) files[place] = upload(query.get(place)) ?? files[place];
   return { name, files, settings: { config }, task: query.get("task") };
 }
