@@ -5,8 +5,8 @@ from typing import TypeVar, TypeVarTuple
 
 import anyio
 from fastapi import Request
-from starlette.requests import ClientDisconnect
 
+from app.errors import ClientLeft
 from onnxfit.core.errors import Unavailable
 from workers.isolation import Bounds, run_isolated
 from workers.machine import available_cores
@@ -81,5 +81,5 @@ class CheckQueue:
         finally:
             self._admitted -= 1
         if client_left:
-            raise ClientDisconnect
+            raise ClientLeft
         return [answers[index] for index in sorted(answers)]

@@ -19,6 +19,10 @@ MEDIA_TYPE = "application/problem+json"
 _RETRY_SECONDS = 5
 
 
+class ClientLeft(ClientDisconnect):
+    """It sent a whole request and did not wait, as the form does when a setting changes. That is no mistake."""
+
+
 class Stalled(Problem):
     """The client stopped sending its request."""
 
@@ -71,6 +75,8 @@ def _response_to(request: Request, error: Exception) -> Response:
             response = problem_response(error.status_code, HTTPStatus(error.status_code).name.lower(), detail)
             response.headers.update(error.headers or {})
             return response
+        case ClientLeft():  # only the log and the metrics see it, under the status that nginx uses
+            return Response(status_code=499)
         case ClientDisconnect():
             return problem_response(400, "upload_incomplete", "The connection closed before the request was answered.")
         case Interrupted():
