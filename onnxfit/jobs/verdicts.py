@@ -63,7 +63,7 @@ def worse_than_baseline(setup: Setup, before: Evaluation, after: Evaluation) -> 
         changes = f"{_change(leading, old, new)}, and {changes}"
     elif leading:
         changes = f"{changes}, although {_change(leading, old, new)}"
-    rows = f"{after.rows:,} {'validation' if setup.validation else 'training'} rows"
+    rows = f"{after.rows:,} {'validation' if setup.validation else 'training'} {'row' if after.rows == 1 else 'rows'}"
     detail = f"The result is worse than the model that the job started from. On {rows}, {changes}."
     return [Notice("worse_than_baseline", detail, _gentler(setup), about="result")]
 
