@@ -49,6 +49,8 @@ class Sweep(Body):
     """The figure that decides. Its `name` is the key in a job's `metrics`. Null if the jobs cannot be compared."""
     unranked_reason: str | None
     """Why they cannot, for people."""
+    tie_breaker: str | None
+    """The key of the loss that decides between equals. Null if the losses differ: the earlier job then wins."""
     counts: Counts
     """Its jobs by status."""
     model_id: str

@@ -1,6 +1,7 @@
 """Sweeps and their ranked jobs, for people."""
 
 import json
+import re
 from collections.abc import Sequence
 from itertools import product
 
@@ -29,6 +30,7 @@ def show_sweep(sweep: Sweep, jobs: Sequence[Job]) -> None:
     if sweep.unranked_reason:
         say()
         say(f"No job is named the best. {sweep.unranked_reason}")
+    _show_longer_trainings(jobs)
     _show_errors(jobs)
 
 
@@ -89,6 +91,16 @@ def _figure_labels(sweep: Sweep, jobs: Sequence[Job]) -> dict[str, str]:
     if "val_loss" in labels:
         labels.pop("loss", None)
     return labels
+
+
+def _show_longer_trainings(jobs: Sequence[Job]) -> None:
+    """More epochs change a job's config, but not its name or the other jobs."""
+    for job in jobs:
+        swept = re.search(r"(?:^|[,:] )epochs=(\d+)(?!.*: )", job.name or "")
+        planned = int(swept[1]) if swept else min(other.config["epochs"] for other in jobs)
+        if job.result and job.result.epoch > planned:
+            say()
+            say(f"{job.id} was trained longer: its model is from epoch {job.result.epoch:,}, not {planned:,}.")
 
 
 def _show_errors(jobs: Sequence[Job]) -> None:

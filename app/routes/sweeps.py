@@ -157,6 +157,7 @@ def _view(sweep: Sweep, jobs: Sequence[Job]) -> sweep_schemas.Sweep:
         "best_job_id": best and best.id,
         "ranked_by": ranking.metric,
         "unranked_reason": ranking.why_not,
+        "tie_breaker": ranking.tie_breaker,
         "counts": Counter(job.status for job in jobs),
     }
     return sweep_schemas.Sweep.model_validate({name: getattr(sweep, name) for name in stored} | derived)

@@ -46,7 +46,7 @@ def test_a_sweep_runs_its_grid_and_names_the_best_model(client, uploads):
     assert sweep["counts"] == {"queued": 0, "running": 0, "succeeded": 2, "failed": 1, "cancelled": 0}
     assert sweep["ranked_by"] == {"name": "val_accuracy", "label": "Accuracy", "better": "higher", "format": "percent"}
     assert good["result"]["metrics"]["val_accuracy"] > slow["result"]["metrics"]["val_accuracy"]
-    assert (sweep["best_job_id"], sweep["unranked_reason"]) == (good["id"], None)
+    assert (sweep["best_job_id"], sweep["unranked_reason"], sweep["tie_breaker"]) == (good["id"], None, "val_loss")
     assert client.get("/v1/sweeps?limit=1").json()["data"] == [sweep]
 
     assert start(client, uploads, grid, config, key="rates", name="Rates").json() == sweep

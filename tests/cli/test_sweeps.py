@@ -49,6 +49,11 @@ def test_a_sweep_ranks_its_jobs_and_saves_the_best(onnxfit):
     assert [job["id"] for job in watched["jobs"]] == [row[2] for row in rows]
     assert Path(watched["files"]["model.onnx"]).read_bytes() == Path("best/model.onnx").read_bytes()
 
+    assert "trained longer" not in shown
+    onnxfit("jobs", "resume", rows[1][2], "--epochs", 21)
+    longer = f"{rows[1][2]} was trained longer: its model is from epoch 21, not 20."
+    assert longer in onnxfit("sweeps", "watch", sweep_id).stdout
+
     onnxfit("jobs", "delete", rows[1][2])
     assert re.search(r"1 +optimizer.lr=0.05 ", onnxfit("sweeps", "show", sweep_id).stdout)
     onnxfit("sweeps", "delete", sweep_id)

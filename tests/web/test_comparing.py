@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 from scripts.local_service import train, wait
 from tests.processes import ENDLESS
 from tests.support import mlp, mlp_data, save
-from tests.web.steps import assert_usable, card, cells, expect_status, field, press, start_job
+from tests.web.steps import assert_usable, card, cells, expect_status, field, look_again, press, start_job
 
 
 def compare(page, *jobs):
@@ -81,12 +81,13 @@ def test_figures_that_cannot_be_compared_are_said_to_be_so(refused_page, client,
 
 def test_a_sweep_names_its_best_job_and_is_deleted_with_its_jobs(refused_page, client, trained):
     page = refused_page
-    sweep = start_sweep(client, trained, {"optimizer.lr": [0.0001, 0.05, 0.003]}, "Three rates", epochs=2)
+    grid = {"optimizer": ["adamw"], "optimizer.lr": [0.0001, 0.05, 0.003]}
+    sweep = start_sweep(client, trained, grid, "Three rates", epochs=2)
     page.goto("/#/jobs")
     page.get_by_role("link", name="Sweeps").click()
     page.get_by_role("link", name="Three rates").click()
     expect_status(page, "Succeeded")
-    rates = [f"optimizer.lr={rate}" for rate in (0.05, 0.003, 0.0001)]
+    rates = [f"optimizer=adamw, optimizer.lr={rate}" for rate in (0.05, 0.003, 0.0001)]
     expect(card(page, "Jobs").get_by_role("link")).to_have_text(rates)
     expect(card(page, "Best job")).to_contain_text(rates[0])
     expect(card(page, "Curves").locator("path.line")).to_have_count(3)
@@ -96,13 +97,29 @@ def test_a_sweep_names_its_best_job_and_is_deleted_with_its_jobs(refused_page, c
     page.get_by_role("link", name="in a sweep").wait_for()
     assert page.url.endswith(client.get(f"/v1/sweeps/{sweep['id']}").json()["best_job_id"])
     page.get_by_role("link", name="in a sweep").click()
-    expect(card(page, "Best job")).to_be_visible()
+    expect(card(page, "Best job")).not_to_contain_text("trained longer")
+    wait(client, client.post(f"/v1/jobs/{sweep['job_ids'][1]}/resume", json={"epochs": 3}).json())
+    look_again(page)
+    expect(card(page, "Best job")).to_contain_text("Its model is from epoch 3, and the sweep gave it 2 epochs.")
     press(page, "Delete")
     press(page, "Delete the sweep")
     expect(page.get_by_role("heading", name="Sweeps", exact=True)).to_be_visible()
     assert {client.get(f"/v1/jobs/{job_id}").status_code for job_id in sweep["job_ids"]} == {404}
     page.goto(f"/#/sweeps/{sweep['id']}")
     expect(page.get_by_text("There is no such sweep")).to_be_visible()
+
+
+def test_figures_that_a_sweep_does_not_rank_are_not_marked(page, client, trained):
+    sweep = start_sweep(client, trained, {"loss.ignore_index": [-100, 0]}, epochs=1, loss="cross_entropy")
+    page.goto(f"/#/sweeps/{sweep['id']}")
+    expect_status(page, "Succeeded")
+    expect(card(page, "No best job")).to_contain_text("different targets")
+    jobs = [client.get(f"/v1/jobs/{job_id}").json() for job_id in sweep["job_ids"]]
+    assert len({job["metrics"]["val_accuracy"] for job in jobs}) == 2
+    expect(page.locator(".compared .better")).to_have_count(0)
+    compare(page, *jobs)
+    expect(page.locator(".notice").first).to_contain_text("different targets")
+    expect(page.locator(".compared .better")).to_have_count(0)
 
 
 def test_a_sweep_shows_its_progress_and_is_cancelled_as_one(page, client, trained):

@@ -47,13 +47,13 @@ export class Comparison {
     );
   }
 
-  /** `isExplained` means that the view has said already why the jobs cannot be compared. */
-  async show(jobs, { bestId = null, nameOf = titleOf, isExplained = false } = {}) {
+  /** `judge` says what can be compared, as `fairness` does. */
+  async show(jobs, { bestId = null, nameOf = titleOf, judge = fairness } = {}) {
     await this.#uploads.load(jobs);
     this.#drawn.follow(jobs);
     const drawn = jobs.filter((job) => this.#drawn.styleOf(job));
     await Promise.all(drawn.map((job) => unlessDeleted(this.#historyOf(job).follow(job))));
-    this.#shown = { jobs, bestId, isExplained, titles: distinctTitles(jobs, nameOf) };
+    this.#shown = { jobs, bestId, judge, titles: distinctTitles(jobs, nameOf) };
     this.#draw();
   }
 
@@ -63,11 +63,11 @@ export class Comparison {
   }
 
   #draw() {
-    const { jobs, bestId, isExplained, titles } = this.#shown;
-    const { notes, allows } = fairness(jobs, this.#uploads);
+    const { jobs, bestId, judge, titles } = this.#shown;
+    const { notes, allows } = judge(jobs, this.#uploads);
     const settings = differingSettings(jobs, this.#uploads);
     const lookOf = (job) => ({ title: titles.get(job.id), style: this.#drawn.styleOf(job), isBest: job.id === bestId });
-    refill(this.#notes, isExplained ? [] : notes, (shown) => shown.map((note) => notice("warning", note)));
+    refill(this.#notes, notes, (shown) => shown.map((note) => notice("warning", note)));
     this.#table.show(jobs, settings, allows, lookOf);
     const hints = [
       jobs.length > 1 && !settings.length && "These jobs have the same files and settings.",

@@ -4,10 +4,12 @@ import { listing } from "../format.js";
 import { figuresOf } from "../metrics.js";
 import { settingText } from "./settings.js";
 
-const TARGET_KEYS = ["table", "file_column", "label_separator", "colours"];
+const TARGET_KEYS = ["table", "file_column", "label_separator", "colours", "other_colours"];
 const MADE_FROM_LOSS = ["loss", "perplexity"];
 // Such a loss is taken over a whole pass, so it depends on the number of rows in one.
 const SPANS_BATCH = /contrastive|detection|"output"/;
+const IGNORED_LABEL = /"ignore_index":(-?\d+)/g;
+const USUAL_IGNORED_LABEL = -100;
 
 const distinct = (values) => [...new Set(values.map((value) => JSON.stringify(value)))];
 const differ = (jobs, read) => distinct(jobs.map(read)).length > 1;
@@ -30,8 +32,15 @@ function measuredOn(job, uploads) {
   return { file: dataset, rows: [job.data.validation_rows, job.config.seed] };
 }
 
+/** A label that the loss ignores is left out of every metric too. */
+function ignoredLabels({ loss }) {
+  const given = [...JSON.stringify(loss).matchAll(IGNORED_LABEL)].map(([, label]) => Number(label));
+  return distinct(given.filter((label) => label !== USUAL_IGNORED_LABEL));
+}
+
 function targetsOf({ data, config }) {
   return [
+    ignoredLabels(config),
     Object.values(data.targets ?? {}),
     data.class_names?.toSorted(),
     TARGET_KEYS.map((key) => config.data[key] ?? null),
@@ -78,4 +87,10 @@ export function fairness(allJobs, uploads) {
     areAllOnTrainingRows && "There is no validation data. A lower training loss need not mean a better model.",
   ];
   return { notes: notes.filter(Boolean), allows: (name) => !ofData && !(ofLoss && MADE_FROM_LOSS.includes(name)) };
+}
+
+/** As `fairness`, for a sweep. The service has decided it, and the sweep's page says why it has no best job. */
+export function fairnessOfSweep({ ranked_by: rankedBy, tie_breaker: sharedLoss }) {
+  const notes = rankedBy && !sharedLoss ? ["These jobs compute their loss differently, so it is not comparable."] : [];
+  return { notes, allows: (name) => Boolean(rankedBy) && Boolean(sharedLoss || !MADE_FROM_LOSS.includes(name)) };
 }

@@ -53,7 +53,8 @@ function columnGroups(jobs, settings, allows) {
 
 /** A model may be from long before the end of its job. */
 function modelOrigin(job) {
-  if (!job.result || !isFinal(job) || job.config.task !== "train") return null;
+  if (!job.result || job.config.task !== "train") return null;
+  if (!isFinal(job)) return `Its model is still that of epoch ${count(job.result.epoch)}`;
   const epoch = `Results of epoch ${count(job.result.epoch)}`;
   if (hasOlderResult(job)) return `${epoch}, from an earlier run`;
   return job.result.epoch < job.config.epochs && epoch;

@@ -1,18 +1,29 @@
 // A sweep's jobs in order, and its best one.
 
-import { settingText } from "../compare/settings.js";
-import { valueAt } from "../config.js";
 import { html } from "../dom.js";
-import { plural } from "../format.js";
+import { count, plural } from "../format.js";
 import { askToUseModel } from "../job/go_on.js";
 import { formatOf, inSentence } from "../metrics.js";
 import { isActive, titleOf } from "../status.js";
 import { button, card, notice, prose } from "../widgets.js";
 
-/** A job goes by what the grid gave it, which is all that sets it apart. */
-export function nameInSweep({ grid }, job) {
-  const setting = (path) => `${path}=${settingText(valueAt(job.requested_config, path))}`;
-  return Object.keys(grid).map(setting).join(", ") || titleOf(job);
+/** A job goes by the values that the grid gave it. Its name has them behind the sweep's. */
+export function nameInSweep(sweep, job) {
+  const prefix = `${sweep.name}: `;
+  return sweep.name && job.name?.startsWith(prefix) ? job.name.slice(prefix.length) : titleOf(job);
+}
+
+/** "Train longer" changes a job's config, but not its name or the other jobs. */
+function plannedEpochs(sweep, job, jobs) {
+  const swept = nameInSweep(sweep, job).match(/(?:^|, )epochs=(\d+)/);
+  return swept ? Number(swept[1]) : Math.min(...jobs.map(({ config }) => config.epochs));
+}
+
+function trainedLonger(sweep, best, jobs) {
+  const planned = plannedEpochs(sweep, best, jobs);
+  if (!best.result || best.result.epoch <= planned) return null;
+  const held = `Its model is from epoch ${count(best.result.epoch)}`;
+  return notice("warning", `This job was trained longer. ${held}, and the sweep gave it ${plural(planned, "epoch")}.`);
 }
 
 /** A job is ranked by its model's figure. An evaluation has no model, and goes by its own. */
@@ -33,13 +44,19 @@ function noBest(sweep) {
   return card("No best job", cause);
 }
 
-function verdict(metric, best, jobs) {
-  const value = rankedFigure(best, metric);
-  const equals = jobs.filter((job) => job !== best && rankedFigure(job, metric) === value).length;
+/** Says how the best job was chosen among those with the same figure. */
+function tie({ ranked_by: metric, tie_breaker: loss }, best, jobs) {
+  const equals = jobs.filter((job) => job !== best && rankedFigure(job, metric) === rankedFigure(best, metric)).length;
+  const reason = loss ? "but no lower loss" : "and this one comes first in the grid";
+  return equals > 0 && `. ${plural(equals, "other job has", "other jobs have")} the same, ${reason}.`;
+}
+
+function verdict(sweep, best, jobs) {
+  const metric = sweep.ranked_by;
+  const value = formatOf(metric)(rankedFigure(best, metric));
   const rows = metric.name.startsWith("val_") ? "validation " : "";
   const extreme = metric.better === "higher" ? "highest" : "lowest";
-  const tie = equals > 0 && `. ${plural(equals, "other job has", "other jobs have")} the same.`;
-  return html("p", `The ${extreme} ${rows}${inSentence(metric)}: `, html("b", formatOf(metric)(value)), tie);
+  return html("p", `The ${extreme} ${rows}${inSentence(metric)}: `, html("b", value), tie(sweep, best, jobs));
 }
 
 export function bestCard(sweep, best, jobs) {
@@ -50,11 +67,12 @@ export function bestCard(sweep, best, jobs) {
     best.result && button("Use this model", () => askToUseModel(best)),
     html("a.button.primary", { href: `#/jobs/${best.id}` }, "Open the job"),
   );
-  const about = html("div", html("strong", nameInSweep(sweep, best)), verdict(sweep.ranked_by, best, jobs));
+  const about = html("div", html("strong", nameInSweep(sweep, best)), verdict(sweep, best, jobs));
   return card(
     isActive(sweep) ? "Best so far" : "Best job",
     null,
     html("div.best", about, buttons),
+    trainedLonger(sweep, best, jobs),
     warnings.map(({ detail }) => notice("warning", detail)),
   );
 }

@@ -2,6 +2,7 @@
 
 import { get, post, remove } from "../api.js";
 import { Comparison, MOST_COMPARED } from "../compare/comparison.js";
+import { fairnessOfSweep } from "../compare/fairness.js";
 import { ask, closeQuestions } from "../dialog.js";
 import { fill, html, refill } from "../dom.js";
 import { capitalised, plural } from "../format.js";
@@ -91,7 +92,7 @@ export function sweepView({ id, signal }) {
     await comparison.show(ranked(sweep, jobs), {
       bestId: sweep.best_job_id,
       nameOf: (job) => nameInSweep(sweep, job),
-      isExplained: Boolean(sweep.unranked_reason),
+      judge: () => fairnessOfSweep(sweep),
     });
     if (signal.aborted) return null;
     show(sweep, jobs);
