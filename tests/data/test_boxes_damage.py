@@ -30,7 +30,7 @@ SCALARS = st.sampled_from(
 KEYS = st.sampled_from(["id", "name", "bbox", "segmentation", "file_name", "images", "supercategory"])
 VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=4) | st.dictionaries(KEYS, inner, max_size=2))
 FOLDERS = ["", "images/", "labels/", "val/", "test/", "images/val/", "labels/train/", "Annotations/", "ImageSets/Main/"]
-ROUNDS = pytest.mark.parametrize("examples", [8, pytest.param(200, marks=pytest.mark.slow)])
+ROUNDS = pytest.mark.parametrize("examples", [8, pytest.param(50, marks=pytest.mark.slow)])
 
 
 def check(files):

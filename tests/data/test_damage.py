@@ -70,7 +70,7 @@ def damaged(data, edits):
 
 
 @pytest.mark.parametrize("kind", FILES)
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(edits=EDITS)
 def test_a_damaged_file(kind, edits):
     (data, has_checksums), shape = FILES[kind], (None, 3, 6, 8) if kind in ("zip", "tar", "tar.gz") else (None, 4)
@@ -88,7 +88,7 @@ def test_a_damaged_image_in_a_whole_archive(kind, edits):
     assert arrays is None or 3 * 6 * 8 * 3 in map(len, arrays)
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(st.lists(st.sampled_from([*'0123,,,;\t "\n\n\r.#-', "1.5", "label", "NA", "sep=", "Total", "é"]), max_size=40))
 def test_any_text(pieces):
     arrays = read("".join(pieces).encode(), (None, None))

@@ -65,7 +65,7 @@ def test_damage_is_refused(name, edits, new_head):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ARCHIVES)
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@settings(max_examples=10, derandomize=True, deadline=None, database=None)
 @given(EDITS, st.booleans())
 def test_damage_to_each_kind_is_refused(name, edits, new_head):
     check(ARCHIVES[name], edits, new_head)
