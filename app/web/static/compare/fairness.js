@@ -5,6 +5,7 @@ import { figuresOf } from "../metrics.js";
 import { settingText } from "./settings.js";
 
 const TARGET_KEYS = ["table", "file_column", "label_separator", "colours", "other_colours"];
+const TABLE_KEYS = ["header", "delimiter", "decimal", "encoding"];
 const MADE_FROM_LOSS = ["loss", "perplexity"];
 // Such a loss is taken over a whole pass, so it depends on the number of rows in one.
 const SPANS_BATCH = /contrastive|detection|"output"/;
@@ -56,6 +57,9 @@ function otherData(jobs, uploads) {
   if (differ(jobs, isOnTrainingRows)) return "Only some of these jobs were measured on the rows that they trained on.";
   if (differ(jobs, (job) => measuredOn(job, uploads).rows)) {
     return "These jobs were measured on different rows of the dataset, as `seed` and `validation_split` choose them.";
+  }
+  if (differ(jobs, (job) => TABLE_KEYS.map((key) => job.config.data[key] ?? null))) {
+    return "These jobs were told to read their table in different ways.";
   }
   if (differ(jobs, targetsOf)) return "These jobs have different targets or classes.";
   const languageModels = jobs.filter((job) => job.metric_definitions.some(({ name }) => name === "perplexity"));
