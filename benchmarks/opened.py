@@ -7,6 +7,7 @@ from onnxfit.engines.engine import Engine
 from onnxfit.engines.factory import ENGINES, backend_of
 from onnxfit.engines.program import Program
 from onnxfit.jobs.kinds import plan_job
+from onnxfit.model.weights import release_pages
 from onnxfit.runtime.sessions import Device
 from onnxfit.training.compiling import compile_program
 from onnxfit.training.setup import Setup
@@ -18,4 +19,6 @@ def compiled(spec: JobSpec, engine: str, device: Device) -> tuple[Setup, Program
 
 
 def opened(setup: Setup, program: Program, engine: str, device: Device, folder: Path) -> Engine:
-    return ENGINES[engine](program, program.initial_state(setup.tensors, 0), setup.tensors, device, folder)
+    running = ENGINES[engine](program, program.initial_state(setup.tensors, 0), setup.tensors, device, folder)
+    release_pages(setup.network.model)
+    return running
