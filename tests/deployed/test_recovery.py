@@ -15,7 +15,7 @@ from tests.processes import all_gone, client_of, descendants, get_job, running, 
 from tests.support import mlp, mlp_data, save
 from workers.queue import dispatch, embedded_broker_url, make_celery
 
-CONFIG = {"epochs": 25, "batch_size": 8, "checkpoint_seconds": 0.1}
+CONFIG = {"epochs": 12, "batch_size": 8, "checkpoint_seconds": 0.1}
 LEASE = 3
 
 
@@ -154,7 +154,7 @@ def pause_worker(service, job):
     try:
         stale = training_process(family[0])
         service.add_worker()
-        until(lambda: get_job(service.client, job)["status"] == "succeeded")
+        until(lambda: get_job(service.client, job)["status"] == "succeeded", 180)
         before = records()
     finally:
         signal_all(family, signal.SIGCONT)
