@@ -18,14 +18,18 @@ if __name__ == "__main__":
     flags.add_argument("--seconds", type=float, default=0.4, help="the shortest burst")
     options = flags.parse_args(namespace=Options())
 
-    names, races = list(dict.fromkeys(options.contenders)), {}
+    names = list(dict.fromkeys(options.contenders))
+    races, peaks = {}, []
     for model in options.models:
         print(f"Measuring {model}", file=sys.stderr, flush=True)
         races[model] = race(model, names, options.rounds, options.seconds, options)
+        if options.device == "cpu":
+            # Virtual cores slow down for minutes at a time, so one measurement can fall far below the peak.
+            peaks.append(matrix_product_peak(options.threads))
     print(
         f"Device {options.device}, {options.threads} threads; median and median deviation of {options.rounds} bursts.\n"
     )
     targets = report.targets(races)
-    peak = matrix_product_peak(options.threads) if options.device == "cpu" else None
+    peak = max(peaks, default=None)
     print(*report.tables(races, names, peak), target_table(targets), sep="\n")
     sys.exit(not all(target.met for target in targets))
