@@ -9,7 +9,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from app import schemas, sweep_schemas
+from app import schemas
 from app.job_form import MAIN_FILES, OTHER_FILES, TEXTS, JobForm
 from app.ranking import Ranking, decide_ranking
 from app.receive import MAX_NAME_LENGTH, form_schema
@@ -35,11 +35,11 @@ _FORM = form_schema(MAIN_FILES | _GRID, OTHER_FILES | TEXTS, text=[*_GRID, *TEXT
 @router.post("", status_code=202)
 async def create_sweep(
     request: Request,
-    body: sweep_schemas.NewSweep,
+    body: schemas.NewSweep,
     response: Response,
     service: CurrentService,
     key: IdempotencyKey = None,
-) -> sweep_schemas.Sweep:
+) -> schemas.Sweep:
     """Start a job for each point of a grid. All are checked first, and a refusal of one leaves nothing behind."""
     ids = (body.model_id, body.dataset_id, body.validation_dataset_id)
     points = await run_in_threadpool(grid_points, body.config or {}, body.grid)
@@ -61,7 +61,7 @@ async def create_sweep(
 @form_router.post("/sweep", status_code=202, openapi_extra=_FORM)
 async def upload_and_sweep(
     request: Request, response: Response, service: CurrentService, key: IdempotencyKey = None
-) -> sweep_schemas.Sweep:
+) -> schemas.Sweep:
     """Upload a model and a dataset, and start a sweep. A request that is refused leaves nothing behind."""
     with service.store.files.scratch() as folder:
         form = await JobForm.receive(request, service, folder, *_GRID)
@@ -146,7 +146,7 @@ def _submit(
     return sweep
 
 
-def _view(sweep: Sweep, jobs: Sequence[Job]) -> sweep_schemas.Sweep:
+def _view(sweep: Sweep, jobs: Sequence[Job]) -> schemas.Sweep:
     ranking = Ranking.model_validate(sweep.ranking)
     best = ranking.best(jobs)
     stored = ("id", "name", "grid", "model_id", "dataset_id", "validation_dataset_id", "created_at")
@@ -160,15 +160,15 @@ def _view(sweep: Sweep, jobs: Sequence[Job]) -> sweep_schemas.Sweep:
         "tie_breaker": ranking.tie_breaker,
         "counts": Counter(job.status for job in jobs),
     }
-    return sweep_schemas.Sweep.model_validate({name: getattr(sweep, name) for name in stored} | derived)
+    return schemas.Sweep.model_validate({name: getattr(sweep, name) for name in stored} | derived)
 
 
-def _current_view(store: Store, sweep_id: str) -> sweep_schemas.Sweep:
+def _current_view(store: Store, sweep_id: str) -> schemas.Sweep:
     jobs = sweeps.jobs_by_sweep(store, [sweep_id])[sweep_id]  # first, so that a sweep is never seen without any
     return _view(store.get(Sweep, sweep_id), jobs)
 
 
-@router.get("", response_model=schemas.Page[sweep_schemas.Sweep])
+@router.get("", response_model=schemas.Page[schemas.Sweep])
 def list_sweeps(service: CurrentService, limit: schemas.Limit = 50, cursor: schemas.Cursor = None) -> Any:
     """Newest first."""
     found, next_cursor = service.store.page(Sweep, limit, cursor)
@@ -178,13 +178,13 @@ def list_sweeps(service: CurrentService, limit: schemas.Limit = 50, cursor: sche
 
 
 @router.get("/{sweep_id}")
-def get_sweep(sweep_id: schemas.PathId, service: CurrentService) -> sweep_schemas.Sweep:
+def get_sweep(sweep_id: schemas.PathId, service: CurrentService) -> schemas.Sweep:
     """Poll this to follow a sweep. `GET /v1/jobs?sweep_id=` gives its jobs."""
     return _current_view(service.store, sweep_id)
 
 
 @router.post("/{sweep_id}/cancel")
-def cancel_sweep(sweep_id: schemas.PathId, service: CurrentService) -> sweep_schemas.Sweep:
+def cancel_sweep(sweep_id: schemas.PathId, service: CurrentService) -> schemas.Sweep:
     """Cancel its unfinished jobs. Those that have ended stay as they are."""
     sweeps.cancel_sweep(service.store, sweep_id)
     # If their workers are gone, nobody else may be left to end them.

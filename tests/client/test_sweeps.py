@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
-from app import sweep_schemas
+from app import schemas
 from onnxfit import ClientError, SweepError
 from onnxfit.client import Sweep
 from tests.processes import ENDLESS
@@ -43,4 +43,4 @@ def test_a_wrong_grid_is_refused(client, files, grid):
 
 
 def test_every_field_of_a_sweep_is_one_of_the_apis():
-    assert set(Sweep.model_fields) <= set(sweep_schemas.Sweep.model_fields)
+    assert set(Sweep.model_fields) <= set(schemas.Sweep.model_fields)

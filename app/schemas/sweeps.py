@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
 
-from app.schemas import Body, Counts, Id, MetricDefinition, Status
+from app.schemas.base import Body, Id
+from app.schemas.jobs import Counts, MetricDefinition, Status
 from onnxfit.config.grid import MAX_JOBS
 from onnxfit.config.settings import Settings
 
