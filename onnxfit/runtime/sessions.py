@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 import onnxruntime
+from onnxruntime.capi import _pybind_state as native
 from onnxruntime.capi._pybind_state import OrtDevice
 
 from onnxfit.core.arrays import Arrays
@@ -124,12 +125,22 @@ def open_session(
     if fold_constants:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     source = model if isinstance(model, Path) else model.SerializeToString()
+    _forget_providers()
     session = Session(source, options, providers, enable_fallback=False)
     if (
         device.kind == "cuda" and cuda.PROVIDER not in session.get_providers()
     ):  # The runtime falls back without raising.
         raise cuda.unusable(device.index, "Its CUDA provider does not load, for the reason that it logged.")
     return session
+
+
+def _forget_providers() -> None:
+    """The training packages would give a new session the provider of an earlier one.
+
+    On the CPU, the first session would so decide whether all have an arena. On a GPU, two would share a CUDA graph.
+    """
+    if hasattr(native, "clear_training_ep_instances"):
+        native.clear_training_ep_instances()
 
 
 @contextmanager

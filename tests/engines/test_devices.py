@@ -1,5 +1,7 @@
 """What can be said of devices on any machine."""
 
+import resource
+
 import numpy as np
 import pytest
 
@@ -9,7 +11,15 @@ from onnxfit.runtime import cuda
 from onnxfit.runtime.installed import installed_runtime
 from onnxfit.runtime.memory import out_of_memory_explained
 from onnxfit.runtime.placement import nodes_on_cpu
-from onnxfit.runtime.sessions import CPU, check_device, node_failures_explained, run_once
+from onnxfit.runtime.sessions import (
+    CPU,
+    check_device,
+    node_failures_explained,
+    open_session,
+    passing_options,
+    run_once,
+    session_options,
+)
 from tests.support import ONE_STEP, compiled, make_model, mlp, mlp_data, normal, spec_of, stepped
 
 
@@ -34,6 +44,24 @@ def test_running_out_of_memory_is_not_taken_for_a_failing_node():
     ):
         run_once(model, {"x": normal(1)})
     assert caught.value.code == "out_of_memory"
+
+
+def test_a_session_keeps_its_memory_or_not_whatever_an_earlier_one_did():
+    """Memory that was given back faults again in every run."""
+    model = make_model("m (float[16000000] x) => (float[1] y) { a = Neg(x) y = ReduceSum(a) }")
+    feeds = {"x": np.ones(16_000_000, np.float32)}
+
+    def faults(session):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        session.run(None, feeds)
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+    def keeps_memory(options):
+        session = open_session(model, options=options)
+        first, *_, last = (faults(session) for _ in range(4))
+        return last < first / 4
+
+    assert [keeps_memory(options()) for options in (passing_options, session_options) * 2] == [False, True] * 2
 
 
 def test_the_nodes_on_the_cpu_are_named(tmp_path):
