@@ -17,8 +17,8 @@ from onnxfit.core.rows import FIRST, NOWHERE, RowLayout, rows_of
 from onnxfit.model.quantisation import is_quantised
 from onnxfit.model.reference import confirm, relative_error
 from onnxfit.runtime.errors import runtime_errors_refused
-from onnxfit.runtime.memory import trim_heap
-from onnxfit.runtime.sessions import node_failures_explained, passing_options
+from onnxfit.runtime.passing import passing_options, run_passing
+from onnxfit.runtime.sessions import node_failures_explained
 
 _ROW_BY_ROW_TOLERANCE = 1e-4  # both sides run the same kernels
 _QUANTISED_TOLERANCE = 5e-2  # rounding moves a value here and there by a whole step
@@ -49,11 +49,9 @@ class Compiled:
         def run(batch: Arrays) -> Arrays:
             try:
                 with runtime_errors_refused(), node_failures_explained():
-                    return runner(batch)
+                    return run_passing(runner, batch)
             except Problem as problem:  # at this point, the request can still be refused
                 raise Refusal(problem.code, problem.detail, upload="model") from problem
-            finally:
-                trim_heap()
 
         return run, [name for name, tensor in outputs.items() if tensor.static_shape is None]
 

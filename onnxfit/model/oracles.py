@@ -1,6 +1,7 @@
 """What a model itself gives on a probe batch, in ONNX Runtime and in ONNX's own evaluator."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import onnx
@@ -16,7 +17,8 @@ from onnxfit.model.inference import in_declared_types, label_for_runtime, part_f
 from onnxfit.model.ml.text import text_restorer
 from onnxfit.model.outline import is_large, to_proto
 from onnxfit.runtime.errors import RUNTIME_ERRORS
-from onnxfit.runtime.sessions import open_session, passing_options, run_session
+from onnxfit.runtime.passing import passing_options, run_passing
+from onnxfit.runtime.sessions import open_session, run_session
 
 _GUESSED_ROWS = 2
 
@@ -76,7 +78,8 @@ def _run_in_runtime(proto: onnx.ModelProto, feeds: Arrays) -> Arrays | None:
     relabelled.CopyFrom(proto)
     label_for_runtime(relabelled)
     try:
-        return run_session(open_session(relabelled, options=passing_options()), feeds)
+        session = open_session(relabelled, options=passing_options())
+        return run_passing(partial(run_session, session), feeds)
     except RUNTIME_ERRORS:
         return None
 

@@ -83,13 +83,6 @@ def session_options(threads: int = 0, shares_memory: bool = False) -> Any:
     return options
 
 
-def passing_options() -> Any:
-    """Return the options for a probe, whose session and results must not keep its working memory."""
-    options = session_options()
-    options.enable_cpu_mem_arena = False
-    return options
-
-
 @cache
 def _register_shared_arena() -> None:
     kind = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
@@ -169,7 +162,7 @@ def run_once(model: onnx.ModelProto, feeds: Arrays) -> Arrays:
     return run_session(open_session(model), feeds)
 
 
-def _identity(opset: int) -> onnx.ModelProto:
+def identity_model(opset: int) -> onnx.ModelProto:
     return onnx.parser.parse_model(
         f'<ir_version: 10, opset_import: ["": {opset}]> identity (float[1] x) => (float[1] y) {{ y = Identity(x) }}'
     )
@@ -193,7 +186,7 @@ def newest_opset() -> int:
     """Return the newest standard opset that the runtime loads. Every supported runtime loads 21."""
     for opset in range(onnx.defs.onnx_opset_version(), 21, -1):
         try:
-            open_session(_identity(opset), Device(threads=1))
+            open_session(identity_model(opset), Device(threads=1))
         except RUNTIME_ERRORS:
             continue
         return opset

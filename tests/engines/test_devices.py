@@ -1,8 +1,10 @@
 """What can be said of devices on any machine."""
 
 import resource
+from functools import partial
 
 import numpy as np
+import psutil
 import pytest
 
 from onnxfit.core.errors import Problem
@@ -10,14 +12,15 @@ from onnxfit.engines.ondevice import OnDeviceEngine
 from onnxfit.runtime import cuda
 from onnxfit.runtime.installed import installed_runtime
 from onnxfit.runtime.memory import out_of_memory_explained
+from onnxfit.runtime.passing import passing_options, run_passing
 from onnxfit.runtime.placement import nodes_on_cpu
 from onnxfit.runtime.sessions import (
     CPU,
     check_device,
     node_failures_explained,
     open_session,
-    passing_options,
     run_once,
+    run_session,
     session_options,
 )
 from tests.support import ONE_STEP, compiled, make_model, mlp, mlp_data, normal, spec_of, stepped
@@ -56,12 +59,26 @@ def test_a_session_keeps_its_memory_or_not_whatever_an_earlier_one_did():
         session.run(None, feeds)
         return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
-    def keeps_memory(options):
+    def keeps_memory(has_arena):
+        options = session_options()
+        options.enable_cpu_mem_arena = has_arena
         session = open_session(model, options=options)
         first, *_, last = (faults(session) for _ in range(4))
         return last < first / 4
 
-    assert [keeps_memory(options()) for options in (passing_options, session_options) * 2] == [False, True] * 2
+    wanted = [False, True, False, True]
+    assert list(map(keeps_memory, wanted)) == wanted
+
+
+def test_a_probe_gives_its_working_memory_back_while_its_session_and_results_live():
+    text = "m (float[16000000] x) => (float[1000000] y) { a = Neg(x) b = Abs(a) y = Slice(b, start, end) }"
+    model = make_model(text, {"start": np.array([0]), "end": np.array([1_000_000])})
+    feeds = {"x": np.ones(16_000_000, np.float32)}
+    session = open_session(model, options=passing_options())
+    before = psutil.Process().memory_info().rss
+    results = run_passing(partial(run_session, session), feeds)
+    assert psutil.Process().memory_info().rss - before < feeds["x"].nbytes / 2
+    assert (results["y"] == 1).all()
 
 
 def test_the_nodes_on_the_cpu_are_named(tmp_path):
