@@ -5,6 +5,7 @@ the graph; `build` adds the nodes. The first kernel that matches is taken. Witho
 `onnxfit.kernels.registry` lists the kernels, and gives each backend its own.
 """
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -63,6 +64,8 @@ class Backend:
     """The channels in a block of the CPU's NCHWc layout, or 0 if the runtime has no such kernels."""
     native: bool = False
     """Whether its graphs may call loops that this process compiles."""
+    passes: float = math.inf
+    """How often a graph will run, which says whether a loop is worth compiling."""
     kernels: tuple[AnyKernel, ...] = field(default=(), repr=False)
     stopwatch: Callable[[onnx.ModelProto], float] | None = field(default=None, compare=False)
     """Gives the seconds that a graph takes on the device, if that is at hand."""

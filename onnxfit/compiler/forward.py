@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from onnxfit.compiler.arrangement import Arrangements
 from onnxfit.compiler.backend import PLAIN, Backend
 from onnxfit.compiler.builder import Builder, Unsupported
 from onnxfit.compiler.lowerings import Lowering
@@ -57,8 +58,12 @@ class Forward:
         batching: Batching = FREE_BATCH,
         backend: Backend = PLAIN,
         overrides: Mapping[str, Lowering] | None = None,
+        arranged: Arrangements | None = None,
     ) -> None:
-        """`tensors` are the stored tensors that become inputs of the graph. Only `runner` reads their values."""
+        """`tensors` are the stored tensors that become inputs of the graph. Only `runner` reads their values.
+
+        The graph takes those that are `arranged` in that order, which `runner` does not give them.
+        """
         self.g = Builder(backend)
         self.weights = {name: self._input(name, array.dtype, array.shape) for name, array in tensors.items()}
         self.g.recipes.weights.update(self.weights)
@@ -72,8 +77,9 @@ class Forward:
         self._baked_rows = batching.baked_rows
         self._layout = batching.layout
         self._overrides = overrides or {}
+        plain = self.weights | {name: order.read(self.weights[name]) for name, order in (arranged or {}).items()}
         repeated = batching.layout.repeated_weights
-        self._read = {name: _tied(x, repeated[name]) if name in repeated else x for name, x in self.weights.items()}
+        self._read = {name: _tied(x, repeated[name]) if name in repeated else x for name, x in plain.items()}
         self._widened = _Widened(self._read)
 
     def inputs_like(self, batch: Arrays, rows: int) -> Tensors:

@@ -37,6 +37,8 @@ class Tensor:
     """The contents of a constant."""
     twin: Tensor | None = None
     """The same values in the layout of the backend's kernels, such as NCHWc."""
+    arranged: Tensor | None = None
+    """For a weight or its gradient, the same values in the order that the engine keeps them in."""
 
     def __post_init__(self) -> None:
         tensor_type = self.type.tensor_type

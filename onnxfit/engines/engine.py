@@ -1,12 +1,14 @@
 """What every engine does. They differ in how a pass runs, and in who owns the parameters and their gradients."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 import onnx
 
+from onnxfit.compiler.arrangement import in_order
 from onnxfit.core.arrays import Arrays
 from onnxfit.engines.buffers import Buffer
 from onnxfit.engines.program import FACTORS, Program, Updated, gradient_name, update_graph
@@ -33,14 +35,20 @@ class Engine(ABC):
 
         self._programs = [program, *program.other_shapes]
         frozen = dict.fromkeys(x.name for each in self._programs for x in each.frozen)
-        self.buffers = {name: Buffer.of(tensors[name], device) for name in frozen}
-        """Every tensor on the device, by name. Another session there may read them."""
-        self.buffers[FACTORS] = Buffer.of(self._factors(0, 0, 1, 1), device)
+        self._buffers = {name: Buffer.of(in_order(name, tensors[name], program.arranged), device) for name in frozen}
+        self._is_arranged = False
+        self._buffers[FACTORS] = Buffer.of(self._factors(0, 0, 1, 1), device)
         self._batches = list(map(self._batch_buffers, self._programs))
-        self.buffers |= self._batches[0]
+        self._buffers |= self._batches[0]
         updated = self._open(state, folder)
-        self._update = bound_run(update_graph(program, updated), self.buffers, device)
+        self._update = bound_run(update_graph(program, updated), self._buffers, device)
         trim_heap()  # The graphs were there, in several forms.
+
+    @property
+    def buffers(self) -> Mapping[str, Buffer]:
+        """Every tensor on the device, by name, as the program has it arranged. Another session there may read them."""
+        self._arrange(True)
+        return self._buffers
 
     @staticmethod
     @abstractmethod
@@ -59,6 +67,7 @@ class Engine(ABC):
 
     def backward(self, batch: Arrays) -> None:
         """Add this pass's gradients to those of the step."""
+        self._arrange(True)
         shape = next(index for index, program in enumerate(self._programs) if program.takes(batch))
         for name, buffer in self._batches[shape].items():
             buffer.write(batch[name])
@@ -69,27 +78,39 @@ class Engine(ABC):
         loss = sum(loss for loss, _ in self._passes)
         weight = max(sum(weight for _, weight in self._passes), self._program.least_weight)
         self._passes.clear()
+        self._arrange(True)
         self.steps_taken += 1
         self._learning_rate = learning_rate
         head_rate = learning_rate if head_rate is None else head_rate
-        self.buffers[FACTORS].write(self._factors(learning_rate, head_rate, self.steps_taken, weight))
+        self._buffers[FACTORS].write(self._factors(learning_rate, head_rate, self.steps_taken, weight))
         self._update()
         return loss / weight
 
     def state(self) -> State:
-        """Return the state on the host. On the CPU it is no copy, so it is valid only until the next pass."""
-        trained = {name: self.buffers[name].read() for name in self._trained}
-        untrained = {name: self.buffers[name].read() for name in self._untrained}
+        """Return the state on the host. On the CPU it is no copy, so it is valid only until the engine's next use."""
+        self._arrange(False)
+        trained = {name: self._buffers[name].read() for name in self._trained}
+        untrained = {name: self._buffers[name].read() for name in self._untrained}
         return State(trained, untrained, self.steps_taken, self._learning_rate)
 
     def restart(self, state: State) -> None:
         """Go on from another state of the same program, which is quicker than opening a new engine."""
         for name, array in state.tensors.items():
-            self.buffers[name].write(array)
+            self._buffers[name].write(array)
+        self._is_arranged = False
         for name, array in state.trained.items():
-            self.buffers[gradient_name(name)].write(np.zeros_like(array))  # a pass cannot forget a NaN
+            self._buffers[gradient_name(name)].write(np.zeros_like(array))  # a pass cannot forget a NaN
         self.steps_taken = state.step
         self._learning_rate = state.learning_rate
+
+    def _arrange(self, for_kernels: bool) -> None:
+        """Bring the state into the kernels' order, or into the model's. In place, so that it needs no second copy."""
+        if for_kernels == self._is_arranged:
+            return
+        for name, order in self._program.arranged_state.items():
+            buffer = self._buffers[name]
+            buffer.write(order.applied(buffer.read()) if for_kernels else order.undone(buffer.read()))
+        self._is_arranged = for_kernels
 
     def _batch_buffers(self, program: Program) -> dict[str, Buffer]:
         dtype_of = onnx.helper.tensor_dtype_to_np_dtype

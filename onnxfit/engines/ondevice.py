@@ -58,11 +58,11 @@ class OnDeviceEngine(Engine):
         checkpoint.unlink()
 
         for x in (*program.gradients, *program.updates):
-            self.buffers[x.name] = Buffer(OrtValue(self._state.get_parameter(x.name).data))
+            self._buffers[x.name] = Buffer(OrtValue(self._state.get_parameter(x.name).data))
         for x in program.gradients:
-            self.buffers[gradient_name(x.name)] = Buffer(OrtValue(self._state.get_parameter(x.name).grad))
-        self.buffers |= {name: Buffer.of(state.untrained[name], self._device) for name in program.slot_shapes}
-        self._feeds = value_vector(self.buffers[x.name] for x in (*program.batch, *program.frozen))
+            self._buffers[gradient_name(x.name)] = Buffer(OrtValue(self._state.get_parameter(x.name).grad))
+        self._buffers |= {name: Buffer.of(state.untrained[name], self._device) for name in program.slot_shapes}
+        self._feeds = value_vector(self._buffers[x.name] for x in (*program.batch, *program.frozen))
         return program.updated
 
     def _write_graph(self, path: Path) -> Any:

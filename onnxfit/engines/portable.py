@@ -42,19 +42,19 @@ class PortableEngine(Engine):
         else:
             buffers = {gradient_name(x.name): Buffer.zeros(x.shape, self._device) for x in program.gradients}
             updated = program.updated
-        self.buffers |= buffers
+        self._buffers |= buffers
         for name in program.state_shapes.keys() - buffers.keys():
-            self.buffers[name] = Buffer.of(tensors[name], self._device)
+            self._buffers[name] = Buffer.of(tensors[name], self._device)
         for name in (LOSS, WEIGHT, _KEEP):
-            self.buffers[name] = Buffer.zeros([], self._device)
+            self._buffers[name] = Buffer.zeros([], self._device)
         self._runs = [
-            bound_run(self.pass_graph(each), self.buffers | batch, self._device, bool(program.other_shapes))
+            bound_run(self.pass_graph(each), self._buffers | batch, self._device, bool(program.other_shapes))
             for each, batch in zip(self._programs, self._batches, strict=True)
         ]
         return updated
 
     def _run_pass(self, shape: int, is_first: bool) -> tuple[float, float]:
         if self._program.accumulates:
-            self.buffers[_KEEP].write(np.array(not is_first, np.float32))
+            self._buffers[_KEEP].write(np.array(not is_first, np.float32))
         self._runs[shape]()
-        return float(self.buffers[LOSS].read()), float(self.buffers[WEIGHT].read())
+        return float(self._buffers[LOSS].read()), float(self._buffers[WEIGHT].read())

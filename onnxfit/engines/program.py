@@ -1,13 +1,14 @@
 """A training step as the engines take it. It is split at the gradients: passes add to them, and an update uses them."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import onnx
 
 from onnxfit.compiler import noise
+from onnxfit.compiler.arrangement import Arrangements
 from onnxfit.compiler.builder import Builder
 from onnxfit.compiler.optimizers import Optimizer, clipped
 from onnxfit.compiler.tensor import FLOAT, Tensor
@@ -53,6 +54,8 @@ class Program:
     """What a step of several passes is divided by, if their weights come to less."""
     head: Collection[str] = ()
     """The trained parameters that have a learning rate of their own."""
+    arranged: Arrangements = field(default_factory=dict)
+    """The weights that a pass takes in the order of its kernels, and whose gradients it gives in that order."""
     other_shapes: Sequence["Program"] = ()
     """The same pass for smaller batches. Only some engines take them. None accumulates unless this one does."""
 
@@ -72,6 +75,13 @@ class Program:
     def slot_shapes(self) -> dict[str, Shape]:
         slots = self.optimizer.slots
         return {slot_name(slot, parameter.name): parameter.shape for parameter in self.gradients for slot in slots}
+
+    @property
+    def arranged_state(self) -> Arrangements:
+        """A parameter's slots are in its order."""
+        parameters = {x.name: self.arranged[x.name] for x in self.gradients if x.name in self.arranged}
+        slots = self.optimizer.slots
+        return parameters | {slot_name(slot, name): order for name, order in parameters.items() for slot in slots}
 
     @cached_property
     def state_shapes(self) -> dict[str, Shape]:

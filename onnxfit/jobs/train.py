@@ -42,7 +42,7 @@ def run(run: Run) -> None:
     setup = run.plan.open(run.spec)
     if not ENGINES[run.engine].takes_several_shapes:
         setup = setup.at_one_shape()
-    backend = backend_of(run.engine, run.device)
+    backend = replace(backend_of(run.engine, run.device), passes=setup.passes)
     history = _history(run)
     try:
         started = start_scaffolds(Recalibration(setup, run.device, backend, run.listener))

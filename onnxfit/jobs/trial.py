@@ -64,7 +64,8 @@ def run_trial(engine_name: str, device_name: str) -> dict[str, Any]:
         if device.kind == "cuda":
             for graph in (engine.pass_graph(program), update_graph(program), evaluation):
                 on_cpu.update(nodes_on_cpu(graph, device, folder))
-        return {"numbers": {"losses": np.array(losses), "outputs": outputs} | state.tensors, "on_cpu": sorted(on_cpu)}
+        numbers = {"losses": np.array(losses), "outputs": outputs} | engine.state().tensors
+        return {"numbers": numbers, "on_cpu": sorted(on_cpu)}
 
 
 def _job(folder: Path) -> JobSpec:

@@ -24,7 +24,8 @@ def _compile(setup: Setup, backend: Backend, row: Arrays) -> Program:
     config = setup.config
     accumulates = setup.accumulates(row)
     rewrite = TrainingRewrite(setup.updating, config.batchnorm, setup.batching.only_rows)
-    forward = setup.forward(setup.training_model, backend, rewrite.overrides)
+    arranged = setup.arranged(backend)
+    forward = setup.forward(setup.training_model, backend, rewrite.overrides, arranged)
     batch = forward.inputs_like(next(passes(setup, row)), setup.rows_a_pass(row))
     loss = setup.objective.loss(forward, batch)
     total = loss.sum if accumulates else loss.mean
@@ -46,6 +47,7 @@ def _compile(setup: Setup, backend: Backend, row: Arrays) -> Program:
         optimizer=optimizer_for(config.optimizer),
         clip_grad_norm=config.clip_grad_norm,
         least_weight=loss.least_weight,
+        arranged=arranged,
     )
 
 

@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 
 import onnx
 
+from onnxfit.compiler.arrangement import in_order
 from onnxfit.compiler.backend import PLAIN, Backend
-from onnxfit.core.arrays import Arrays, Shape
+from onnxfit.core.arrays import Array, Arrays, Shape
 from onnxfit.core.errors import Refusal
 from onnxfit.core.rows import rows_of
 from onnxfit.data.examples import Examples
@@ -28,9 +29,10 @@ Watcher = Callable[[Arrays, Arrays, int], None]
 def evaluation_graph(setup: Setup, backend: Backend = PLAIN, like: Arrays | None = None) -> onnx.ModelProto:
     """Return the graph that gives a batch's loss, and then what the objective's meter reads.
 
-    It takes batches of the shapes of `like`, or else those of the largest pass.
+    It takes batches of the shapes of `like`, or else those of the largest pass, and the weights as an engine of
+    this backend keeps them.
     """
-    forward = setup.forward(setup.network.inference_model, backend)
+    forward = setup.forward(setup.network.inference_model, backend, arranged=setup.arranged(backend))
     example = like or setup.training.one_of_each_shape()[0]
     batch = forward.inputs_like(example, rows_of(like) if like else setup.rows_a_pass(example))
     loss = setup.objective.loss(forward, batch)
@@ -47,6 +49,7 @@ class Evaluator:
         self._device = device
         self._on_batch = on_batch
         self._backend = backend
+        self._arranged = setup.arranged(backend)
         self._sessions: dict[tuple[Shape, ...], Session] = {}
         self._shares_memory = len(setup.training.one_of_each_shape()) > 1
         self.examples = measured_examples(setup)
@@ -73,11 +76,14 @@ class Evaluator:
         return self._sessions[shapes]
 
     def _on_device(self, tensors: Arrays) -> dict[str, Buffer]:
-        return {name: Buffer.of(tensors[name], self._device) for name in self._weights if name in tensors}
+        return {name: self._buffer(name, tensors[name]) for name in self._weights if name in tensors}
+
+    def _buffer(self, name: str, plain: Array) -> Buffer:
+        return Buffer.of(in_order(name, plain, self._arranged), self._device)
 
     def _observer(self, buffers: Mapping[str, Buffer]) -> Observer:
         starts = self._setup.tensors
-        weights = {name: buffers.get(name) or Buffer.of(starts[name], self._device) for name in self._weights}
+        weights = {name: buffers.get(name) or self._buffer(name, starts[name]) for name in self._weights}
 
         def observe(batch: Arrays) -> Arrays:
             self._on_batch()

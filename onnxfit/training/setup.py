@@ -1,17 +1,20 @@
 """A planned job with its files open: all that compiling and running it needs."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
 from onnxfit.adapters.adapter import Adapted
+from onnxfit.compiler.arrangement import Arrangements
 from onnxfit.compiler.backend import PLAIN, Backend
 from onnxfit.compiler.forward import Batching, Forward
 from onnxfit.compiler.lowerings import Lowering
 from onnxfit.config.job import Config
 from onnxfit.core.arrays import Arrays
 from onnxfit.data.examples import Examples
+from onnxfit.kernels.nchwc.filters import arrangements
 from onnxfit.model.batchnorm.layer import Layer
 from onnxfit.model.flow import data_inputs
 from onnxfit.model.network import Network
@@ -58,6 +61,10 @@ class Setup:
     def steps(self) -> int:
         return self.steps_per_epoch * self.config.epochs
 
+    @property
+    def passes(self) -> int:
+        return self.steps * math.ceil(self.config.batch_size / self.config.rows_a_pass)
+
     def accumulates(self, batch: Arrays) -> bool:
         """Tell whether a step with rows of this shape has several passes."""
         return self.rows_a_pass(batch) < self.config.batch_size
@@ -69,10 +76,18 @@ class Setup:
         """Return the job with every training batch in the largest shape, so that one graph serves it."""
         return replace(self, training=self.training.at_one_shape())
 
+    def arranged(self, backend: Backend) -> Arrangements:
+        """Return the weights that an engine keeps in the order of this backend's kernels."""
+        return arrangements(self.network.model, self.tensors, set(self.trained), backend)
+
     def forward(
-        self, model: ir.Model, backend: Backend = PLAIN, overrides: Mapping[str, Lowering] | None = None
+        self,
+        model: ir.Model,
+        backend: Backend = PLAIN,
+        overrides: Mapping[str, Lowering] | None = None,
+        arranged: Arrangements | None = None,
     ) -> Forward:
-        return Forward(model, self.outputs, self.tensors, self.batching, backend, overrides)
+        return Forward(model, self.outputs, self.tensors, self.batching, backend, overrides, arranged)
 
     def headline(self, evaluation: Evaluation) -> dict[str, float]:
         """Return the figures that the job shows. Those of validation rows start with `val_`."""

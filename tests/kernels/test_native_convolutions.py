@@ -1,4 +1,6 @@
-"""The convolutions that call loops of our own, against the plain form."""
+"""The convolutions and pools that call loops of our own, against the plain form."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,7 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from onnxfit.core.errors import Refusal
-from onnxfit.kernels.nchwc import correlation, winograd
+from onnxfit.kernels.nchwc import correlation, pool, winograd
 from onnxfit.runtime.sessions import run_once
 from tests.kernels.test_nchwc import NCHWC, assert_same, geometries, spelled, step_graph
 from tests.support import normal
@@ -17,7 +19,12 @@ SIDES = st.integers(1, 11)
 
 @pytest.mark.parametrize("step", [2, 4])
 @settings(max_examples=25)
-@given(SIDES, SIDES, st.lists(st.integers(0, 3), min_size=4, max_size=4), st.sampled_from([(3, 5), (16, 72), (70, 8)]))
+@given(
+    SIDES,
+    SIDES,
+    st.lists(st.integers(0, 3), min_size=4, max_size=4),
+    st.sampled_from([(3, 5), (16, 72), (70, 8), (32, 80)]),
+)
 def test_winograd(step, height, width, pads, channels):
     assume(height + pads[0] + pads[2] > 2 and width + pads[1] + pads[3] > 2)
     inputs, outputs = channels
@@ -26,7 +33,7 @@ def test_winograd(step, height, width, pads, channels):
         patch.setattr(winograd, "_best", lambda s: winograd._Layer(s, step))
         weights = {"w": (outputs, inputs, 3, 3), "b": (outputs,)}
         ops = assert_same(f"y = Conv<pads = {pads}>(x, w, b)", normal(2, inputs, height, width), weights)
-    assert ops["nchwc.Tiles"] == 5
+    assert ops["nchwc.Tiles"] == 8
 
 
 @pytest.mark.parametrize(("channels", "side", "is_taken"), [(128, 14, True), (8, 14, False), (256, 2, False)])
@@ -67,3 +74,24 @@ def test_dense_and_grouped(op, geometry, widths):
             assume(False)
     assert ops["nchwc.Tiles"] == 1
     assert not ops["Conv"] + ops["ConvTranspose"]
+
+
+@settings(max_examples=60)
+@given(geometries(2), st.booleans(), st.sampled_from([16, 24]))
+def test_max_pool_gives_a_tie_to_the_first(geometry, ceil_mode, channels):
+    sizes, kernel, attrs = geometry
+    pads = [min(pad, k - 1) for pad, k in zip(attrs["pads"], kernel * 2, strict=True)]
+    assume(all(size >= k for size, k in zip(sizes, kernel, strict=True)))
+    attrs = {"kernel_shape": kernel, "strides": attrs["strides"], "pads": pads, "ceil_mode": int(ceil_mode)}
+    identity = np.ones((channels, 1, 1, 1), np.float32)
+    nodes = f"c = Conv<group = {channels}>(x, w) y = MaxPool<{spelled(attrs)}>(c)"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pool, "LEAST_TAPS", 0)
+        ops = assert_same(nodes, normal(2, channels, *sizes).round(), {"w": identity})
+    assert ops["nchwc.Tiles"] == (sizes != [1, 1])  # a single pixel has no twin
+
+
+@pytest.mark.parametrize(("passes", "loops"), [(3, 0), (1000, 1)])
+def test_a_short_job_compiles_no_loop_for_a_small_layer(passes, loops):
+    graph, _ = step_graph("y = Conv(x, w)", normal(8, 16, 34, 34), {"w": (16, 16, 3, 3)}, replace(NCHWC, passes=passes))
+    assert [node.op_type for node in graph.graph.node].count("Tiles") == loops

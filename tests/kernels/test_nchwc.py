@@ -8,10 +8,12 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from onnxfit.compiler.arrangement import in_order
 from onnxfit.compiler.backend import PLAIN
 from onnxfit.compiler.forward import Batching, Forward
 from onnxfit.compiler.gradients.walk import gradients
 from onnxfit.core.errors import Refusal
+from onnxfit.kernels.nchwc.filters import arrangements
 from onnxfit.kernels.registry import backend_for
 from onnxfit.model.normalise import normalise
 from onnxfit.model.reference import relative_error
@@ -20,27 +22,37 @@ from tests.support import make_model, normal
 
 NCHWC = backend_for(CPU, training_ops=False)
 pytestmark = pytest.mark.skipif(not NCHWC.block, reason="needs an x86-64 CPU")
-CHANNELS = st.sampled_from([1, 3, 5, 8, 16, 24, 35])
+CHANNELS = st.sampled_from([1, 3, 5, 8, 16, 24, 32, 35])
 
 
-def step_graph(nodes, x, tensors, backend, baked_rows=None):
+def step_graph(nodes, x, tensors, backend, baked_rows=None, arranged=None):
+    """With a dictionary for `arranged`, the weights lie as in an engine, and the dictionary learns their orders."""
     constants = {name: value for name, value in tensors.items() if not isinstance(value, tuple)}
     state = {name: normal(*shape, scale=0.3) for name, shape in tensors.items() if name not in constants}
     model = normalise(ir.from_proto(make_model(f"m (float x) => (float y) {{ {nodes} }}", constants | state, opset=18)))
-    forward = Forward(model, ["y"], state, Batching(baked_rows), backend)
+    if arranged is not None:
+        arranged |= arrangements(model, state, state, backend)
+    forward = Forward(model, ["y"], state, Batching(baked_rows), backend, arranged=arranged)
     inputs = forward.inputs_like({"x": x}, len(x))
     y = forward(inputs)["y"]
     variables = [inputs["x"], *forward.weights.values()]
     found = gradients((y * normal(*y.shape, seed=9)).sum().reshape([]), variables)
-    return forward.g.model(variables, {"y": y} | {f"d/{v.name}": d for v, d in found.items()}), state | {"x": x}
+    feeds = {name: in_order(name, value, arranged or {}) for name, value in state.items()} | {"x": x}
+    return forward.g.model(variables, {"y": y} | {f"d/{v.name}": d for v, d in found.items()}), feeds
 
 
 def assert_same(nodes, x, tensors, baked_rows=None):
-    """Returns how often the blocked graph has each operator."""
+    """Returns how often the blocked graph has each operator, with its weights in the model's order."""
     expected = run_once(*step_graph(nodes, x, tensors, PLAIN, baked_rows))
-    graph, feeds = step_graph(nodes, x, tensors, NCHWC, baked_rows)
-    for name, actual in run_once(graph, feeds).items():
-        assert relative_error(actual, expected[name]) < 2e-5, name
+    graph, feeds = step_graph(nodes, x, tensors, NCHWC, baked_rows, arranged := {})
+    found = run_once(graph, feeds)
+    results = [found | {f"d/{name}": order.undone(found[f"d/{name}"]) for name, order in arranged.items()}]
+    if arranged:
+        graph, feeds = step_graph(nodes, x, tensors, NCHWC, baked_rows)
+        results.append(run_once(graph, feeds))
+    for found in results:
+        for name, actual in found.items():
+            assert relative_error(actual, expected[name]) < 2e-5, name
     return Counter(("nchwc." if node.domain else "") + node.op_type for node in graph.graph.node)
 
 

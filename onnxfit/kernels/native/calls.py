@@ -7,11 +7,14 @@ from importlib.resources import files
 
 import onnx
 
+from onnxfit.compiler.backend import Backend
 from onnxfit.compiler.tensor import FLOAT, Tensor
 from onnxfit.core.arrays import Shape
-from onnxfit.runtime.native import load_operators
+from onnxfit.runtime.native import compiler_fault, load_operators
 
 OPERATOR = "Tiles"
+_PASSES_TO_REPAY = 256
+"""A layer of the least size makes up for the compiler's time in about so many passes."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,12 @@ class TiledCall:
         node.attribute.append(self.attribute([x.shape for x in inputs], [shape]))
         g.domains.setdefault(domain, 1)
         return g.append(node, inputs, [onnx.helper.make_tensor_type_proto(FLOAT, shape)])[0]
+
+
+def is_worth_compiling(backend: Backend, work: int, least: float) -> bool:
+    """Tell whether a layer has the least work that its loop needs. A short job needs more."""
+    share = min(1, backend.passes / _PASSES_TO_REPAY)
+    return backend.native and work * share >= least and not compiler_fault()
 
 
 def load_loops(definitions: str, bodies: Collection[str], contract: bool) -> str:

@@ -1,17 +1,15 @@
 """A convolution, its transpose and its weight gradient, all three through the CPU's NCHWc convolution kernel.
 
-The runtime uses that kernel only for constant weights, which it reorders once. Here the graph reorders them each step.
-The kernel has three forms, with these layouts of the weights (i and o run within a block):
-
-    dense        [O/B, I/B, taps, i, o]
-    depthwise    [C/B, taps, c]
-    few inputs   [O/B, I, taps, o]      for fewer than B input channels, which it reads in the plain layout
+The runtime uses that kernel only for constant weights, so the graph calls it itself. It has three forms: dense,
+depthwise, and one for fewer input channels than a block, which it reads in the plain layout.
 
 Throughout, response = Conv(image, weight), so a ConvTranspose takes a response and gives an image.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -25,17 +23,17 @@ from onnxfit.core.arrays import Array, Shape
 from onnxfit.kernels.nchwc.conv_groups import Groups
 from onnxfit.kernels.nchwc.correlation import correlate, is_worth_a_loop
 from onnxfit.kernels.nchwc.elementwise import Affine
+from onnxfit.kernels.nchwc.filters import TransposedFilters, filters_of, gradient_from_filters
 from onnxfit.kernels.nchwc.layout import (
     forward_kernel,
-    from_blocks,
     has_nchwc,
     nchwc_op,
+    numbered,
     pad_to_blocks,
     pick,
     pixels,
     place,
     round_up,
-    to_blocks,
     twin_of,
     with_twin,
 )
@@ -89,31 +87,22 @@ def _run(
     return nchwc_op("Conv", [x, filters, bias, plus], shape, group=group, **explicit(axes))
 
 
-def _reorder_runs(x: Tensor, order: Array) -> Tensor:
-    """Rearrange runs of one block, which the runtime copies far more quickly than it transposes."""
-    return pick(x.reshape([-1, x.g.backend.block]), order, 0)
-
-
-def _numbered(*shape: int) -> Array:
-    return np.arange(math.prod(shape)).reshape(shape)
+def _has_few_inputs(s: TapeEntry) -> bool:
+    return s.attrs["group"] == 1 and s[1].shape[1] <= _FEW_CHANNELS
 
 
 def _conv(s: TapeEntry) -> Tensor:
     x, weight = s.given[:2]
     bias = s.optional(2)
     axes = _windows(s, x.shape)
-    block = s.g.backend.block
-    taps = weight.count(range(2, weight.rank))
     if _is_depthwise(s):
         twin = twin_of(x)
-        y = _run(twin, to_blocks(weight.reshape([1, -1, taps])), axes, twin.shape[1], bias)
-    elif x.shape[1] <= _FEW_CHANNELS and s.attrs["group"] == 1:
-        y = _run(x, to_blocks(weight.reshape([1, weight.shape[0], -1])), axes, 1, bias)
+        y = _run(twin, filters_of(weight, lanes=1), axes, twin.shape[1], bias)
+    elif _has_few_inputs(s):
+        y = _run(x, filters_of(weight, lanes=1), axes, 1, bias)
     else:
         weight, groups = _in_whole_groups(s)
-        by_output = to_blocks(pad_to_blocks(weight, 1).reshape([1, weight.shape[0], -1]))  # [O/B, I, taps, o]
-        filters = pick(by_output.reshape([-1, block * taps, block]), _numbered(block, taps).T, 1)
-        y = _run(twin_of(x), filters, axes, groups, bias)
+        y = _run(twin_of(x), filters_of(weight, s.g.backend.block), axes, groups, bias)
     return with_twin(y, s.y.shape)
 
 
@@ -157,17 +146,14 @@ def _spread(s: TapeEntry) -> Tensor:
     down, across = _windows(s, s.y.shape)
     block = s.g.backend.block
     twin = twin_of(response)
-    taps = _numbered(down.kernel, across.kernel)
-    is_depthwise = _is_depthwise(s)
-    weight, group = (weight, twin.shape[1]) if is_depthwise else _in_whole_groups(s)
-    # As [O, I/B, taps, i], where a depthwise weight has O = 1.
-    by_input = to_blocks(weight.reshape([1, -1, taps.size]) if is_depthwise else pad_to_blocks(weight, 0))
-
-    def filters(chosen: Array) -> Tensor:
-        if is_depthwise:
-            return pick(pixels(by_input), chosen, 1)
-        order = _numbered(group, twin.shape[1] // block // group, block, by_input.shape[1] // block, taps.size)
-        return _reorder_runs(by_input, order[..., chosen].transpose(0, 3, 1, 4, 2))
+    taps = numbered(down.kernel, across.kernel)
+    filters: Callable[[Array], Tensor]
+    if _is_depthwise(s):
+        group = twin.shape[1]
+        filters = partial(pick, filters_of(weight, lanes=1), axis=2)
+    else:
+        weight, group = _in_whole_groups(s)
+        filters = TransposedFilters(weight, group).of_taps
 
     parts: list[Tensor] = []
     sources = np.full((down.length, across.length), -1)
@@ -188,56 +174,55 @@ def _note_sources(sources: Array, rows: _Phase, columns: _Phase, first: int) -> 
     ys = np.array(rows.positions)
     xs = np.array(columns.positions)
     inside_y, inside_x = np.ix_((ys >= 0) & (ys < height), (xs >= 0) & (xs < width))
-    sources[ys[inside_y], xs[inside_x]] = first + _numbered(len(ys), len(xs))[inside_y, inside_x]
+    sources[ys[inside_y], xs[inside_x]] = first + numbered(len(ys), len(xs))[inside_y, inside_x]
 
 
 def _weight_gradient(s: TapeEntry, image: Tensor, response: Tensor) -> Tensor:
     """Convolve the image with the response, and sum over the batch."""
     axes = _windows(s, image.shape)
-    if s.attrs["group"] > 1 and not _is_depthwise(s):
-        groups = Groups(s)
-        with s.g.without_kernels():
+    weight, block = s[1], s.g.backend.block
+    with s.g.without_kernels():
+        if _is_depthwise(s):
+            return gradient_from_filters(_correlate_depthwise(image, response, axes), weight, lanes=1)
+        if _has_few_inputs(s):
+            return gradient_from_filters(_correlate_dense(image, response, axes, lanes=1), weight, lanes=1)
+        if s.attrs["group"] > 1:
+            groups = Groups(s)
             sums = correlate(twin_of(image), twin_of(response), axes, _plane(response), groups.count)
-            return groups.own_gradient(from_blocks(sums, (1, sums.shape[1], sums.shape[3])))
-    if s.attrs["group"] == 1 and image.shape[1] > _FEW_CHANNELS and is_worth_a_loop(s[1], response):
-        with s.g.without_kernels():
+            return groups.own_gradient(gradient_from_filters(sums, groups.merged_weight(), block))
+        if is_worth_a_loop(weight, response):
             sums = correlate(twin_of(image), twin_of(response), axes, _plane(response), 1)
-            outputs, inputs, *kernel = s[1].shape
-            return from_blocks(sums, (1, outputs, sums.shape[3])).reshape([outputs, -1, *kernel]).narrow(1, 0, inputs)
-    # The response is the kernel, so stride and dilation change places.
-    swapped = [
+        else:
+            sums = _correlate_dense(image, response, axes, block)
+        return gradient_from_filters(sums, weight, block)
+
+
+def _swapped(axes: list[Window], response: Tensor) -> list[Window]:
+    """The response is the kernel, so stride and dilation change places."""
+    return [
         replace(axis, kernel=size, stride=axis.dilation, dilation=axis.stride)
         for axis, size in zip(axes, _plane(response), strict=True)
     ]
-    form = _correlate_dense if s.attrs["group"] == 1 else _correlate_depthwise
-    with s.g.without_kernels():
-        return form(image, response, s[1], axes, swapped)
 
 
-def _correlate_depthwise(
-    image: Tensor, response: Tensor, weight: Tensor, axes: list[Window], swapped: list[Window]
-) -> Tensor:
+def _correlate_depthwise(image: Tensor, response: Tensor, axes: list[Window]) -> Tensor:
     """The rows of the batch count as more channels, and are summed afterwards."""
     rows, channels = twin_of(image).shape[:2]
     planes = twin_of(image).reshape([1, rows * channels, 1, -1])
-    each = _run(planes, twin_of(response), swapped, rows * channels)
-    wanted = _numbered(*each.shape[2:])[: axes[0].kernel, : axes[1].kernel]
-    total = pick(pixels(each.reshape([rows, channels, 1, -1]).sum([0])), wanted, 1)
-    return from_blocks(total.reshape([1, channels, 1, -1]), (1, weight.shape[0], wanted.size)).reshape(weight.shape)
+    each = _run(planes, twin_of(response), _swapped(axes, response), rows * channels)
+    wanted = numbered(*each.shape[2:])[: axes[0].kernel, : axes[1].kernel]
+    return pick(pixels(each.reshape([rows, channels, 1, -1]).sum([0])), wanted, 1)
 
 
-def _correlate_dense(
-    image: Tensor, response: Tensor, weight: Tensor, axes: list[Window], swapped: list[Window]
-) -> Tensor:
+def _correlate_dense(image: Tensor, response: Tensor, axes: list[Window], lanes: int) -> Tensor:
     """Use the form for few inputs, which are rows of the batch. Its filters are the response's twin as it is.
 
     A plane [H, W, B] is read as a plain one of width W·B, with the dilation B. Each output column is then one
     pair of a tap and an input channel, and neither operand is transposed or unfolded.
     """
-    block = weight.g.backend.block
+    block = image.g.backend.block
     rows = image.shape[0]
-    down, across = swapped
-    lanes = 1 if image.shape[1] <= _FEW_CHANNELS else block
+    down, across = _swapped(axes, response)
     planes = (image if lanes == 1 else twin_of(image)).reshape([-1, down.length, across.length * lanes])
     planes = planes.pad([0, down.before, across.before * lanes], [0, down.after, across.after * lanes])
     geometry = [
@@ -250,16 +235,14 @@ def _correlate_dense(
 
     total = None
     for some_rows in np.array_split(np.arange(rows), math.ceil(rows / (block - 1))):  # that form takes fewer than B
-        x = pick(planes, _numbered(rows, input_blocks)[some_rows].T, 0).reshape([input_blocks, len(some_rows), 1, -1])
-        some_filters = pick(filters, _numbered(rows, output_blocks)[some_rows].T, 0)
+        x = pick(planes, numbered(rows, input_blocks)[some_rows].T, 0).reshape([input_blocks, len(some_rows), 1, -1])
+        some_filters = pick(filters, numbered(rows, output_blocks)[some_rows].T, 0)
         total = _run(x, some_filters, geometry, 1, plus=total)
     assert total is not None
 
-    found = _numbered(input_blocks, output_blocks, total.shape[2], total.shape[3] // lanes, lanes)
+    found = numbered(input_blocks, output_blocks, total.shape[2], total.shape[3] // lanes, lanes)
     found = found[:, :, : axes[0].kernel, :: axes[1].dilation][:, :, :, : axes[1].kernel]
-    order = found.transpose(1, 0, 4, 2, 3).reshape(output_blocks, input_blocks * lanes, -1)[:, : weight.shape[1]]
-    by_output = _reorder_runs(total, order).reshape([1, output_blocks * block, 1, -1])
-    return from_blocks(by_output, (1, weight.shape[0], by_output.shape[3])).reshape(weight.shape)
+    return pick(total.reshape([-1, block]), found.swapaxes(0, 1), 0)
 
 
 def _gradients(s: TapeEntry, dy: Tensor) -> Gradients:

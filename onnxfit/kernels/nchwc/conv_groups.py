@@ -46,17 +46,18 @@ class Groups:
         return block // math.gcd(block, self._outputs, self.s[1].shape[1])
 
     def merged_weight(self) -> Tensor:
-        weight = pad_to_blocks(self.s[1], 0)
         if self._merged == 1:
-            return weight
+            return self.s[1]
+        weight = pad_to_blocks(self.s[1], 0)
         spread = weight.reshape([weight.shape[0], 1, -1]) * self._mask(weight.shape[0])
         return spread.reshape([weight.shape[0], -1, *weight.shape[2:]])
 
     def own_gradient(self, of_merged: Tensor) -> Tensor:
-        """Take the merged weight's gradient as [1, O, rest]."""
-        outputs = of_merged.shape[1]
-        parts = of_merged.reshape([outputs, self._merged, -1])
-        own = (parts * self._mask(outputs)).sum([1]) if self._merged > 1 else parts
+        """Take the merged weight's gradient."""
+        if self._merged == 1:
+            return of_merged
+        outputs = of_merged.shape[0]
+        own = (of_merged.reshape([outputs, self._merged, -1]) * self._mask(outputs)).sum([1])
         return own.narrow(0, 0, self.s[1].shape[0]).reshape(self.s[1].shape)
 
     def _mask(self, outputs: int) -> np.ndarray:

@@ -4,8 +4,7 @@ from functools import cache
 
 from onnxfit.compiler.lowerings.windows import Window
 from onnxfit.compiler.tensor import Tensor
-from onnxfit.kernels.native.calls import Stream, TiledCall, load_loops
-from onnxfit.runtime.native import compiler_fault
+from onnxfit.kernels.native.calls import Stream, TiledCall, is_worth_compiling, load_loops
 
 LEAST_PRODUCTS = 2**22
 """The multiplications of a layer whose loop is worth compiling."""
@@ -37,7 +36,7 @@ for (int64_t tap_x = 0; tap_x < across.kernel; tap_x++, tap++) {
       EACH_LANE totals[lane] += pixel[lane] * line[x];
     }
   }
-  EACH_LANE sums[lane * taps + tap] += totals[lane];
+  EACH_LANE sums[tap * BLOCK + lane] += totals[lane];
 }
 """
 _DEFINITIONS = """
@@ -58,11 +57,11 @@ static inline Reach reach(Axis axis, int64_t tap) {
 
 def is_worth_a_loop(weight: Tensor, response: Tensor) -> bool:
     products = response.size * weight.count(range(1, weight.rank))
-    return weight.g.backend.native and products >= LEAST_PRODUCTS and not compiler_fault()
+    return is_worth_compiling(weight.g.backend, products, LEAST_PRODUCTS)
 
 
 def correlate(image: Tensor, response: Tensor, axes: list[Window], counts: tuple[int, ...], groups: int) -> Tensor:
-    """Take two twins with whole blocks in each group, and return the twin of [1, O, I / groups · taps].
+    """Take two twins with whole blocks in each group, and return the gradient of the dense form's filters.
 
     `counts` is the response's height and width.
     """
@@ -95,7 +94,7 @@ def correlate(image: Tensor, response: Tensor, axes: list[Window], counts: tuple
         ],
         tiles_in_task=max(1, 2**13 // (image.shape[0] * response_plane * taps)),
     )
-    return call.add(_domain(block), [image, response], (1, response.shape[1], 1, inputs * taps))
+    return call.add(_domain(block), [image, response], (response.shape[1] * inputs * taps,))
 
 
 @cache

@@ -128,6 +128,11 @@ def pixels(twin: Tensor) -> Tensor:
     return twin.reshape([-1, twin.count([2, 3]), twin.g.backend.block])
 
 
+def numbered(*shape: int) -> Array:
+    """Return the position of each element of a tensor of this shape."""
+    return np.arange(math.prod(shape)).reshape(shape)
+
+
 def pick(x: Tensor, positions: Array, axis: int) -> Tensor:
     """Gather along the axis, unless the positions leave it as it is."""
     if np.array_equal(positions.ravel(), np.arange(x.shape[axis])):

@@ -9,19 +9,28 @@ from onnxfit.compiler.lowerings.windows import Window, explicit, windows
 from onnxfit.compiler.tape import TapeEntry
 from onnxfit.compiler.tensor import Tensor
 from onnxfit.core.arrays import Array
+from onnxfit.kernels.native.calls import is_worth_compiling
 from onnxfit.kernels.nchwc.layout import forward_kernel, has_nchwc, nchwc_op, pick, pixels, place, twin_of, with_twin
+from onnxfit.kernels.nchwc.pool_loop import unpool
 
-_MOST_TAPS = 9
+LEAST_TAPS = 2**20
+"""The values that a layer's windows read, for its loop to be worth compiling."""
+_MOST_TAPS_IN_WINDOW = 9
+
+
+def _pools_a_twin(s: TapeEntry) -> bool:
+    return s.x.twin is not None and s.x.rank == 4 and set(s.attrs["dilations"]) == {1}
+
+
+def _is_worth_a_loop(s: TapeEntry) -> bool:
+    if not _pools_a_twin(s) or any(max(axis.before, axis.after) >= axis.kernel for axis in _windows(s)):
+        return False
+    return is_worth_compiling(s.g.backend, s.y.size * math.prod(s.attrs["kernel_shape"]), LEAST_TAPS)
 
 
 def _is_small_and_strided(s: TapeEntry) -> bool:
-    return (
-        s.x.twin is not None
-        and s.x.rank == 4
-        and math.prod(s.attrs["kernel_shape"]) <= _MOST_TAPS
-        and set(s.attrs["dilations"]) == {1}
-        and min(s.attrs["strides"]) > 1
-    )
+    is_small = math.prod(s.attrs["kernel_shape"]) <= _MOST_TAPS_IN_WINDOW
+    return _pools_a_twin(s) and is_small and min(s.attrs["strides"]) > 1
 
 
 def _windows(s: TapeEntry) -> list[Window]:
@@ -68,7 +77,13 @@ def _max_pool_gradient(s: TapeEntry, dy: Tensor) -> Tensor:
         return with_twin(dx.reshape(twin_of(s.x).shape), s.x.shape)
 
 
+def _gradient_by_loop(s: TapeEntry, dy: Tensor) -> Tensor:
+    with s.g.without_kernels():
+        return with_twin(unpool(twin_of(s.x), twin_of(dy), _windows(s)), s.x.shape)
+
+
 KERNELS: list[AnyKernel] = [
-    forward_kernel(["MaxPool"], _is_small_and_strided, _max_pool),
+    forward_kernel(["MaxPool"], lambda s: _is_small_and_strided(s) or _is_worth_a_loop(s), _max_pool),
+    GradientKernel(ops=["MaxPool"], runs_on=has_nchwc, matches=_is_worth_a_loop, build=_gradient_by_loop),
     GradientKernel(ops=["MaxPool"], runs_on=has_nchwc, matches=_is_small_and_strided, build=_max_pool_gradient),
 ]

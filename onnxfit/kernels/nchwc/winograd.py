@@ -9,18 +9,17 @@ transposed. They transform x and w again, since the transformed ones are two to 
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from onnxfit.compiler.backend import AnyKernel, Backend, ForwardKernel, GradientKernel
 from onnxfit.compiler.gradients.conv import bias_gradient
 from onnxfit.compiler.lowerings.windows import windows
 from onnxfit.compiler.tape import Gradients, TapeEntry
 from onnxfit.compiler.tensor import FLOAT, Tensor
+from onnxfit.kernels.native.calls import is_worth_compiling
 from onnxfit.kernels.nchwc.elementwise import Affine
-from onnxfit.kernels.nchwc.layout import pad_to_blocks, twin_of, with_twin
-from onnxfit.kernels.nchwc.winograd_tiles import FILTER_MATRICES, Side, Tiling
+from onnxfit.kernels.nchwc.filters import filters_of, gradient_from_filters
+from onnxfit.kernels.nchwc.layout import twin_of, with_twin
+from onnxfit.kernels.nchwc.winograd_tiles import STEPS, Side, Tiling, filters_from_points, filters_to_points
 from onnxfit.kernels.products import product
-from onnxfit.runtime.native import compiler_fault
 
 LEAST_GAIN = 2**24
 """The multiplications that a layer must save, for its loops to be worth compiling."""
@@ -49,22 +48,13 @@ class _Layer:
         cost = self.tiling.points * (tiles * for_tile + inputs * outputs * _COST_OF_A_FILTER_POINT)
         return self.s.y.size * inputs * 9 - cost
 
-    @property
-    def _filter_matrix(self) -> Tensor:
-        matrix = FILTER_MATRICES[self.step]
-        return self.s.g.constant(np.kron(matrix, matrix).astype(np.float32))
-
     def filters(self) -> Tensor:
-        """Return G·w·Gᵀ as [points, O, I], with whole blocks of channels."""
-        weight = pad_to_blocks(pad_to_blocks(self.s.g.unfolded(self.s[1]), 0), 1)
-        flat = self.s.g.op("Gemm", self._filter_matrix, weight.reshape([-1, 9]), transB=1)
-        return flat.reshape([-1, *weight.shape[:2]])
+        """Return G·w·Gᵀ as [points, I, O], with whole blocks of channels."""
+        weight = self.s.g.unfolded(self.s[1])
+        return filters_to_points(filters_of(weight, self.s.g.backend.block), self.step)
 
-    def weight_gradient(self, of_filters: Tensor) -> Tensor:
-        points, outputs, inputs = of_filters.shape
-        flat = self.s.g.op("Gemm", of_filters.reshape([points, -1]), self._filter_matrix, transA=1)
-        weight = self.s[1]
-        return flat.reshape([outputs, inputs, 3, 3]).narrow(0, 0, weight.shape[0]).narrow(1, 0, weight.shape[1])
+    def weight_gradient(self, of_points: Tensor) -> Tensor:
+        return gradient_from_filters(filters_from_points(of_points, self.step), self.s[1], self.s.g.backend.block)
 
     def transformed(self, x: Tensor, side: Side) -> Tensor:
         return self.tiling.to_points(twin_of(x), x.shape[2:], side)
@@ -74,7 +64,7 @@ class _Layer:
 
 
 def _best(s: TapeEntry) -> _Layer:
-    return max((_Layer(s, step) for step in FILTER_MATRICES), key=lambda layer: layer.gain)
+    return max((_Layer(s, step) for step in STEPS), key=lambda layer: layer.gain)
 
 
 def _gains(s: TapeEntry) -> bool:
@@ -83,13 +73,12 @@ def _gains(s: TapeEntry) -> bool:
     if s[1].shape[2:] != (3, 3) or s.attrs.get("group") != 1:
         return False
     is_plain = all(window.stride == window.dilation == 1 for window in windows(s.x.shape[2:], (3, 3), s.attrs))
-    return is_plain and _best(s).gain >= LEAST_GAIN and not compiler_fault()
+    return is_plain and is_worth_compiling(s.g.backend, _best(s).gain, LEAST_GAIN)
 
 
 def _conv(s: TapeEntry) -> Tensor:
     layer = _best(s)
-    image, filters = layer.transformed(s.x, "image"), layer.filters()
-    response = product(image, filters, (*image.shape[:2], filters.shape[1]), swap_b=True)
+    response = layer.transformed(s.x, "image") @ layer.filters()
     y = layer.restored(response, s.y, "response")
     if bias := s.optional(2):
         return Affine(y, shift=bias.reshape([1, -1])).build()
@@ -101,9 +90,9 @@ def _gradients(s: TapeEntry, dy: Tensor) -> Gradients:
     with s.g.without_kernels():
         response = layer.transformed(dy, "response")
         image = layer.transformed(s.x, "image")
-        of_filters = product(response, image, (image.shape[0], response.shape[2], image.shape[2]), swap_a=True)
+        of_filters = product(image, response, (image.shape[0], image.shape[2], response.shape[2]), swap_a=True)
         d_weight = layer.weight_gradient(of_filters)
-        dx = layer.restored(response @ layer.filters(), s.x, "image")
+        dx = layer.restored(product(response, layer.filters(), image.shape, swap_b=True), s.x, "image")
     return dx, d_weight, bias_gradient(dy)
 
 

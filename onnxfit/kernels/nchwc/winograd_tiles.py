@@ -1,4 +1,4 @@
-"""The loops that take an NCHWc image to Winograd's points, [points, N·tiles, C], and back."""
+"""The loops that take an NCHWc image to Winograd's points, [points, N·tiles, C], and back. Filters go likewise."""
 
 import math
 from collections.abc import Callable
@@ -13,14 +13,13 @@ from onnxfit.compiler.tensor import Tensor
 from onnxfit.core.arrays import Array, Shape
 from onnxfit.kernels.native.calls import Stream, TiledCall, load_loops
 
-Side = Literal["image", "response"]
+Side = Literal["image", "response", "filter"]
 
-# By the side of a response's tile. The points of interpolation are 0, ±1 and ∞, and for 4 also ±2.
-FILTER_MATRICES = {
-    2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
-    4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
-}
+STEPS = (2, 4)
+"""The sides of a response's tile. The points of interpolation are 0, ±1 and ∞, and for 4 also ±2."""
 _MATRICES: dict[tuple[int, Side], Array] = {
+    (2, "filter"): np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
+    (4, "filter"): np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
     (2, "image"): np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]]),
     (2, "response"): np.array([[1, 0], [1, 1], [1, -1], [0, -1]]),
     (4, "image"): np.array(
@@ -35,7 +34,7 @@ _MATRICES: dict[tuple[int, Side], Array] = {
     ),
     (4, "response"): np.array([[1, 0, 0, 0], [1, 1, 1, 1], [1, -1, 1, -1], [1, 2, 4, 8], [1, -2, 4, -8], [0, 0, 0, 1]]),
 }
-"""Bᵀ and A, as [points, pixels]."""
+"""G, Bᵀ and A, as [points, pixels]."""
 _LOOPS = list(product(_MATRICES, (True, False)))
 _CHANNELS_IN_TASK = 64
 
@@ -44,6 +43,7 @@ _FRAME = """
 Block *const image = streams[0], *const points = streams[1];
 const int64_t height = numbers[0], width = numbers[1], top = numbers[2], left = numbers[3];
 const int64_t tiles_down = numbers[4], tiles_across = numbers[5], all_blocks = numbers[6], point_stride = numbers[7];
+const int64_t plane_stride = numbers[8];
 const int64_t blocks = least(BLOCKS_IN_TASK, all_blocks - place[1] * BLOCKS_IN_TASK);
 {prepare}
 for (int64_t down = 0; down < tiles_down; down++)
@@ -54,7 +54,7 @@ for (int64_t across = 0; across < tiles_across; across++) {{
   Block tile[{points} * {points}][BLOCKS_IN_TASK], half[{points}][{pixels}], line[{points}];
   {load}
   for (int64_t block = 0; block < blocks; block++) {{
-    Block *const plane = image + block * height * width;
+    Block *const plane = image + block * plane_stride;
     {transform}
   }}
   {store}
@@ -62,7 +62,7 @@ for (int64_t across = 0; across < tiles_across; across++) {{
 """
 _EACH_POINT = "for (int64_t k = 0; k < {count}; k++) for (int64_t block = 0; block < blocks; block++) {statement};"
 _TO_POINTS = """
-for (int64_t j = 0, x = first_x; j < {pixels}; j++, x++) {{
+for (int64_t j = 0, x = first_x; j < {pixels}; j++, x += {spacing}) {{
   UNROLLED for (int64_t i = 0, y = first_y; i < {pixels}; i++, y++)
     line[i] = INSIDE ? plane[y * width + x] : (Block){{}};
   {down}
@@ -77,7 +77,7 @@ for (int64_t i = 0; i < {points}; i++) {{
   UNROLLED for (int64_t j = 0; j < {points}; j++) line[j] = tile[i * {points} + j][block];
   {across}
 }}
-for (int64_t j = 0, x = first_x; j < {pixels}; j++, x++) {{
+for (int64_t j = 0, x = first_x; j < {pixels}; j++, x += {spacing}) {{
   Block sums[{pixels}];
   UNROLLED for (int64_t i = 0; i < {points}; i++) line[i] = half[i][j];
   {down}
@@ -132,21 +132,52 @@ class Tiling:
             ],
             numbers=[
                 *(height, width, *padding, self.rows, self.columns),
-                *(blocks, rows * self.count * blocks),
+                *(blocks, rows * self.count * blocks, height * width),
             ],
         )
         return call.add(_domain(block), [x], result)
 
 
+def filters_to_points(filters: Tensor, step: int) -> Tensor:
+    """Take the dense form's filters, and return them as [points, I, O]."""
+    output_blocks, input_blocks, *_, block = filters.shape
+    points = (step + 2) ** 2, input_blocks * block, output_blocks * block
+    return _filter_call(points, step, block, to_points=True).add(_domain(block), [filters], points)
+
+
+def filters_from_points(points: Tensor, step: int) -> Tensor:
+    """The transpose of `filters_to_points`."""
+    block = points.g.backend.block
+    call = _filter_call(points.shape, step, block, to_points=False)
+    return call.add(_domain(block), [points], (9 * points.count([1, 2]),))
+
+
+def _filter_call(points: Shape, step: int, block: int, to_points: bool) -> TiledCall:
+    """A block of inputs is an image of 3 × 3·B pixels with O channels. Each of its B tiles takes every B-th column."""
+    _, inputs, outputs = points
+    blocks = outputs // block
+    return TiledCall(
+        loop=_LOOPS.index(((step, "filter"), to_points)),
+        grid=(inputs // block, math.ceil(outputs / _CHANNELS_IN_TASK)),
+        streams=[
+            Stream(int(not to_points), [9 * block * block, 9 * inputs * _CHANNELS_IN_TASK]),
+            Stream(int(to_points), [block * outputs, _CHANNELS_IN_TASK]),
+        ],
+        numbers=[*(3, 3 * block, 0, 0, 1, block), *(blocks, inputs * blocks, 9 * inputs)],
+    )
+
+
 @cache
 def _domain(block: int) -> str:
-    bodies = [_body(step, _MATRICES[step, side], to_points) for (step, side), to_points in _LOOPS]
+    bodies = [_body(step, side, to_points, block) for (step, side), to_points in _LOOPS]
     return load_loops(_DEFINITIONS.format(bytes=4 * block, blocks=_CHANNELS_IN_TASK // block), bodies, contract=True)
 
 
-def _body(step: int, matrix: Array, to_points: bool) -> str:
+def _body(step: int, side: Side, to_points: bool, block: int) -> str:
+    matrix = _MATRICES[step, side]
     points, pixels = matrix.shape
-    sizes = {"points": points, "pixels": pixels}
+    step, spacing = (1, block) if side == "filter" else (step, 1)
+    sizes = {"points": points, "pixels": pixels, "spacing": spacing}
     prepare = load = store = ""
     if to_points:
         store = _EACH_POINT.format(count=points**2, statement="stored[k * point_stride + block] = tile[k][block]")
@@ -157,7 +188,7 @@ def _body(step: int, matrix: Array, to_points: bool) -> str:
         load = _EACH_POINT.format(count=points**2, statement="tile[k][block] = stored[k * point_stride + block]")
         across = _times_line(matrix.T, lambda j: f"half[i][{j}]")
         down = _times_line(matrix.T, lambda i: f"sums[{i}]")
-        overlaps = pixels > step
+        overlaps = side == "image"
         transform = _FROM_POINTS.format(down=down, across=across, assign="+=" if overlaps else "=", **sizes)
         if overlaps:
             prepare = "__builtin_memset(image, 0, blocks * height * width * sizeof(Block));"
@@ -166,5 +197,5 @@ def _body(step: int, matrix: Array, to_points: bool) -> str:
 
 def _times_line(matrix: Array, result: Callable[[int], str]) -> str:
     """The compiler must not drop a product with 0 by itself, as that could be NaN."""
-    sums = (" + ".join(f"{factor}.f * line[{k}]" for k, factor in enumerate(row) if factor) for row in matrix)
+    sums = (" + ".join(f"{float(factor)}f * line[{k}]" for k, factor in enumerate(row) if factor) for row in matrix)
     return " ".join(f"{result(position)} = {total};" for position, total in enumerate(sums))
