@@ -14,11 +14,13 @@ LIBRARY_TESTS := $(wildcard $(addprefix tests/,adapters compiler engines exports
 # These test our own logic, with graphs and calls that the other files run on each runtime.
 ON_ONE_RUNTIME := compiler/test_vmap.py exports kernels/test_cuda_kernels.py \
 	$(addprefix training/test_,config.py default_rates.py head_rate.py late_remedies.py loop.py)
+AVX2 := qemu-x86_64 -cpu Haswell-noTSX,-pcid,-x2apic,-tsc-deadline,-invpcid
+ON_BLOCKS := $(addprefix tests/kernels/test_,fused.py native_convolutions.py nchwc.py products.py) tests/engines/test_arranged_weights.py
 
 # The tests start dozens of Python processes, which would each compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo serve test test-all test-quick test-slow test-portable test-environments lint docs exports bench bench-accuracy bench-data bench-detection bench-memory bench-models bench-rates bench-service bench-text clean
+.PHONY: demo serve test test-all test-avx2 test-quick test-slow test-portable test-environments lint docs exports bench bench-accuracy bench-data bench-detection bench-memory bench-models bench-rates bench-service bench-text clean
 
 demo: $(MAIN)/demo.done
 	$(MAIN)/bin/python -m scripts.demo
@@ -44,6 +46,10 @@ test-slow: $(MAIN)/test.done
 # The tests of all that touches the runtime, again on current onnxruntime.
 test-portable: $(PORTABLE)/test.done
 	$(PORTABLE)/bin/python $(PYTEST) --numprocesses 2 $(LIBRARY_TESTS) $(addprefix --ignore tests/,$(ON_ONE_RUNTIME)) -m "not ondevice"
+
+# The kernels with AVX2's block of 8, on any x86 processor. The compiler is emulated too, so that it sees the same one.
+test-avx2: $(MAIN)/test.done
+	CC="$(AVX2) $$(command -v cc)" $(AVX2) $(MAIN)/bin/python -m pytest -q -m "not slow" $(ON_BLOCKS)
 
 lint: $(MAIN)/test.done
 	$(MAIN)/bin/ruff check .
