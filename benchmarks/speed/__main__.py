@@ -3,7 +3,7 @@
 import sys
 
 from benchmarks.speed import report
-from benchmarks.speed.cases import CASES
+from benchmarks.speed.cases import CASES, FULL_SIZE, RELATIVES, SMALL
 from benchmarks.speed.contenders import CONTENDERS
 from benchmarks.speed.options import Options, parser, positive
 from benchmarks.speed.peak import matrix_product_peak
@@ -12,7 +12,9 @@ from benchmarks.speed.tables import target_table
 
 if __name__ == "__main__":
     flags = parser(__doc__)
-    flags.add_argument("--models", nargs="+", choices=list(CASES), default=list(CASES))
+    flags.add_argument("--models", nargs="+", choices=list(CASES), default=[x.name for x in FULL_SIZE + SMALL])
+    relatives = [case.name for case in RELATIVES]
+    flags.add_argument("--relatives", dest="models", action="store_const", const=relatives, help="in place of --models")
     flags.add_argument("--contenders", nargs="+", choices=list(CONTENDERS), default=list(CONTENDERS))
     flags.add_argument("--rounds", type=positive, default=7)
     flags.add_argument("--seconds", type=float, default=0.4, help="the shortest burst")

@@ -64,7 +64,17 @@ FULL_SIZE = [
     Case("regnety_004", 8, _PHOTO),
     Case("convnext_atto", 8, _PHOTO),
 ]
-CASES = {case.name: case for case in (*FULL_SIZE, *SMALL)}
+RELATIVES = [
+    Case("distilbert", 16, (48,), vocabulary=30_522),
+    Case("yolov8s", 8, (3, 320, 320), label_shape=(2100,)),
+    Case("resnext50_32x4d", 8, _PHOTO),
+    Case("efficientnet_b2", 8, _PHOTO),
+    Case("vit_small", 8, _PHOTO),
+    Case("regnetx_006", 8, _PHOTO),
+    Case("convnext_pico", 8, _PHOTO),
+]
+"""Another model of each full-size family."""
+CASES = {case.name: case for case in (*FULL_SIZE, *SMALL, *RELATIVES)}
 
 
 def write_dataset(path: Path, batches: list[Batch]) -> None:

@@ -112,8 +112,8 @@ class _MiniLM(nn.Module):
 class _Yolo(Detector):
     """YOLOv8n's layers. A cross-entropy over all outputs of each anchor stands in for the detection loss."""
 
-    def __init__(self) -> None:
-        super().__init__(Body(16), classes=80)
+    def __init__(self, width: int = 16) -> None:
+        super().__init__(Body(width), classes=80)
 
     def forward(self, images: Tensor) -> Tensor:
         return torch.cat(self.raw(self.body(images)), dim=1)
@@ -134,4 +134,11 @@ _BUILDERS: dict[str, Callable[[], nn.Module]] = {
     "mobilenetv2": lambda: _from_torchvision("mobilenet_v2"),
     "unet": _UNet,
     "transformer": _Transformer,
+    "distilbert": lambda: _MiniLM(width=768),
+    "yolov8s": lambda: _Yolo(width=32),
+    "resnext50_32x4d": lambda: _from_timm("resnext50_32x4d"),
+    "efficientnet_b2": lambda: _from_timm("efficientnet_b2"),
+    "vit_small": lambda: _from_timm("vit_small_patch16_224"),
+    "regnetx_006": lambda: _from_timm("regnetx_006"),
+    "convnext_pico": lambda: _from_timm("convnext_pico"),
 }

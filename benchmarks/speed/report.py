@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from statistics import geometric_mean
 
-from benchmarks.speed.cases import CASES, FULL_SIZE, SMALL, Case
+from benchmarks.speed.cases import CASES, FULL_SIZE, RELATIVES, SMALL, Case
 from benchmarks.speed.contenders import WARM_UP_STEPS
 from benchmarks.speed.race import Race, Result
 from benchmarks.speed.tables import Goal, table
@@ -27,7 +27,7 @@ def tables(races: Races, names: list[str], peak: float | None) -> list[str]:
     peers = [name for name in names if name not in ENGINES]
     peers += [FASTEST] if any(map(_is_pytorch, peers)) else []
     pairs = [(ours, peer) for ours in names if ours in ENGINES for peer in peers]
-    groups = [group for cases in (FULL_SIZE, SMALL) if pairs and (group := _among(races, cases))]
+    groups = [group for cases in (FULL_SIZE, SMALL, RELATIVES) if pairs and (group := _among(races, cases))]
     failures = [[model, *failure] for model, race in races.items() for failure in race.failures.items()]
     return [
         figures("Samples a second", lambda result: f"{result.speed:,.1f} ±{result.scatter:.0%}"),
@@ -60,6 +60,8 @@ def targets(races: Races) -> list[Goal]:
             Goal("Full size: speed against the fastest PyTorch, geometric mean", geometric_mean(fastest), 1.2),
             Goal("Full size: peak memory against the fastest PyTorch, worst model", max(memory), 1, "at most"),
         ]
+    if relatives := _ratios(_among(races, RELATIVES), DEFAULT_ENGINE, FASTEST, _speed).values():
+        found.append(Goal("Relatives: speed against the fastest PyTorch, worst model", min(relatives), 0.9))
     # A failure would otherwise just leave its model out of the ratios. Only the recipe is excused.
     failures = sum(name != "recipe" for race in races.values() for name in race.failures)
     return [*found, Goal("Failures of our engines or of PyTorch", failures, 0, "at most")]
