@@ -92,7 +92,7 @@ if __name__ == "__main__":
     parts = {"tiny": Jobs.tiny, "overhead": Jobs.overhead, "head-only": Jobs.head_only}
     flags = parser(__doc__)
     flags.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
-    flags.add_argument("--rounds", type=positive, default=3, help="of the bare engine and the service in turn")
+    flags.add_argument("--rounds", type=positive, default=7, help="of the bare engine and the service in turn")
     flags.add_argument("--seconds", type=float, default=10, help="of each of those turns")
     flags.add_argument("--images", type=positive, default=3200, help="for head-only fine-tuning")
     options = flags.parse_args(namespace=Options())
