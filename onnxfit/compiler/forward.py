@@ -62,7 +62,7 @@ class Forward:
     ) -> None:
         """`tensors` are the stored tensors that become inputs of the graph. Only `runner` reads their values.
 
-        The graph takes those that are `arranged` in that order, which `runner` does not give them.
+        The graph takes those that are `arranged` in that order.
         """
         self.g = Builder(backend)
         self.weights = {name: self._input(name, array.dtype, array.shape) for name, array in tensors.items()}
@@ -74,10 +74,11 @@ class Forward:
         self._model = model
         self._outputs = outputs
         self._tensors = tensors
+        self._arranged = arranged or {}
         self._baked_rows = batching.baked_rows
         self._layout = batching.layout
         self._overrides = overrides or {}
-        plain = self.weights | {name: order.read(self.weights[name]) for name, order in (arranged or {}).items()}
+        plain = self.weights | {name: order.read(self.weights[name]) for name, order in self._arranged.items()}
         repeated = batching.layout.repeated_weights
         self._read = {name: _tied(x, repeated[name]) if name in repeated else x for name, x in plain.items()}
         self._widened = _Widened(self._read)
@@ -121,6 +122,7 @@ class Forward:
 
         The weights are fed, as the runtime copies a constant. So a batch may bring other values for some.
         """
+        assert not self._arranged, "the weights are fed in the model's order"
         graph = self.graph(inputs, outputs)
         weights = {item.name: self._tensors[item.name] for item in graph.graph.input[len(inputs) :]}
         session = open_session(graph, device, options=options)

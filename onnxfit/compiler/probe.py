@@ -17,7 +17,7 @@ from onnxfit.core.rows import FIRST, NOWHERE, RowLayout, rows_of
 from onnxfit.model.quantisation import is_quantised
 from onnxfit.model.reference import confirm, relative_error
 from onnxfit.runtime.errors import runtime_errors_refused
-from onnxfit.runtime.passing import passing_options, run_passing
+from onnxfit.runtime.probe_memory import probe_options, run_probe
 from onnxfit.runtime.sessions import node_failures_explained
 
 _ROW_BY_ROW_TOLERANCE = 1e-4  # both sides run the same kernels
@@ -44,12 +44,12 @@ class Compiled:
         inputs = forward.inputs_like(example, rows)
         outputs = forward(inputs)
         with runtime_errors_refused():
-            runner = forward.runner(inputs, outputs, options=passing_options())
+            runner = forward.runner(inputs, outputs, options=probe_options())
 
         def run(batch: Arrays) -> Arrays:
             try:
                 with runtime_errors_refused(), node_failures_explained():
-                    return run_passing(runner, batch)
+                    return run_probe(runner, batch)
             except Problem as problem:  # at this point, the request can still be refused
                 raise Refusal(problem.code, problem.detail, upload="model") from problem
 

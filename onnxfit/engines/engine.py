@@ -44,12 +44,6 @@ class Engine(ABC):
         self._update = bound_run(update_graph(program, updated), self._buffers, device)
         trim_heap()  # The graphs were there, in several forms.
 
-    @property
-    def buffers(self) -> Mapping[str, Buffer]:
-        """Every tensor on the device, by name, as the program has it arranged. Another session there may read them."""
-        self._arrange(True)
-        return self._buffers
-
     @staticmethod
     @abstractmethod
     def pass_graph(program: Program) -> onnx.ModelProto: ...
@@ -92,6 +86,11 @@ class Engine(ABC):
         trained = {name: self._buffers[name].read() for name in self._trained}
         untrained = {name: self._buffers[name].read() for name in self._untrained}
         return State(trained, untrained, self.steps_taken, self._learning_rate)
+
+    def arranged_buffers(self) -> Mapping[str, Buffer]:
+        """Return every tensor on the device, as the program takes it. Another session there may read them."""
+        self._arrange(True)
+        return self._buffers
 
     def restart(self, state: State) -> None:
         """Go on from another state of the same program, which is quicker than opening a new engine."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from onnxfit.compiler.backend import Backend
 from onnxfit.core.errors import listing
 from onnxfit.core.progress import Cancelled
 from onnxfit.data.prefetch import prefetched
@@ -42,7 +43,7 @@ def run(run: Run) -> None:
     setup = run.plan.open(run.spec)
     if not ENGINES[run.engine].takes_several_shapes:
         setup = setup.at_one_shape()
-    backend = replace(backend_of(run.engine, run.device), passes=setup.passes)
+    backend = _backend(run, passes=setup.passes_per_epoch * setup.config.epochs)
     history = _history(run)
     try:
         started = start_scaffolds(Recalibration(setup, run.device, backend, run.listener))
@@ -87,6 +88,10 @@ def run(run: Run) -> None:
     run.listener.save(files, checkpoints.last_good_step)
 
 
+def _backend(run: Run, passes: int) -> Backend:
+    return replace(backend_of(run.engine, run.device), passes=passes)
+
+
 def _history(run: Run) -> History:
     epochs = run.plan.config.epochs
     if HISTORY not in run.saved:
@@ -103,7 +108,7 @@ def _with_cached_features(run: Run, setup: Setup, history: History) -> Setup:
     if setup.adapted.neutral or (run.saved and not history.caches_front):  # the baseline has other features
         return setup
     room = math.inf if run.saved else shutil.disk_usage(run.folder).free / 2
-    backbone = find_backbone(setup, backend_of(run.engine, run.device), run.device, room)
+    backbone = find_backbone(setup, _backend(run, setup.passes_per_epoch), run.device, room)
     if backbone is None:
         return setup
     run.listener.log(f"Computing {listing(backbone.features, 3)} once, as all before it is frozen.")

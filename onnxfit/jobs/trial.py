@@ -58,7 +58,8 @@ def run_trial(engine_name: str, device_name: str) -> dict[str, Any]:
             state = engine.state()
 
         evaluation = evaluation_graph(setup, backend)
-        weights = {item.name: engine.buffers[item.name].value for item in evaluation.graph.input[len(batch) :]}
+        buffers = engine.arranged_buffers()
+        weights = {item.name: buffers[item.name].value for item in evaluation.graph.input[len(batch) :]}
         outputs = run_session(open_session(evaluation, device), batch | weights)["y"]
         on_cpu = set()
         if device.kind == "cuda":

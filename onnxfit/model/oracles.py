@@ -17,7 +17,7 @@ from onnxfit.model.inference import in_declared_types, label_for_runtime, part_f
 from onnxfit.model.ml.text import text_restorer
 from onnxfit.model.outline import is_large, to_proto
 from onnxfit.runtime.errors import RUNTIME_ERRORS
-from onnxfit.runtime.passing import passing_options, run_passing
+from onnxfit.runtime.probe_memory import probe_options, run_probe
 from onnxfit.runtime.sessions import open_session, run_session
 
 _GUESSED_ROWS = 2
@@ -78,8 +78,8 @@ def _run_in_runtime(proto: onnx.ModelProto, feeds: Arrays) -> Arrays | None:
     relabelled.CopyFrom(proto)
     label_for_runtime(relabelled)
     try:
-        session = open_session(relabelled, options=passing_options())
-        return run_passing(partial(run_session, session), feeds)
+        session = open_session(relabelled, options=probe_options())
+        return run_probe(partial(run_session, session), feeds)
     except RUNTIME_ERRORS:
         return None
 

@@ -63,7 +63,7 @@ class Loop:
     def _measure_baseline(self) -> None:
         if self._history.baseline is None:
             self._history.baseline = asdict(
-                self._evaluator.of_buffers(self._engine.buffers, self._setup.adapted.neutral)
+                self._evaluator.of_buffers(self._engine.arranged_buffers(), self._setup.adapted.neutral)
             )
         self._listener.measured(self._setup.headline(Evaluation(**self._history.baseline)), None)
 
@@ -132,7 +132,7 @@ class Loop:
     def _validate(self) -> dict[str, float]:
         if self._setup.validation is None:
             return {}
-        evaluation = self._evaluator.of_buffers(self._engine.buffers)
+        evaluation = self._evaluator.of_buffers(self._engine.arranged_buffers())
         if not math.isfinite(evaluation.loss):
             raise self._diverged(f"The validation loss became {evaluation.loss}")
         return self._setup.headline(evaluation)

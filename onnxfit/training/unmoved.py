@@ -25,8 +25,9 @@ def is_watched(step: int) -> bool:
 
 def still_without_gradient(names: Sequence[str], engine: Engine) -> list[str]:
     """Return those whose gradient was zero in the last step too."""
-    buffers = {name: engine.buffers.get(gradient_name(name)) for name in names}
-    return [name for name, buffer in buffers.items() if buffer is None or not buffer.read().any()]
+    buffers = engine.arranged_buffers()
+    gradients = {name: buffers.get(gradient_name(name)) for name in names}
+    return [name for name, buffer in gradients.items() if buffer is None or not buffer.read().any()]
 
 
 def unmoved_notices(setup: Setup, without_gradient: Sequence[str], unchanged: Sequence[str] = ()) -> list[Notice]:

@@ -12,8 +12,8 @@ from onnxfit.engines.ondevice import OnDeviceEngine
 from onnxfit.runtime import cuda
 from onnxfit.runtime.installed import installed_runtime
 from onnxfit.runtime.memory import out_of_memory_explained
-from onnxfit.runtime.passing import passing_options, run_passing
 from onnxfit.runtime.placement import nodes_on_cpu
+from onnxfit.runtime.probe_memory import probe_options, run_probe
 from onnxfit.runtime.sessions import (
     CPU,
     check_device,
@@ -74,9 +74,9 @@ def test_a_probe_gives_its_working_memory_back_while_its_session_and_results_liv
     text = "m (float[16000000] x) => (float[1000000] y) { a = Neg(x) b = Abs(a) y = Slice(b, start, end) }"
     model = make_model(text, {"start": np.array([0]), "end": np.array([1_000_000])})
     feeds = {"x": np.ones(16_000_000, np.float32)}
-    session = open_session(model, options=passing_options())
+    session = open_session(model, options=probe_options())
     before = psutil.Process().memory_info().rss
-    results = run_passing(partial(run_session, session), feeds)
+    results = run_probe(partial(run_session, session), feeds)
     assert psutil.Process().memory_info().rss - before < feeds["x"].nbytes / 2
     assert (results["y"] == 1).all()
 

@@ -86,7 +86,7 @@ def test_max_pool_gives_a_tie_to_the_first(geometry, ceil_mode, channels):
     identity = np.ones((channels, 1, 1, 1), np.float32)
     nodes = f"c = Conv<group = {channels}>(x, w) y = MaxPool<{spelled(attrs)}>(c)"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pool, "LEAST_TAPS", 0)
+        patch.setattr(pool, "LEAST_READS", 0)
         ops = assert_same(nodes, normal(2, channels, *sizes).round(), {"w": identity})
     assert ops["nchwc.Tiles"] == (sizes != [1, 1])  # a single pixel has no twin
 

@@ -13,9 +13,9 @@ from onnxfit.kernels.native.calls import is_worth_compiling
 from onnxfit.kernels.nchwc.layout import forward_kernel, has_nchwc, nchwc_op, pick, pixels, place, twin_of, with_twin
 from onnxfit.kernels.nchwc.pool_loop import unpool
 
-LEAST_TAPS = 2**20
+LEAST_READS = 2**20
 """The values that a layer's windows read, for its loop to be worth compiling."""
-_MOST_TAPS_IN_WINDOW = 9
+_MOST_TAPS = 9
 
 
 def _pools_a_twin(s: TapeEntry) -> bool:
@@ -25,11 +25,11 @@ def _pools_a_twin(s: TapeEntry) -> bool:
 def _is_worth_a_loop(s: TapeEntry) -> bool:
     if not _pools_a_twin(s) or any(max(axis.before, axis.after) >= axis.kernel for axis in _windows(s)):
         return False
-    return is_worth_compiling(s.g.backend, s.y.size * math.prod(s.attrs["kernel_shape"]), LEAST_TAPS)
+    return is_worth_compiling(s.g.backend, s.y.size * math.prod(s.attrs["kernel_shape"]), LEAST_READS)
 
 
 def _is_small_and_strided(s: TapeEntry) -> bool:
-    is_small = math.prod(s.attrs["kernel_shape"]) <= _MOST_TAPS_IN_WINDOW
+    is_small = math.prod(s.attrs["kernel_shape"]) <= _MOST_TAPS
     return _pools_a_twin(s) and is_small and min(s.attrs["strides"]) > 1
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -48,7 +48,7 @@ const int64_t blocks = least(BLOCKS_IN_TASK, all_blocks - place[1] * BLOCKS_IN_T
 {prepare}
 for (int64_t down = 0; down < tiles_down; down++)
 for (int64_t across = 0; across < tiles_across; across++) {{
-  const int64_t first_y = down * {step} - top, first_x = across * {step} - left;
+  const int64_t first_y = down * {between_tiles} - top, first_x = across * {between_tiles} - left;
   Block *const stored = points + (down * tiles_across + across) * all_blocks;
   /* The points lie a multiple of 4 KiB apart, and so share a few lines of the cache. They move a run at a time. */
   Block tile[{points} * {points}][BLOCKS_IN_TASK], half[{points}][{pixels}], line[{points}];
@@ -62,7 +62,7 @@ for (int64_t across = 0; across < tiles_across; across++) {{
 """
 _EACH_POINT = "for (int64_t k = 0; k < {count}; k++) for (int64_t block = 0; block < blocks; block++) {statement};"
 _TO_POINTS = """
-for (int64_t j = 0, x = first_x; j < {pixels}; j++, x += {spacing}) {{
+for (int64_t j = 0, x = first_x; j < {pixels}; j++, x += {between_columns}) {{
   UNROLLED for (int64_t i = 0, y = first_y; i < {pixels}; i++, y++)
     line[i] = INSIDE ? plane[y * width + x] : (Block){{}};
   {down}
@@ -77,7 +77,7 @@ for (int64_t i = 0; i < {points}; i++) {{
   UNROLLED for (int64_t j = 0; j < {points}; j++) line[j] = tile[i * {points} + j][block];
   {across}
 }}
-for (int64_t j = 0, x = first_x; j < {pixels}; j++, x += {spacing}) {{
+for (int64_t j = 0, x = first_x; j < {pixels}; j++, x += {between_columns}) {{
   Block sums[{pixels}];
   UNROLLED for (int64_t i = 0; i < {points}; i++) line[i] = half[i][j];
   {down}
@@ -90,6 +90,20 @@ typedef float Block __attribute__((vector_size({bytes}), aligned(4)));
 #define UNROLLED _Pragma("GCC unroll 6")
 #define INSIDE ((uint64_t)y < (uint64_t)height && (uint64_t)x < (uint64_t)width)
 """
+
+
+class _Frame(NamedTuple):
+    """The numbers that `_FRAME` reads. The strides count blocks."""
+
+    height: int
+    width: int
+    top: int
+    left: int
+    tiles_down: int
+    tiles_across: int
+    all_blocks: int
+    point_stride: int
+    plane_stride: int
 
 
 @dataclass(frozen=True)
@@ -130,10 +144,9 @@ class Tiling:
                 Stream(int(not to_points), [channels * height * width, _CHANNELS_IN_TASK * height * width]),
                 Stream(int(to_points), [self.count * channels, _CHANNELS_IN_TASK]),
             ],
-            numbers=[
-                *(height, width, *padding, self.rows, self.columns),
-                *(blocks, rows * self.count * blocks, height * width),
-            ],
+            numbers=_Frame(
+                height, width, *padding, self.rows, self.columns, blocks, rows * self.count * blocks, height * width
+            ),
         )
         return call.add(_domain(block), [x], result)
 
@@ -163,7 +176,17 @@ def _filter_call(points: Shape, step: int, block: int, to_points: bool) -> Tiled
             Stream(int(not to_points), [9 * block * block, 9 * inputs * _CHANNELS_IN_TASK]),
             Stream(int(to_points), [block * outputs, _CHANNELS_IN_TASK]),
         ],
-        numbers=[*(3, 3 * block, 0, 0, 1, block), *(blocks, inputs * blocks, 9 * inputs)],
+        numbers=_Frame(
+            height=3,
+            width=3 * block,
+            top=0,
+            left=0,
+            tiles_down=1,
+            tiles_across=block,
+            all_blocks=blocks,
+            point_stride=inputs * blocks,
+            plane_stride=9 * inputs,
+        ),
     )
 
 
@@ -176,8 +199,8 @@ def _domain(block: int) -> str:
 def _body(step: int, side: Side, to_points: bool, block: int) -> str:
     matrix = _MATRICES[step, side]
     points, pixels = matrix.shape
-    step, spacing = (1, block) if side == "filter" else (step, 1)
-    sizes = {"points": points, "pixels": pixels, "spacing": spacing}
+    between_tiles, between_columns = (1, block) if side == "filter" else (step, 1)
+    sizes = {"points": points, "pixels": pixels, "between_tiles": between_tiles, "between_columns": between_columns}
     prepare = load = store = ""
     if to_points:
         store = _EACH_POINT.format(count=points**2, statement="stored[k * point_stride + block] = tile[k][block]")
@@ -192,7 +215,7 @@ def _body(step: int, side: Side, to_points: bool, block: int) -> str:
         transform = _FROM_POINTS.format(down=down, across=across, assign="+=" if overlaps else "=", **sizes)
         if overlaps:
             prepare = "__builtin_memset(image, 0, blocks * height * width * sizeof(Block));"
-    return _FRAME.format(step=step, prepare=prepare, load=load, store=store, transform=transform, **sizes)
+    return _FRAME.format(prepare=prepare, load=load, store=store, transform=transform, **sizes)
 
 
 def _times_line(matrix: Array, result: Callable[[int], str]) -> str:

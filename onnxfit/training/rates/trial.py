@@ -131,7 +131,7 @@ class Trial:
         shares = [m for m in self._setup.objective.metrics() if m.format == "percent" and m.better == "higher"]
         if not shares:
             return None
-        return next(iter(self._evaluator.of_buffers(self._engine.buffers).headline(shares).values()), None)
+        return next(iter(self._evaluator.of_buffers(self._engine.arranged_buffers()).headline(shares).values()), None)
 
     def _training_losses(self, rates: Rates) -> Iterator[float]:
         config = with_rates(self._setup.config, *rates)

@@ -17,12 +17,12 @@ from onnxfit.runtime.memory import trim_heap
 from onnxfit.runtime.sessions import Session, identity_model, open_session, session_options
 
 
-def passing_options() -> Any:
+def probe_options() -> Any:
     return session_options(shares_memory=True)
 
 
-def run_passing(run: Callable[[Arrays], Arrays], feeds: Arrays) -> Arrays:
-    """`run` calls a session that has `passing_options`."""
+def run_probe(run: Callable[[Arrays], Arrays], feeds: Arrays) -> Arrays:
+    """`run` calls a session that has `probe_options`."""
     try:
         return deepcopy(run(feeds))  # a result would hold on to its whole region of the arena
     finally:
