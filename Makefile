@@ -49,7 +49,7 @@ test-portable: $(PORTABLE)/test.done
 
 # The kernels with AVX2's block of 8, on any x86 processor. The compiler is emulated too, so that it sees the same one.
 test-avx2: $(MAIN)/test.done
-	CC="$(AVX2) $$(command -v cc)" $(AVX2) $(MAIN)/bin/python -m pytest -q -m "not slow" $(ON_BLOCKS)
+	CC="$(AVX2) $$(command -v cc)" $(AVX2) $(MAIN)/bin/python -m pytest -q $(ON_BLOCKS)
 
 lint: $(MAIN)/test.done
 	$(MAIN)/bin/ruff check .

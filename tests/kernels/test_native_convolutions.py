@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from onnxfit.core.errors import Refusal
 from onnxfit.kernels.nchwc import correlation, pool, winograd
 from onnxfit.runtime.sessions import run_once
-from tests.kernels.test_nchwc import NCHWC, assert_same, geometries, spelled, step_graph
+from tests.kernels.test_nchwc import NCHWC, assert_same, assert_same_pool, geometries, spelled, step_graph
 from tests.support import normal
 
 pytestmark = [pytest.mark.skipif(not NCHWC.block, reason="needs an x86-64 CPU"), pytest.mark.usefixtures("compiler")]
@@ -79,15 +79,10 @@ def test_dense_and_grouped(op, geometry, widths):
 @settings(max_examples=60)
 @given(geometries(2), st.booleans(), st.sampled_from([16, 24]))
 def test_max_pool_gives_a_tie_to_the_first(geometry, ceil_mode, channels):
-    sizes, kernel, attrs = geometry
-    pads = [min(pad, k - 1) for pad, k in zip(attrs["pads"], kernel * 2, strict=True)]
-    assume(all(size >= k for size, k in zip(sizes, kernel, strict=True)))
-    attrs = {"kernel_shape": kernel, "strides": attrs["strides"], "pads": pads, "ceil_mode": int(ceil_mode)}
-    identity = np.ones((channels, 1, 1, 1), np.float32)
-    nodes = f"c = Conv<group = {channels}>(x, w) y = MaxPool<{spelled(attrs)}>(c)"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pool, "LEAST_READS", 0)
-        ops = assert_same(nodes, normal(2, channels, *sizes).round(), {"w": identity})
+        ops = assert_same_pool(geometry, ceil_mode, channels)
+    sizes, *_ = geometry
     assert ops["nchwc.Tiles"] == (sizes != [1, 1])  # a single pixel has no twin
 
 

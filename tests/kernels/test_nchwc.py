@@ -97,16 +97,20 @@ def test_convolutions(op, depthwise, geometry, inputs, outputs, rows, has_bias):
     assert not ops["Conv"] + ops["ConvTranspose"]
 
 
-@settings(max_examples=60)
-@given(geometries(2), st.booleans(), st.sampled_from([16, 24]))
-def test_max_pool_gives_a_tie_to_the_first(geometry, ceil_mode, channels):
+def assert_same_pool(geometry, ceil_mode, channels):
     sizes, kernel, attrs = geometry
     pads = [min(pad, k - 1) for pad, k in zip(attrs["pads"], kernel * 2, strict=True)]
     assume(all(size >= k for size, k in zip(sizes, kernel, strict=True)))
     attrs = {"kernel_shape": kernel, "strides": attrs["strides"], "pads": pads, "ceil_mode": int(ceil_mode)}
     identity = np.ones((channels, 1, 1, 1), np.float32)
     nodes = f"c = Conv<group = {channels}>(x, w) y = MaxPool<{spelled(attrs)}>(c)"
-    assert_same(nodes, normal(2, channels, *sizes).round(), {"w": identity})
+    return assert_same(nodes, normal(2, channels, *sizes).round(), {"w": identity})
+
+
+@settings(max_examples=60)
+@given(geometries(2), st.booleans(), st.sampled_from([16, 24]))
+def test_max_pool_gives_a_tie_to_the_first(geometry, ceil_mode, channels):
+    assert_same_pool(geometry, ceil_mode, channels)
 
 
 def blocks(c):
