@@ -43,7 +43,7 @@ def run(run: Run) -> None:
     setup = run.plan.open(run.spec)
     if not ENGINES[run.engine].takes_several_shapes:
         setup = setup.at_one_shape()
-    backend = _backend(run, passes=setup.passes_per_epoch * setup.config.epochs)
+    backend = _backend(run, passes=setup.steps * setup.passes_per_step)
     history = _history(run)
     try:
         started = start_scaffolds(Recalibration(setup, run.device, backend, run.listener))
@@ -108,7 +108,8 @@ def _with_cached_features(run: Run, setup: Setup, history: History) -> Setup:
     if setup.adapted.neutral or (run.saved and not history.caches_front):  # the baseline has other features
         return setup
     room = math.inf if run.saved else shutil.disk_usage(run.folder).free / 2
-    backbone = find_backbone(setup, _backend(run, setup.passes_per_epoch), run.device, room)
+    backend = _backend(run, passes=setup.steps_per_epoch * setup.passes_per_step)
+    backbone = find_backbone(setup, backend, run.device, room)
     if backbone is None:
         return setup
     run.listener.log(f"Computing {listing(backbone.features, 3)} once, as all before it is frozen.")

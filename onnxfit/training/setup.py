@@ -62,8 +62,8 @@ class Setup:
         return self.steps_per_epoch * self.config.epochs
 
     @property
-    def passes_per_epoch(self) -> int:
-        return self.steps_per_epoch * math.ceil(self.config.batch_size / self.config.rows_a_pass)
+    def passes_per_step(self) -> int:
+        return math.ceil(self.config.batch_size / self.config.rows_a_pass)
 
     def accumulates(self, batch: Arrays) -> bool:
         """Tell whether a step with rows of this shape has several passes."""

@@ -5,6 +5,7 @@ from functools import cache
 from onnxfit.compiler.lowerings.windows import Window
 from onnxfit.compiler.tensor import Tensor
 from onnxfit.kernels.native.calls import Stream, TiledCall, is_worth_compiling, load_loops
+from onnxfit.kernels.nchwc.layout import block_in_c
 
 LEAST_PRODUCTS = 2**22
 """The multiplications of a layer whose loop is worth compiling."""
@@ -40,7 +41,6 @@ for (int64_t tap_x = 0; tap_x < across.kernel; tap_x++, tap++) {
 }
 """
 _DEFINITIONS = """
-typedef float Block __attribute__((vector_size(4 * BLOCK), aligned(4)));
 #define EACH_LANE _Pragma("GCC unroll 16") for (int lane = 0; lane < BLOCK; lane++)
 typedef struct { int64_t length, count, kernel, stride, dilation, before; } Axis;
 
@@ -99,4 +99,4 @@ def correlate(image: Tensor, response: Tensor, axes: list[Window], counts: tuple
 
 @cache
 def _domain(block: int) -> str:
-    return load_loops(f"#define BLOCK {block}\n{_DEFINITIONS}", [_LOOP], contract=True)
+    return load_loops(block_in_c(block) + _DEFINITIONS, [_LOOP], contract=True)

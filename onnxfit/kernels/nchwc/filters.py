@@ -26,7 +26,7 @@ def arrangements(model: ir.Model, tensors: Arrays, trained: Collection[str], bac
             shape = tensors[name].shape
             uses = list(final_uses(value))
             if uses and all(index == 1 and _fills_blocks(node, shape, backend.block) for node, index in uses):
-                found[name] = arrangement(shape, backend.block)
+                found[name] = _arrangement(shape, backend.block)
     return found
 
 
@@ -40,7 +40,7 @@ def _fills_blocks(node: ir.Node, weight: Shape, block: int) -> bool:
     return inputs % block == 0 and outputs % (groups * block) == 0
 
 
-def arrangement(weight: Shape, block: int) -> Arrangement:
+def _arrangement(weight: Shape, block: int) -> Arrangement:
     outputs, inputs, *kernel = weight
     lanes = 1 if inputs == 1 else block
     return Arrangement((outputs // block, block, inputs // lanes, lanes, math.prod(kernel)), (0, 2, 4, 3, 1))

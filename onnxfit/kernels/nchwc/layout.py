@@ -41,6 +41,11 @@ def channel_block() -> int:
         return 0
 
 
+def block_in_c(block: int) -> str:
+    """Return the definitions of `BLOCK`, which is B, and of `Block`, a vector of that many channels."""
+    return f"#define BLOCK {block}\ntypedef float Block __attribute__((vector_size(4 * BLOCK), aligned(4)));\n"
+
+
 def has_nchwc(backend: Backend) -> bool:
     return backend.block > 0
 

@@ -5,6 +5,7 @@ from functools import cache
 from onnxfit.compiler.lowerings.windows import Window
 from onnxfit.compiler.tensor import Tensor
 from onnxfit.kernels.native.calls import Stream, TiledCall, load_loops
+from onnxfit.kernels.nchwc.layout import block_in_c
 
 # A tile is one plane of a block of channels.
 _LOOP = """
@@ -30,7 +31,6 @@ for (int64_t column = 0; column < across.count; column++) {
 }
 """
 _DEFINITIONS = """
-typedef float Block __attribute__((vector_size(4 * BLOCK), aligned(4)));
 typedef int32_t Mask __attribute__((vector_size(4 * BLOCK), aligned(4)));
 typedef struct { int64_t length, count, kernel, stride, before; } Axis;
 
@@ -63,4 +63,4 @@ def unpool(image: Tensor, response: Tensor, axes: list[Window]) -> Tensor:
 
 @cache
 def _domain(block: int) -> str:
-    return load_loops(f"#define BLOCK {block}\n{_DEFINITIONS}", [_LOOP], contract=False)
+    return load_loops(block_in_c(block) + _DEFINITIONS, [_LOOP], contract=False)

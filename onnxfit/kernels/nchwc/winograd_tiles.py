@@ -12,6 +12,7 @@ import numpy as np
 from onnxfit.compiler.tensor import Tensor
 from onnxfit.core.arrays import Array, Shape
 from onnxfit.kernels.native.calls import Stream, TiledCall, load_loops
+from onnxfit.kernels.nchwc.layout import block_in_c
 
 Side = Literal["image", "response", "filter"]
 
@@ -84,9 +85,8 @@ for (int64_t j = 0, x = first_x; j < {pixels}; j++, x += {between_columns}) {{
   UNROLLED for (int64_t i = 0, y = first_y; i < {pixels}; i++, y++) if (INSIDE) plane[y * width + x] {assign} sums[i];
 }}
 """
-_DEFINITIONS = """
-typedef float Block __attribute__((vector_size({bytes}), aligned(4)));
-#define BLOCKS_IN_TASK {blocks}
+_DEFINITIONS = f"""
+#define BLOCKS_IN_TASK ({_CHANNELS_IN_TASK} / BLOCK)
 #define UNROLLED _Pragma("GCC unroll 6")
 #define INSIDE ((uint64_t)y < (uint64_t)height && (uint64_t)x < (uint64_t)width)
 """
@@ -193,7 +193,7 @@ def _filter_call(points: Shape, step: int, block: int, to_points: bool) -> Tiled
 @cache
 def _domain(block: int) -> str:
     bodies = [_body(step, side, to_points, block) for (step, side), to_points in _LOOPS]
-    return load_loops(_DEFINITIONS.format(bytes=4 * block, blocks=_CHANNELS_IN_TASK // block), bodies, contract=True)
+    return load_loops(block_in_c(block) + _DEFINITIONS, bodies, contract=True)
 
 
 def _body(step: int, side: Side, to_points: bool, block: int) -> str:

@@ -177,8 +177,7 @@ def _step_seconds(setup: Setup, program: Program) -> float:
         if node.op_type != "Reshape":
             a_pass += _A_VALUE_READ * sum(x.size for x in inputs)
         a_pass += _A_MULTIPLICATION * _multiplications(node.op_type, inputs, tensors.get(node.output[0]))
-    count = math.ceil(setup.config.batch_size / setup.config.rows_a_pass)
-    return count * a_pass + _A_WEIGHT_UPDATED * sum(x.size for x in program.gradients)
+    return setup.passes_per_step * a_pass + _A_WEIGHT_UPDATED * sum(x.size for x in program.gradients)
 
 
 def _multiplications(op: str, inputs: list[Tensor], output: Tensor | None) -> float:
